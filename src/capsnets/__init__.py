@@ -1,0 +1,38 @@
+"""Capsule networks for PyTorch. Each name is imported when it is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from capsnets import nn, ops
+    from capsnets.deploy.prediction import predict
+    from capsnets.deploy.weights import load
+    from capsnets.models import create_model, list_models
+    from capsnets.models.summary import summary
+    from capsnets.training.evaluation import evaluate
+    from capsnets.training.run import train
+
+__version__ = "0.1.0"
+__all__ = ["create_model", "evaluate", "list_models", "load", "nn", "ops", "predict", "summary", "train"]
+
+_HOMES = {
+    "create_model": "models",
+    "evaluate": "training.evaluation",
+    "list_models": "models",
+    "load": "deploy.weights",
+    "predict": "deploy.prediction",
+    "summary": "models.summary",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"capsnets.{_HOMES[name]}"), name)
+    if name in ("models", "nn", "ops"):
+        return import_module(f"capsnets.{name}")
+    raise AttributeError(f"module 'capsnets' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m capsnets`."""
+
+from capsnets.cli import main
+
+main()

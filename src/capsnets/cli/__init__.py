@@ -1,0 +1,43 @@
+"""The `capsnets` command. Each subcommand imports torch only when it runs, so that help is instant."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jsonargparse import ArgumentParser
+
+import capsnets
+from capsnets.cli import evaluate, models, predict, summary, train
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "models": models, "summary": summary}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        _fail(f"{' '.join(message.split())} (see --help)", status=2)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _Parser(prog="capsnets", description="Train and use capsule networks.", version=capsnets.__version__)
+    subcommands = parser.add_subcommands(dest="command")
+    for name, command in _COMMANDS.items():
+        subparser = _Parser(description=command.__doc__)
+        command.add_arguments(subparser)
+        subcommands.add_subcommand(name, subparser, help=command.__doc__)
+    parsed = parser.parse_args(arguments)
+    try:
+        _COMMANDS[parsed.command].run(**parsed[parsed.command].as_dict())
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (ValueError, OSError, FloatingPointError) as error:
+        _fail(str(error))
+    except KeyboardInterrupt:
+        _fail("Interrupted.", status=130)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"capsnets: {message}", file=sys.stderr)
+    sys.exit(status)

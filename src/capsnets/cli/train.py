@@ -1,0 +1,29 @@
+"""Train a model. With no arguments, on a sample of Fashion-MNIST."""
+
+from dataclasses import fields
+from typing import Any
+
+from jsonargparse import ArgumentParser
+
+import capsnets
+from capsnets.cli.output import printable
+from capsnets.training.config import TrainConfig
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", help="A YAML file of settings, such as a run's config.yaml. Flags override it.")
+    for setting in fields(TrainConfig):
+        flags = dict.fromkeys((f"--{setting.name.replace('_', '-')}", f"--{setting.name}"))
+        default = getattr(TrainConfig, setting.name, None)
+        note = "" if default is None else f" Unless set, {default}."
+        # Text stays text: parsed as YAML, a folder named "null" or "1e3" would not.
+        kind = None if setting.type in (str, str | None) else setting.type | None  # type: ignore[operator]
+        parser.add_argument(*flags, dest=setting.name, type=kind, help=setting.metadata["help"] + note)
+    parser.add_argument("--quiet", action="store_true", help="Show no progress.")
+
+
+def run(quiet: bool, **settings: Any) -> None:
+    finished = capsnets.train(progress=not quiet, **settings)
+    validation, test = (finished.metrics[split]["accuracy"] for split in ("validation", "test"))
+    print(f"Test accuracy {test:.2%} (epoch {finished.metrics['epoch']}, validation {validation:.2%}).")
+    print(f"Saved in {printable(str(finished.folder))}")

@@ -1,0 +1,1 @@
+"""Readers, splits, preprocessing and augmentation."""

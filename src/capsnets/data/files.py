@@ -1,0 +1,53 @@
+"""Finding a data set's files, and the split that each belongs to."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+_SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+    "t10k": "test",
+}
+# Deep enough for `MNIST/raw/` and `mnist/train/`, shallow enough not to crawl a disk.
+_DEPTHS = ("*", "*/*", "*/*/*")
+
+
+def find_files(folder: Path, wanted: Callable[[str], object]) -> list[Path]:
+    """The least deeply nested files whose lower-case name is `wanted`. Hidden ones do not count."""
+    for pattern in _DEPTHS:
+        found = [
+            path for path in sorted(folder.glob(pattern)) if wanted(path.name.lower()) and is_visible_file(path, folder)
+        ]
+        if found:
+            return found
+    return []
+
+
+def is_visible_file(path: Path, folder: Path) -> bool:
+    """False for folders, and for the likes of `._x.jpg` and `.cache/x.jpg` under `folder`."""
+    return not any(part.startswith(".") for part in path.relative_to(folder).parts) and path.is_file()
+
+
+def split_of(path: Path) -> str | None:
+    """The split, "train", "validation" or "test", if the file's name says so, or else its folder's."""
+    for name in (path.name, path.parent.name):
+        splits = {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+        if len(splits) > 1:
+            raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")
+        if splits:
+            return splits.pop()
+    return None
+
+
+def require_one_folder(folders: set[Path]) -> None:
+    if len(folders) > 1:
+        raise ValueError(
+            f"There are data sets in {' and '.join(map(str, sorted(folders)))}. Give one of these folders."
+        )

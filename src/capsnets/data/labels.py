@@ -1,0 +1,67 @@
+"""From the labels in a source's files to class indices."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsnets.data.records import Records
+from capsnets.data.source import Source
+
+
+def find_classes(source: Source) -> tuple[str, ...]:
+    """The classes that the files name, or else the training split's distinct labels, sorted."""
+    train = source.splits["train"]
+    classes = _names(source, train) or tuple(str(label) for label in np.unique(train.labels))
+    if len(classes) < 2:
+        raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
+    # In a column of names, "Cat" beside "cat" is more often a slip than a class.
+    spellings = [name.casefold() if train.labels.dtype.kind == "U" else name for name in classes]
+    first_seen: dict[str, str] = {}
+    for name, spelling in zip(classes, spellings, strict=True):
+        if spelling in first_seen:
+            raise ValueError(
+                f"{source.location} has the classes {first_seen[spelling]!r} and {name!r}. "
+                "Give one class one spelling, and two classes different names."
+            )
+        first_seen[spelling] = name
+    return classes
+
+
+def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor:
+    """Each label's place in `classes`: int64 `[count]`.
+
+    Labels are matched by name. Bare integers are places already, unless the classes are numbers too.
+    """
+    records = source.splits[split]
+    values, places = np.unique(records.labels, return_inverse=True)
+    names = _names(source, records)
+    if names is None and values.dtype.kind != "U" and not all(name.lstrip("-").isdigit() for name in classes):
+        names = classes
+    if names and not 0 <= values[0] <= values[-1] < len(names):
+        raise ValueError(
+            f"The {split} split of {source.location} has labels from {values[0]} to {values[-1]}, "
+            f"but its {len(names)} classes take 0 to {len(names) - 1}."
+        )
+    found = [names[value] if names else str(value) for value in values]
+    index = {name: place for place, name in enumerate(classes)}
+    if unknown := [name for name in found if name not in index]:
+        raise ValueError(
+            f"The {split} split of {source.location} has the class {unknown[0]!r}, which is not among "
+            f"the training classes: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}."
+        )
+    return torch.tensor([index[name] for name in found])[torch.from_numpy(places)]
+
+
+def _names(source: Source, records: Records) -> tuple[str, ...] | None:
+    """What the integer labels stand for. A list with a line too many, such as a title, would shift them all."""
+    if records.labels.dtype.kind == "U" or records.names is None:
+        return None
+    if records.names_file:
+        numbered = [split.labels for split in source.splits.values() if split.labels.dtype.kind != "U"]
+        highest = max(int(labels.max()) for labels in numbered)
+        if len(records.names) != highest + 1:
+            raise ValueError(
+                f"{records.names_file} lists {len(records.names)} names, but the labels run up to {highest}. "
+                "It needs one name per line for each label from 0, and no title."
+            )
+    return records.names

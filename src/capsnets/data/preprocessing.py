@@ -1,0 +1,41 @@
+"""From uint8 images to what a model takes."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Images are resized to `size`, scaled to [0, 1], and standardised with each channel's `mean` and `std`."""
+
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, images: Tensor) -> Self:
+        """Measure uint8 `[count, channels, H, W]`."""
+        counts = torch.stack([channel.flatten().bincount(minlength=256) for channel in images.unbind(1)]).double()
+        shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256, dtype=torch.float64) / 255
+        mean = shares @ levels
+        std = (shares * (levels - mean[:, None]).square()).sum(1).sqrt().clamp(min=1 / 255)
+        return cls((images.shape[2], images.shape[3]), tuple(mean.tolist()), tuple(std.tolist()))
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """uint8 `[batch, channels, H, W]` -> float32 of the same shape."""
+        mean, std = _levels(self.mean, self.std, images.device)
+        return (images - mean) / std
+
+
+@lru_cache
+def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, ...]:
+    """Kept on the device, so that a step copies nothing from the host."""
+    return (255 * torch.tensor([mean, std], dtype=torch.float32, device=device)[..., None, None]).unbind()

@@ -1,0 +1,22 @@
+"""What every reader returns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+Images = np.ndarray | Sequence[np.ndarray]
+"""uint8 images, each `[H, W, channels]` with 1 channel or RGB."""
+
+
+class Records(NamedTuple):
+    """One split as its files have it."""
+
+    images: Images
+    labels: np.ndarray
+    """`[count]`: integers, or class names."""
+    names: tuple[str, ...] | None = None
+    """The class that each integer label stands for, where the files say."""
+    names_file: Path | None = None
+    """The text file that `names` came from, if any."""

@@ -1,0 +1,1 @@
+"""The weights file, and using a trained model."""

@@ -1,0 +1,69 @@
+"""Counting a layer's multiplications as the PT-CapsNet paper does, whichever path really runs."""
+
+import math
+from functools import singledispatch
+from typing import NamedTuple
+
+from torch import Size, nn
+
+from capsnets.nn import CapsuleBatchNorm, GatedPool, PTConv2d, PTLinear, ScalarConv2d
+from capsnets.nn.pt import PTLayer
+from capsnets.ops.pt.windows import Window
+
+
+class Macs(NamedTuple):
+    """The work for one image."""
+
+    weights: int = 0
+    """Multiplications by weights."""
+    elementwise: int = 0
+    """What the paper's tables add to those: 2 per normalised value and 1 per biased capsule value."""
+
+
+@singledispatch
+def count_macs(layer: nn.Module, input_shape: Size, output_shape: Size) -> Macs:
+    """The work of a layer without children. Pooling, reshaping and activations are free."""
+    return Macs()
+
+
+@count_macs.register
+def _(layer: nn.Conv2d | nn.Linear | ScalarConv2d, input_shape: Size, output_shape: Size) -> Macs:
+    return Macs(math.prod(output_shape[1:]) * math.prod(layer.weight.shape[1:]))
+
+
+@count_macs.register
+def _(layer: nn.BatchNorm2d | CapsuleBatchNorm, input_shape: Size, output_shape: Size) -> Macs:
+    return Macs(elementwise=2 * math.prod(output_shape[1:]))
+
+
+@count_macs.register
+def _(layer: GatedPool, input_shape: Size, output_shape: Size) -> Macs:
+    pixels = math.prod(input_shape[3:])
+    return Macs(pixels * layer.weight.numel(), pixels * layer.bias.numel())
+
+
+@count_macs.register
+def _(layer: PTLinear, input_shape: Size, output_shape: Size) -> Macs:
+    return _two_stages(layer, 1, 1)
+
+
+@count_macs.register
+def _(layer: PTConv2d, input_shape: Size, output_shape: Size) -> Macs:
+    first_stage = (
+        (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+        if layer.tune_first
+        else (layer.prediction_kernel_size, layer.prediction_stride, layer.prediction_padding, (1, 1))
+    )
+    hidden = math.prod(window.output_size for window in map(Window, input_shape[3:], *first_stage))
+    outputs = math.prod(output_shape[3:])
+    return _two_stages(layer, outputs, hidden) if layer.tune_first else _two_stages(layer, hidden, outputs)
+
+
+def _two_stages(layer: PTLayer, predicted_pixels: int, tuned_pixels: int) -> Macs:
+    prediction, tuning, prediction_bias, tuning_bias = (
+        0 if weight is None else weight.numel() for weight in layer.weights
+    )
+    return Macs(
+        predicted_pixels * prediction + tuned_pixels * tuning,
+        predicted_pixels * prediction_bias + tuned_pixels * tuning_bias,
+    )

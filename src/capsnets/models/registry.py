@@ -1,0 +1,83 @@
+"""Models by name."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from capsnets.models.classifier import Classifier, Problem
+from capsnets.ops.checks import as_pair, check_choice, check_positive
+
+Builder = TypeVar("Builder", bound=Callable[..., Classifier])
+
+
+class ModelInfo(NamedTuple):
+    """A registered model. Its builder takes a `Problem`, then the model's options by keyword."""
+
+    name: str
+    task: str
+    build: Callable[..., Classifier]
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(self.build.__doc__ or "").partition("\n")[0]
+
+    @property
+    def default_options(self) -> dict[str, Any]:
+        _problem, *options = inspect.signature(self.build).parameters.values()
+        return {option.name: option.default for option in options}
+
+
+_MODELS: dict[str, ModelInfo] = {}
+
+
+def register(task: str) -> Callable[[Builder], Builder]:
+    """Add a builder to the registry, under its own name."""
+
+    def add(build: Builder) -> Builder:
+        _MODELS[build.__name__] = ModelInfo(build.__name__, task, build)
+        return build
+
+    return add
+
+
+def list_models(task: str | None = None) -> list[str]:
+    """The names that `create_model` takes, for one task or for all."""
+    check_choice("list_models", "task", task, [None, *sorted({info.task for info in _MODELS.values()})])
+    return sorted(name for name, info in _MODELS.items() if task in (None, info.task))
+
+
+def model_info(name: str) -> ModelInfo:
+    if name not in _MODELS:
+        guesses = "".join(f" Did you mean {guess}?" for guess in difflib.get_close_matches(name.lower(), _MODELS, n=1))
+        raise ValueError(f"There is no model named {name!r}.{guesses} The models are {', '.join(list_models())}.")
+    return _MODELS[name]
+
+
+def resolve_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """All of a model's options: `options`, and the defaults for the rest."""
+    defaults = model_info(name).default_options
+    for option, value in options.items():
+        if option not in defaults:
+            raise ValueError(f"{name} has no option {option!r}. Its options are {', '.join(defaults)}.")
+        if isinstance(defaults[option], bool):
+            check_choice(name, option, value, (False, True))
+    return defaults | options
+
+
+def create_model(
+    name: str, num_classes: int = 10, in_channels: int = 3, image_size: int | tuple[int, int] = 32, **options: Any
+) -> Classifier:
+    """Build a model with fresh weights. Without `options` it has the paper's CIFAR-10 form.
+
+    Args:
+        image_size: a number, or `(height, width)`.
+        options: the model's own, such as `depth`; `capsnets models` lists them.
+
+    Returns:
+        A module from images `[batch, in_channels, H, W]` to scores `[batch, num_classes]`.
+    """
+    options = resolve_options(name, options)
+    check_positive(name, num_classes=num_classes, in_channels=in_channels)
+    problem = Problem(name, num_classes, in_channels, as_pair(name, "image_size", image_size))
+    return model_info(name).build(problem, **options)

@@ -1,0 +1,104 @@
+"""What a model costs, layer by layer."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.models.macs import count_macs
+from capsnets.models.registry import create_model
+from capsnets.ops.checks import check_positive
+
+_TIMED_PASSES = 3
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    """One layer. MACs are for one image; time and memory are for the batch, in training mode on the CPU."""
+
+    name: str
+    kind: str
+    output_shape: tuple[int, ...]
+    parameters: int
+    macs: int
+    paper_macs: int
+    """`macs`, plus 2 per normalised value and 1 per biased capsule value, as in the paper's tables."""
+    forward_ms: float
+    saved_bytes: int
+    """What the layer keeps for backward, beyond weights and what earlier layers keep."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    layers: list[LayerSummary]
+    total: LayerSummary
+
+
+def summary(
+    name: str,
+    num_classes: int = 10,
+    in_channels: int = 3,
+    image_size: int | tuple[int, int] = 32,
+    batch_size: int = 8,
+    **options: Any,
+) -> Summary:
+    """Build a model as `create_model` does, and measure each layer on a batch of random images."""
+    check_positive("summary", batch_size=batch_size)
+    model = create_model(name, num_classes, in_channels, image_size, **options)
+    images = torch.randn(batch_size, in_channels, *model.problem.image_size)
+    passes = [_measure(model, images) for _ in range(_TIMED_PASSES)]
+    layers = [min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*passes, strict=True)]
+    costs = ("parameters", "macs", "paper_macs", "forward_ms", "saved_bytes")
+    totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
+    return Summary(layers, LayerSummary("total", name, layers[-1].output_shape, **totals))
+
+
+@contextmanager
+def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
+    """Collect the size of each block of memory that autograd keeps, apart from `model`'s weights."""
+    sizes: list[int] = []
+    seen = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
+
+    def record(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in seen:
+            seen.add(storage.data_ptr())
+            sizes.append(storage.nbytes())
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        yield sizes
+
+
+def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
+    names = {layer: name for name, layer in model.named_modules() if not list(layer.children())}
+    layers: list[LayerSummary] = []
+    started = 0.0
+
+    def start(*_: Any) -> None:
+        nonlocal started
+        started = time.perf_counter()
+
+    def finish(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        milliseconds = 1000 * (time.perf_counter() - started)
+        macs = count_macs(layer, inputs[0].shape, output.shape)
+        parameters = sum(parameter.numel() for parameter in layer.parameters())
+        kind = type(layer).__name__.lstrip("_")
+        layers.append(
+            LayerSummary(
+                names[layer], kind, tuple(output.shape), parameters, macs.weights, sum(macs), milliseconds, sum(saved)
+            )
+        )
+        saved.clear()
+
+    with ExitStack() as hooks, torch.enable_grad(), record_saved_bytes(model) as saved:
+        for layer in names:
+            if not isinstance(layer, nn.Identity):
+                hooks.enter_context(layer.register_forward_pre_hook(start))
+                hooks.enter_context(layer.register_forward_hook(finish))
+        model(images)
+    return layers

@@ -1,0 +1,71 @@
+"""Batch norm for capsules."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capsnets import ops
+from capsnets.ops.checks import check_capsules, check_choice, check_positive
+
+_UNFUSED_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {"swish": F.silu, "squash": ops.squash}
+
+
+class CapsuleBatchNorm(nn.Module):
+    """One mean, variance, scale and shift per capsule type, pooled over the batch, the pose and the positions.
+
+    Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`. It computes
+    `activation(norm(capsules) + shortcut)`; with "relu" or no activation that is one pass over memory.
+
+    Args:
+        activation: `None`, "relu", "swish" or "squash".
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(
+        self,
+        capsules: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        *,
+        activation: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_positive("CapsuleBatchNorm", capsules=capsules)
+        check_choice("CapsuleBatchNorm", "activation", activation, [None, "relu", *_UNFUSED_ACTIVATIONS])
+        self.capsules, self.eps, self.momentum, self.activation = capsules, eps, momentum, activation
+        self.weight = nn.Parameter(torch.empty(capsules, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty_like(self.weight))
+        self.register_buffer("running_mean", torch.empty_like(self.weight))
+        self.register_buffer("running_var", torch.empty_like(self.weight))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for ones, zeros in ((self.weight, self.bias), (self.running_var, self.running_mean)):
+            nn.init.ones_(ones)
+            nn.init.zeros_(zeros)
+
+    def forward(self, capsules: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        check_capsules("CapsuleBatchNorm", capsules, self.capsules)
+        result = ops.capsule_batch_norm(
+            capsules,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            training=self.training,
+            momentum=self.momentum,
+            eps=self.eps,
+            shortcut=shortcut,
+            relu=self.activation == "relu",
+        )
+        activate = _UNFUSED_ACTIVATIONS.get(self.activation)
+        return result if activate is None else activate(result)
+
+    def extra_repr(self) -> str:
+        return f"{self.capsules}, eps={self.eps}, momentum={self.momentum}, activation={self.activation}"

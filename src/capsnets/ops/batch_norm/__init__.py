@@ -1,0 +1,1 @@
+"""Capsule batch norm, fused with the shortcut and the ReLU that follow it."""

@@ -1,0 +1,28 @@
+"""Capsule batch norm in plain PyTorch: the specification, and the path for any device."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.ops.layout import from_storage_order, to_storage_order
+
+
+def batch_norm(
+    capsules: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    shortcut: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    relu: bool,
+) -> Tensor:
+    """`relu(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
+    stored = to_storage_order(capsules)
+    channels_last = stored.flatten(2, 3).permute(0, 3, 1, 2)
+    normalised = F.batch_norm(channels_last, running_mean, running_var, weight, bias, training, momentum, eps)
+    result = from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
+    if shortcut is not None:
+        result = result + shortcut
+    return result.relu() if relu else result

@@ -1,0 +1,66 @@
+"""Capsule batch norm as registered operators, with their shape and gradient rules."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsnets.ops.batch_norm import definition
+from capsnets.ops.dispatch import differentiate_definition
+from capsnets.ops.layout import new_capsule_map
+from capsnets.ops.registration import define_operator
+
+_OPERANDS = (
+    "Tensor capsules, Tensor weight, Tensor bias, Tensor mean, Tensor var, bool batch_moments, float eps, bool relu"
+)
+_KERNELS = "capsnets.ops.batch_norm.cpu"
+
+
+def _moments_like(capsules: Tensor) -> tuple[Tensor, Tensor]:
+    return capsules.new_empty(capsules.shape[1]), capsules.new_empty(capsules.shape[1])
+
+
+def _output_like(_shortcut: Tensor | None, capsules: Tensor, *_: Any) -> Tensor:
+    return new_capsule_map(capsules, capsules.shape)
+
+
+def _gradients_like(_output_grad: Tensor, output: Tensor | None, capsules: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    shortcut_grad = capsules.new_empty(0) if output is None else _output_like(None, capsules)
+    return shortcut_grad, _output_like(None, capsules), *_moments_like(capsules)
+
+
+moments = define_operator("moments", "(Tensor capsules) -> (Tensor, Tensor)", _KERNELS, _moments_like)
+normalise = define_operator("normalise", f"(Tensor? shortcut, {_OPERANDS}) -> Tensor", _KERNELS, _output_like)
+_normalise_backward = define_operator(
+    "normalise_backward",
+    f"(Tensor output_grad, Tensor? output, {_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor)",
+    _KERNELS,
+    _gradients_like,
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    shortcut, *tensors, batch_moments, eps, relu = inputs
+    ctx.options = batch_moments, eps, relu
+    # Where the ReLU let values through can be recomputed, unless a shortcut had a say.
+    ctx.save_for_backward(output if relu and shortcut is not None else None, *tensors)
+
+
+def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
+    output, capsules, weight, bias, mean, var = ctx.saved_tensors
+    batch_moments, eps, relu = ctx.options
+    if torch.is_grad_enabled():
+        shortcut_grad = output_grad if output is None else output_grad * (output > 0)
+        fixed = (None, None) if batch_moments else (mean, var)
+
+        def layer(*operands: Tensor) -> Tensor:
+            return definition.batch_norm(*operands, None, *fixed, batch_moments, 0.0, eps, relu and output is None)  # type: ignore[call-arg, arg-type]
+
+        grads = differentiate_definition(layer, (capsules, weight, bias), shortcut_grad)
+    else:
+        gated_grad, *grads = _normalise_backward(output_grad, *ctx.saved_tensors, *ctx.options)
+        shortcut_grad = output_grad if output is None else gated_grad
+    return shortcut_grad if ctx.needs_input_grad[0] else None, *grads, None, None, None, None, None
+
+
+torch.library.register_autograd(normalise, _backward, setup_context=_save)

@@ -1,0 +1,51 @@
+"""Checks of shapes and options. Each error says what was given and what would work."""
+
+from collections.abc import Collection, Sequence
+from numbers import Integral
+
+from torch import Tensor
+
+
+def check_shape(owner: str, tensor: Tensor, **axes: int | None) -> None:
+    """Raise `ValueError` unless `tensor` has exactly `axes`; `None` allows any size."""
+    if tensor.ndim != len(axes) or any(
+        expected is not None and size != expected for size, expected in zip(tensor.shape, axes.values(), strict=True)
+    ):
+        wanted = ", ".join(name if size is None else f"{name}={size}" for name, size in axes.items())
+        raise ValueError(f"{owner} takes the shape [{wanted}], but got {list(tensor.shape)}.")
+
+
+def check_capsule_map(owner: str, tensor: Tensor, capsules: int | None = None, dim: int | None = None) -> None:
+    """Require `[batch, capsules, dim, H, W]`."""
+    check_shape(owner, tensor, batch=None, capsules=capsules, dim=dim, H=None, W=None)
+
+
+def check_capsule_set(owner: str, tensor: Tensor, capsules: int | None = None, dim: int | None = None) -> None:
+    """Require `[batch, capsules, dim]`."""
+    check_shape(owner, tensor, batch=None, capsules=capsules, dim=dim)
+
+
+def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None) -> None:
+    """Require a capsule map or a capsule set."""
+    check = check_capsule_set if tensor.ndim <= 3 else check_capsule_map
+    check(owner, tensor, capsules)
+
+
+def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> tuple[int, int]:
+    """Read an option that is one whole number, or one each for the height and the width."""
+    pair = tuple(value) if isinstance(value, Sequence) else (value, value)
+    if len(pair) != 2 or not all(isinstance(size, Integral) and size >= minimum for size in pair):
+        raise ValueError(f"{owner} takes one or two whole numbers of at least {minimum} for {name}, but got {value!r}.")
+    return int(pair[0]), int(pair[1])
+
+
+def check_choice(owner: str, name: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{owner} takes {', '.join(map(repr, choices))} for {name}, but got {value!r}.")
+
+
+def check_positive(owner: str, **sizes: int) -> None:
+    """Raise `ValueError` unless each of `sizes` is a whole number of at least 1."""
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or size < 1:
+            raise ValueError(f"{owner} takes a whole number of at least 1 for {name}, but got {size!r}.")

@@ -1,0 +1,1 @@
+"""What the CPU kernels share. Nothing here is imported until a kernel is needed."""

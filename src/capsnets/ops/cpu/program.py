@@ -1,0 +1,214 @@
+"""Kernels written as einsums over named views: planned once per shape, then replayed.
+
+A kernel records what happens to a few images, or to a band of one, in scratch memory that
+fits the cache. Running the program repeats that over the batch, on all threads.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from capsnets.ops.cpu import routines
+from capsnets.ops.cpu.machine import run_tasks
+from capsnets.ops.cpu.memory import CACHE_LINE_FLOATS, zeros
+from capsnets.ops.cpu.routines import LANES
+from capsnets.ops.cpu.threads import launch
+from capsnets.ops.cpu.view import Axis, View
+
+_SCRATCH, _ZEROS = 0, 1
+_ZERO_VECTOR = np.zeros(max(tile.lanes for tile in routines.TILES), np.float32)
+_FLOAT_BYTES = _ZERO_VECTOR.itemsize
+
+
+def pad_to_lanes(size: int) -> int:
+    """Round up to whole vectors."""
+    return math.ceil(size / LANES) * LANES
+
+
+def pad_apart(size: int) -> int:
+    """Round a stride up, so that its rows do not all compete for the same few cache sets."""
+    return size + CACHE_LINE_FLOATS if size % 64 == 0 else pad_to_lanes(size)
+
+
+class _Loop(NamedTuple):
+    trips: int
+    strides: tuple[int, ...]
+
+
+class Program:
+    """A list of contractions and copies. Results are vectorised along their last axis."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._names: list[str] = []
+        self._buffer_steps = [(0, 0), (0, 0)]  # elements per image and per worker
+        self._instructions: list[list[tuple[int, ...]]] = []
+        self._tasks: list[tuple[int, int, int]] = []
+        self._scratch_used = self._scratch_size = 0
+
+    def argument(self, name: str, per_worker: bool = False, **sizes: int) -> View:
+        """Declare a contiguous array that `run` is given as `name`.
+
+        An axis named `b` counts images from the task's first. With `per_worker`, the array
+        has an extra first axis, and each thread sees its own entry.
+        """
+        view = View.dense(len(self._buffer_steps), **sizes)
+        self._names.append(name)
+        self._buffer_steps.append((view.stride("b"), math.prod(sizes.values()) if per_worker else 0))
+        return view
+
+    @contextmanager
+    def task(self, first_images: Sequence[int]) -> Iterator[None]:
+        """Record steps that run once from each of `first_images`, independently of other tasks."""
+        start, self._scratch_used = len(self._instructions), 0
+        yield
+        self._tasks += [(start, len(self._instructions), image) for image in first_images]
+
+    def scratch(self, **sizes: int) -> View:
+        """Memory private to the current task, with its last axis padded to whole vectors."""
+        (last, lanes), *outer = reversed(sizes.items())
+        axes, stride = {last: Axis(pad_to_lanes(lanes), 1)}, pad_to_lanes(lanes)
+        for name, size in outer:
+            stride = pad_apart(stride)
+            axes[name] = Axis(size, stride)
+            stride *= size
+        view = View(_SCRATCH, dict(reversed(axes.items())), self._scratch_used)
+        self._scratch_used += math.ceil(stride / CACHE_LINE_FLOATS) * CACHE_LINE_FLOATS
+        self._scratch_size = max(self._scratch_size, self._scratch_used)
+        return view
+
+    def reading(self, view: View) -> View:
+        """`view` with whole vectors along its last axis: itself, or else a padded copy."""
+        if view.axes[view.last_axis].size % LANES == 0:
+            return view
+        padded = self.scratch(**view.sizes)
+        self.copy(padded, view)
+        return padded
+
+    @contextmanager
+    def writing(self, view: View) -> Iterator[View]:
+        """`view` with whole vectors along its last axis: itself, or else scratch that is copied to it."""
+        if view.axes[view.last_axis].size % LANES == 0:
+            yield view
+        else:
+            padded = self.scratch(**view.sizes)
+            yield padded
+            self.copy(view, padded)
+
+    def copy(self, result: View, source: View) -> None:
+        """`result = source`, as far as the shorter of their last axes goes."""
+        operands, lane_axis = [result, source, source, source], result.last_axis
+        loops = [_loop(operands, name, axis.size) for name, axis in source.axes.items() if name != lane_axis]
+        size = min(result.axes[lane_axis].size, source.axes[lane_axis].size)
+        lanes = max(lanes for lanes in routines.COPY_LANES if lanes <= size)
+        routine = len(routines.TILES) + routines.COPY_LANES.index(lanes)
+        self._append(routine, operands, [*loops, _loop(operands, lane_axis, size // lanes, lanes)])
+        if size % lanes:  # one more vector, which overlaps the last: masked stores are far slower
+            self._append(routine, _advance(operands, lane_axis, size - lanes), loops)
+
+    def clear(self, result: View) -> None:
+        """`result = 0`."""
+        self.copy(result, View(_ZEROS, {name: Axis(size, 0) for name, size in result.sizes.items()}))
+
+    def contract(self, result: View, left: View, right: View, accumulate: bool = False) -> None:
+        """Set `result` to `left * right` summed over the axes of `left` that it lacks, or add that.
+
+        No axis is empty. The last axis of `result` is a whole number of vectors, and is contiguous in `right`.
+        """
+        operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
+        sizes = result.sizes
+        lane_axis = result.last_axis
+        lanes = sizes.pop(lane_axis)
+        left_has_lanes = lane_axis in left.axes
+        tiles = [tile for tile in routines.TILES if tile.left_has_lanes == left_has_lanes and lanes % tile.lanes == 0]
+        free_axes = [name for name in sizes if name not in right.axes]  # a tile's rows share vectors of `right`
+        tile, row_axis = min(
+            product(tiles, reversed(free_axes)), key=lambda pair: pair[0].cost(sizes[pair[1]], lanes) / sizes[pair[1]]
+        )
+        right_loops = [_loop(operands, name, size) for name, size in sizes.items() if name in right.axes]
+        right_loops.append(_loop(operands, lane_axis, lanes // tile.lanes, tile.lanes))
+        sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
+
+        whole_tiles, spare = divmod(sizes[row_axis], tile.rows)
+        for first_row, count, rows in ((0, whole_tiles, tile.rows), (whole_tiles * tile.rows, 1, spare)):
+            if count and rows:
+                left_loops = [
+                    _loop(operands, name, count, tile.rows) if name == row_axis else _loop(operands, name, sizes[name])
+                    for name in free_axes
+                ]
+                # The outer loops walk the operand that costs more to fetch again.
+                loops = left_loops + right_loops if left_has_lanes else right_loops + left_loops
+                shifted = _advance(operands, row_axis, first_row)
+                self._append(routines.TILES.index(tile), shifted, loops, sums, row_axis, rows)
+
+    def _append(
+        self,
+        routine: int,
+        operands: Sequence[View],
+        loops: Sequence[_Loop],
+        sums: Sequence[_Loop] = (),
+        row_axis: str = "",
+        in_use: int = 0,
+    ) -> None:
+        nest = _fit_loops(loops, routines.OUTER_LOOPS) + _fit_loops(sums, routines.SUM_LOOPS)
+        self._instructions.append(
+            [
+                (routine, *(view.buffer for view in operands)),
+                (0, *(view.offset for view in operands)),
+                (in_use, *(view.stride(row_axis) for view in operands)),
+                *((loop.trips, *loop.strides) for loop in nest),
+            ]
+        )
+
+    def finish(self) -> "Executable":
+        steps = np.array([(0, self._scratch_size), *self._buffer_steps[1:]], np.int64) * _FLOAT_BYTES
+        tasks = np.array(sorted(self._tasks, key=lambda task: task[2]), np.int64)
+        instructions = np.array(self._instructions, np.int64)
+        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size)
+
+
+class Executable(NamedTuple):
+    """A finished `Program`."""
+
+    workers: int
+    names: list[str]
+    instructions: np.ndarray
+    tasks: np.ndarray
+    buffer_steps: np.ndarray
+    scratch_size: int
+
+    def run(self, **arguments: np.ndarray) -> None:
+        """Run on contiguous float32 arrays of the declared sizes."""
+        scratch = zeros(
+            self.workers, self.scratch_size
+        )  # padding lanes are computed too, and stray denormals would slow them
+        arrays = [scratch, _ZERO_VECTOR, *(arguments[name] for name in self.names)]
+        bases = np.array([array.ctypes.data for array in arrays], np.int64)
+        addresses = np.empty((self.workers, len(arrays)), np.int64)
+        launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)
+
+
+def _loop(operands: Sequence[View], axis: str, trips: int, step: int = 1) -> _Loop:
+    return _Loop(trips, tuple(view.stride(axis) * step for view in operands))
+
+
+def _advance(operands: Sequence[View], axis: str, distance: int) -> list[View]:
+    return [replace(view, offset=view.offset + distance * view.stride(axis)) for view in operands]
+
+
+def _fit_loops(loops: Sequence[_Loop], depth: int) -> list[_Loop]:
+    """Merge neighbours that walk memory as one loop would, and pad the nest to `depth`."""
+    merged: list[_Loop] = []
+    for loop in loops:
+        if merged and merged[-1].strides == tuple(stride * loop.trips for stride in loop.strides):
+            merged[-1] = _Loop(merged[-1].trips * loop.trips, loop.strides)
+        elif loop.trips != 1:
+            merged.append(loop)
+    if len(merged) > depth:
+        raise NotImplementedError(f"{len(merged)} nested loops were asked for, and the machine has {depth}.")
+    return [_Loop(1, (0, 0, 0, 0))] * (depth - len(merged)) + merged

@@ -1,0 +1,162 @@
+"""The LLVM code of the register-tiled loop nests that programs are made of.
+
+An instruction is an int64 table with one column for a count and one for each operand
+(result, start, left, right). Shapes are data, so the routines compile once for all layers.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import llvmlite.binding
+from llvmlite import ir
+from numba.core import cgutils
+
+LANES = 8
+OUTER_LOOPS, SUM_LOOPS = 5, 3
+# An instruction's rows. Their counts are the routine, nothing, the tile's rows in use, and each loop's trips.
+_BUFFERS, _OFFSETS, _ROW_STRIDES, _FIRST_LOOP = range(4)
+INSTRUCTION_SHAPE = (_FIRST_LOOP + OUTER_LOOPS + SUM_LOOPS, 5)
+
+
+class Tile(NamedTuple):
+    """A block of results that stays in registers while it is summed."""
+
+    rows: int
+    lanes: int
+    left_has_lanes: bool
+
+    def cost(self, rows: int, lanes: int) -> float:
+        """The rough cycles that a `rows` x `lanes` block takes per summed term."""
+        vectors = math.ceil(self.lanes / _REGISTER_LANES)
+        loads = vectors + self.rows * (vectors if self.left_has_lanes else 1)
+        # Two loads and two multiply-adds start each cycle, and one multiply-add takes four.
+        cycles = max(4, loads / 2, self.rows * vectors / 2) + 0.5
+        return math.ceil(rows / self.rows) * (lanes // self.lanes) * cycles
+
+
+if llvmlite.binding.get_host_cpu_features().get("avx512f"):
+    _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (4, 16), (8, 32), (4, 32))
+else:
+    _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
+TILES = tuple(Tile(*shape, left_has_lanes) for shape in _TILE_SHAPES for left_has_lanes in (False, True))
+COPY_LANES = (8, 4, 1)
+
+_INT32, _INT64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+Values = Sequence[ir.Value]
+
+
+class Emitter:
+    """Writes the body of a function that takes an instruction and the buffers' addresses."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.builder = builder = ir.IRBuilder(function.append_basic_block())
+        instruction, addresses = function.args
+        rows, columns = INSTRUCTION_SHAPE
+        table = [
+            [self.load(instruction, _INT64, _INT64(row * columns + column)) for column in range(columns)]
+            for row in range(rows)
+        ]
+        self.pointers = [
+            builder.gep(builder.inttoptr(self.load(addresses, _INT64, buffer), _FLOAT.as_pointer()), [offset])
+            for buffer, offset in zip(table[_BUFFERS][1:], table[_OFFSETS][1:], strict=True)
+        ]
+        self.rows_in_use, *self.row_strides = table[_ROW_STRIDES]
+        self.outer_loops, self.sum_loops = table[_FIRST_LOOP:-SUM_LOOPS], table[-SUM_LOOPS:]
+
+    def contract(self, tile: Tile) -> None:
+        """`result = start + sum(left * right)`, a tile at a time."""
+        builder, width = self.builder, min(tile.lanes, _REGISTER_LANES)
+        vector = ir.VectorType(_FLOAT, width)
+        lanes = [_INT64(lane) for lane in range(0, tile.lanes, width)]
+        # Spare rows repeat the first, so a partial tile needs no code of its own.
+        rows = [
+            builder.select(builder.icmp_signed("<", _INT64(row), self.rows_in_use), _INT64(row), _INT64(0))
+            for row in range(tile.rows)
+        ]
+        result_cells, start_cells, left_cells = (
+            [(builder.mul(row, stride), lane) for row in rows for lane in lanes] for stride in self.row_strides[:3]
+        )
+        totals = [cgutils.alloca_once(builder, vector) for _ in left_cells]
+        signature = ir.FunctionType(vector, [vector] * 3)
+        multiply_add = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{width}f32")
+
+        def add_products(pointers: Values) -> None:
+            left, right = pointers
+            for total, (row, lane) in zip(totals, left_cells, strict=True):
+                if tile.left_has_lanes:
+                    factor = self.load(left, vector, row, lane)
+                else:
+                    factor = self.broadcast(self.load(left, _FLOAT, row), vector)
+                terms = [factor, self.load(right, vector, lane), builder.load(total)]
+                builder.store(builder.call(multiply_add, terms), total)
+
+        def fill_tile(pointers: Values) -> None:
+            result, start, *factors = pointers
+            for total, cell in zip(totals, start_cells, strict=True):
+                builder.store(self.load(start, vector, *cell), total)
+            self.nest([(trips, left, right) for trips, _, _, left, right in self.sum_loops], factors, add_products)
+            for total, cell in zip(totals, result_cells, strict=True):
+                self.store(builder.load(total), result, *cell)
+
+        self.nest(self.outer_loops, self.pointers, fill_tile)
+
+    def copy(self, lanes: int) -> None:
+        """`result = start`, a vector at a time."""
+        vector = ir.VectorType(_FLOAT, lanes)
+        loops = [loop[:3] for loop in self.outer_loops]
+        self.nest(loops, self.pointers[:2], lambda at: self.store(self.load(at[1], vector), at[0]))
+
+    def nest(self, loops: Sequence[Values], pointers: Values, body: Callable[[Values], None]) -> None:
+        """Emit nested loops of at least one trip, each of which advances every pointer by its own stride."""
+        if not loops:
+            body(pointers)
+            return
+        builder = self.builder
+        (trips, *strides), *inner_loops = loops
+        before, top = builder.block, builder.append_basic_block()
+        builder.branch(top)
+        builder.position_at_end(top)
+        remaining, *cursors = variables = [builder.phi(value.type) for value in (trips, *pointers)]
+        self.nest(inner_loops, cursors, body)
+        advanced = [self.opaque(builder.sub(remaining, _INT64(1)))]
+        advanced += [self.opaque(builder.gep(at, [stride])) for at, stride in zip(cursors, strides, strict=True)]
+        for variable, first, following in zip(variables, (trips, *pointers), advanced, strict=True):
+            variable.add_incoming(first, before)
+            variable.add_incoming(following, builder.block)
+        after = builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed(">", advanced[0], _INT64(0)), top, after)
+        builder.position_at_end(after)
+
+    def opaque(self, value: ir.Value) -> ir.Value:
+        """Hide where `value` came from.
+
+        LLVM would otherwise unroll these short loops and track each row in each, which spills registers.
+        """
+        identity = self.builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+        identity.attributes.add("readnone")
+        identity.attributes.add("nounwind")
+        return identity
+
+    def broadcast(self, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
+        first_lane = self.builder.insert_element(vector(None), scalar, _INT32(0))
+        return self.builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT32, vector.count)(None))
+
+    def load(self, pointer: ir.Value, kind: ir.Type, *offsets: ir.Value) -> ir.Value:
+        return self.builder.load(self.address(pointer, kind, offsets), align=4)
+
+    def store(self, value: ir.Value, pointer: ir.Value, *offsets: ir.Value) -> None:
+        self.builder.store(value, self.address(pointer, value.type, offsets), align=4)
+
+    def address(self, pointer: ir.Value, kind: ir.Type, offsets: Values) -> ir.Value:
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [offset])
+        return self.builder.bitcast(pointer, kind.as_pointer())
+
+
+# In the order of their numbers.
+ROUTINES: tuple[Callable[[Emitter], None], ...] = (
+    *(partial(Emitter.contract, tile=tile) for tile in TILES),
+    *(partial(Emitter.copy, lanes=lanes) for lanes in COPY_LANES),
+)

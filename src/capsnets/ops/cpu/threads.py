@@ -1,0 +1,84 @@
+"""Runs kernels on torch's number of threads.
+
+Kernels are C functions behind one parallel loop: Numba's `parallel=True` on each would
+triple the time that they take to compile.
+"""
+
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import binding, ir
+from numba.extending import intrinsic
+
+# Numba's fallback thread pool aborts the process when two threads enter it at once.
+_pool_lock = threading.Lock()
+
+
+def count_workers() -> int:
+    """How many threads a kernel may use: torch's count, as far as Numba's pool reaches."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def kernel(function: Callable[[int, int, Any], None]) -> Any:
+    """Compile `function(worker, workers, arguments)` for `launch`, and cache it on disk."""
+    # Numba notices edits to a kernel's own file only, but kernels also contain code from this folder.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    function.__qualname__ += f"_{zlib.crc32(sources + binding.get_host_cpu_features().flatten().encode()):x}"
+    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+
+
+@numba.njit(inline="always")
+def argument(arguments: Any, index: int, dtype: Any) -> np.ndarray:
+    """Inside a kernel, one of the arrays given to `launch`, flattened."""
+    return numba.carray(_as_pointer(arguments[2 * index]), arguments[2 * index + 1], dtype)
+
+
+@numba.njit(inline="always")
+def shaped_argument(arguments: Any, index: int, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Inside a kernel, one of the arrays given to `launch`, read as `shape`."""
+    return numba.carray(_as_pointer(arguments[2 * index]), shape, dtype)
+
+
+def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
+    """Run a kernel once for each worker, on contiguous arrays."""
+    arguments = np.array([(array.ctypes.data, array.size) for array in arrays], np.int64)
+    if workers == 1:  # this also keeps forked processes, such as data loaders, out of OpenMP
+        compiled.ctypes(0, 1, arguments.ctypes.data_as(compiled.ctypes.argtypes[2]))
+        return
+    with _pool_lock:
+        torch_threads = torch.get_num_threads()
+        numba.set_num_threads(workers)
+        if torch.get_num_threads() != torch_threads:  # starting the pool resets a shared OpenMP runtime
+            torch.set_num_threads(torch_threads)
+        _in_parallel(compiled.address, workers, arguments.ctypes.data)
+
+
+@numba.njit(parallel=True, nogil=True, cache=True)
+def _in_parallel(function: int, workers: int, arguments: int) -> None:
+    for worker in numba.prange(workers):
+        _call(function, worker, workers, arguments)
+
+
+@intrinsic
+def _call(_typing: Any, function: Any, worker: Any, workers: Any, arguments: Any) -> Any:
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, values: Any) -> None:
+        address, *operands = values
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), operands)
+
+    return numba.void(function, worker, workers, arguments), generate
+
+
+@intrinsic
+def _as_pointer(_typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate

@@ -1,0 +1,74 @@
+"""Moving between feature maps, capsule maps and capsule sets.
+
+Layers return capsule maps that lie in memory as `[batch, H, W, dim, capsules]`. Any other strides
+give the same values, at the cost of a copy.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from capsnets.ops.checks import check_capsule_map, check_capsule_set, check_shape
+
+TO_STORAGE_ORDER = (0, 3, 4, 2, 1)
+FROM_STORAGE_ORDER = (0, 4, 3, 1, 2)
+
+
+def to_storage_order(capsules: Tensor) -> Tensor:
+    """View `[batch, capsules, dim, H, W]` as `[batch, H, W, dim, capsules]`."""
+    return capsules.permute(TO_STORAGE_ORDER)
+
+
+def from_storage_order(stored: Tensor) -> Tensor:
+    """View `[batch, H, W, dim, capsules]` as `[batch, capsules, dim, H, W]`."""
+    return stored.permute(FROM_STORAGE_ORDER)
+
+
+def apply_to_planes(operation: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:
+    """Apply an image operation, such as pooling, to every pose component of `[batch, capsules, dim, H, W]`.
+
+    It sees `[batch, dim * capsules, H, W]`, channels-last, and must keep the pose components in order.
+    """
+    planes = operation(to_storage_order(capsules).flatten(3).permute(0, 3, 1, 2))
+    dim = capsules.shape[2]
+    return planes.unflatten(1, (dim, planes.shape[1] // dim)).transpose(1, 2)
+
+
+def new_capsule_map(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """An uninitialised `[batch, capsules, dim, H, W]` in storage order, with the dtype and device of `like`."""
+    return torch.empty_permuted(shape, TO_STORAGE_ORDER, dtype=like.dtype, device=like.device)
+
+
+def to_capsule_map(features: Tensor, dim: int = 1) -> Tensor:
+    """Read each run of `dim` channels as a capsule: `[batch, channels, H, W]` -> `[batch, channels / dim, dim, H, W]`."""
+    check_shape("to_capsule_map", features, batch=None, channels=None, H=None, W=None)
+    if dim < 1 or features.shape[1] % dim:
+        raise ValueError(f"{features.shape[1]} channels do not split into capsules of size {dim}; use a divisor.")
+    return features.unflatten(1, (features.shape[1] // dim, dim))
+
+
+def to_feature_map(capsules: Tensor) -> Tensor:
+    """The inverse of `to_capsule_map`: `[batch, capsules, dim, H, W]` -> `[batch, capsules * dim, H, W]`."""
+    check_capsule_map("to_feature_map", capsules)
+    return capsules.flatten(1, 2)
+
+
+def flatten_positions(capsules: Tensor) -> Tensor:
+    """Make each position's capsules members of one set: `[batch, capsules, dim, H, W]` -> `[batch, H * W * capsules, dim]`."""
+    check_capsule_map("flatten_positions", capsules)
+    return capsules.permute(0, 2, 3, 4, 1).flatten(2).transpose(1, 2)
+
+
+def unflatten_positions(capsules: Tensor, height: int, width: int) -> Tensor:
+    """The inverse of `flatten_positions`: `[batch, H * W * capsules, dim]` -> `[batch, capsules, dim, H, W]`."""
+    check_capsule_set("unflatten_positions", capsules)
+    count = capsules.shape[1]
+    if min(height, width) < 1 or count % (height * width):
+        raise ValueError(f"{count} capsules do not fill a {height}x{width} grid; its area must divide {count}.")
+    return capsules.unflatten(1, (height, width, count // (height * width))).permute(0, 3, 4, 1, 2)
+
+
+def concatenate_capsules(maps: Sequence[Tensor]) -> Tensor:
+    """Join maps `[batch, capsules_i, dim, H, W]` along their capsules, keeping the fast layout."""
+    return from_storage_order(torch.cat([to_storage_order(capsules) for capsules in maps], dim=-1))

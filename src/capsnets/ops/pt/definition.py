@@ -1,0 +1,58 @@
+"""The two stages of a PT layer in plain PyTorch: the specification, and the path for any device."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.ops.layout import apply_to_planes, to_capsule_map
+
+
+def predict(
+    capsules: Tensor, weight: Tensor, stride: Sequence[int] = (1, 1), padding: Sequence[int] = (0, 0)
+) -> Tensor:
+    """Give each capsule a new pose from its own type's matrices (the paper's equations 3 and 12).
+
+    Args:
+        capsules: `[batch, capsules, in_dim, H, W]`.
+        weight: `[capsules, in_dim, out_dim, kernel_height, kernel_width]`.
+
+    Returns:
+        `[batch, capsules, out_dim, H', W']`.
+    """
+    count, _, out_dim = weight.shape[:3]
+    filters = weight.transpose(1, 2).flatten(0, 1)
+    return to_capsule_map(
+        F.conv2d(capsules.flatten(1, 2), filters, None, tuple(stride), tuple(padding), 1, count), out_dim
+    )
+
+
+def tune(
+    capsules: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+) -> Tensor:
+    """Mix the capsule types, with one convolution per pose component (equations 4 and 13).
+
+    Args:
+        capsules: `[batch, in_capsules, dim, H, W]`.
+        weight: `[dim, out_capsules, in_capsules, kernel_height, kernel_width]`.
+
+    Returns:
+        `[batch, out_capsules, dim, H', W']`.
+    """
+    filters, geometry = weight.flatten(0, 1), (tuple(stride), tuple(padding), tuple(dilation))
+    return apply_to_planes(lambda planes: F.conv2d(planes, filters, None, *geometry, groups=weight.shape[0]), capsules)
+
+
+def predict_and_tune(
+    capsules: Tensor,
+    prediction: Tensor | None,
+    tuning: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    """What the kernels compute: a per-pixel prediction `[in_capsules, in_dim, out_dim]`, if any, then tuning."""
+    if prediction is not None:
+        capsules = torch.einsum("bcnhw,cnm->bcmhw", capsules, prediction)
+    return tune(capsules, tuning, stride, padding, dilation)

@@ -1,0 +1,143 @@
+"""The PT layers as functions: each arranges its stages so that the fastest path applies."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.ops.checks import check_capsule_map, check_capsule_set, check_shape
+from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.pt import definition, operator
+from capsnets.ops.pt.windows import Window
+
+Pair = tuple[int, int]
+
+
+def pt_conv2d(
+    capsules: Tensor,
+    prediction_weight: Tensor,
+    tuning_weight: Tensor,
+    prediction_bias: Tensor | None = None,
+    tuning_bias: Tensor | None = None,
+    *,
+    stride: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    dilation: Pair = (1, 1),
+    prediction_stride: Pair = (1, 1),
+    prediction_padding: Pair = (0, 0),
+    tune_first: bool = False,
+) -> Tensor:
+    """The locally connected PT layer: prediction, then tuning, or the reverse with `tune_first`.
+
+    Prediction acts on `P` capsule types and tuning on `T` pose components: `in_capsules` and
+    `out_dim`, or `out_capsules` and `in_dim` with `tune_first`.
+
+    Args:
+        capsules: `[batch, in_capsules, in_dim, H, W]`.
+        prediction_weight: `[P, in_dim, out_dim, K1 height, K1 width]`.
+        tuning_weight: `[T, out_capsules, in_capsules, K2 height, K2 width]`.
+        prediction_bias: `[P, out_dim]`.
+        tuning_bias: `[out_capsules, T]`.
+        stride: the tuning stage's, like `padding` and `dilation`.
+
+    Returns:
+        `[batch, out_capsules, out_dim, H', W']`.
+    """
+    types, in_dim, out_dim = prediction_weight.shape[:3]
+    check_capsule_map("pt_conv2d", capsules, tuning_weight.shape[2], in_dim)
+    expected = (in_dim, types, None) if tune_first else (out_dim, None, types)
+    axes = dict(zip(("dim", "out_capsules", "in_capsules"), expected, strict=True))
+    check_shape("tuning_weight", tuning_weight, **axes, height=None, width=None)
+    per_pixel = (*prediction_weight.shape[3:], *prediction_stride, *prediction_padding) == (1, 1, 1, 1, 0, 0)
+
+    def predict(poses: Tensor) -> Tensor:
+        _check_window_fits(poses, prediction_weight, prediction_stride, prediction_padding, (1, 1))
+        return _add_bias(
+            definition.predict(poses, prediction_weight, prediction_stride, prediction_padding), prediction_bias
+        )
+
+    if tune_first:
+        return predict(_add_bias(tune(capsules, tuning_weight, stride, padding, dilation), tuning_bias))
+    if not per_pixel:
+        return _add_bias(tune(predict(capsules), tuning_weight, stride, padding, dilation), tuning_bias)
+
+    matrices = prediction_weight.squeeze((3, 4))
+    if prediction_bias is not None:  # a bias is the matrix row of a pose component that is always 1
+        capsules = from_storage_order(F.pad(to_storage_order(capsules), (0, 0, 0, 1), value=1.0))
+        matrices = torch.cat([matrices, prediction_bias.unsqueeze(1)], dim=1)
+    if matrices.shape[1] == 1:
+        tuned = _folded(capsules, matrices, tuning_weight, stride, padding, dilation)
+    else:
+        tuned = _predict_and_tune(capsules, matrices, tuning_weight, stride, padding, dilation)
+    return _add_bias(tuned, tuning_bias)
+
+
+def pt_linear(
+    capsules: Tensor,
+    prediction_weight: Tensor,
+    tuning_weight: Tensor,
+    prediction_bias: Tensor | None = None,
+    tuning_bias: Tensor | None = None,
+    *,
+    tune_first: bool = False,
+) -> Tensor:
+    """The fully connected PT layer: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`.
+
+    The weights are those of `pt_conv2d` without their two kernel axes.
+    """
+    check_capsule_set("pt_linear", capsules, tuning_weight.shape[2], prediction_weight.shape[1])
+    pixel, prediction, tuning = (tensor[..., None, None] for tensor in (capsules, prediction_weight, tuning_weight))
+    return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
+
+
+def tune(
+    capsules: Tensor, weight: Tensor, stride: Pair = (1, 1), padding: Pair = (0, 0), dilation: Pair = (1, 1)
+) -> Tensor:
+    """The tuning stage alone. On poses of size 1 it is an ordinary convolution.
+
+    Args:
+        capsules: `[batch, in_capsules, dim, H, W]`.
+        weight: `[dim, out_capsules, in_capsules, kernel height, kernel width]`.
+
+    Returns:
+        `[batch, out_capsules, dim, H', W']`.
+    """
+    check_capsule_map("tune", capsules, weight.shape[2], weight.shape[0])
+    return _predict_and_tune(capsules, None, weight, stride, padding, dilation)
+
+
+def _predict_and_tune(
+    capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair
+) -> Tensor:
+    _check_window_fits(capsules, tuning, stride, padding, dilation)
+    path = operator if kernels_take(capsules, matrices, tuning) else definition
+    result: Tensor = path.predict_and_tune(capsules, matrices, tuning, stride, padding, dilation)
+    return result
+
+
+def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> Tensor:
+    """For poses of size 1, prediction only scales: it joins the tuning weights at no extra arithmetic."""
+    out_dim, out_capsules = tuning.shape[:2]
+    filters = (tuning * matrices.permute(2, 1, 0)[..., None, None]).flatten(0, 1)
+    tuned = tune(capsules, filters.unsqueeze(0), stride, padding, dilation)
+    return tuned.squeeze(2).unflatten(1, (out_dim, out_capsules)).transpose(1, 2)
+
+
+def _add_bias(capsules: Tensor, bias: Tensor | None) -> Tensor:
+    return capsules if bias is None else capsules + bias[..., None, None].to(capsules.dtype)
+
+
+def _check_window_fits(capsules: Tensor, weight: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> None:
+    if min(*stride, *dilation) < 1 or min(padding) < 0:
+        raise ValueError(
+            f"Stride and dilation must be at least 1 and padding at least 0, but got {stride}, {dilation} and {padding}."
+        )
+    rows, columns = (
+        Window(capsules.shape[3 + axis], weight.shape[3 + axis], stride[axis], padding[axis], dilation[axis])
+        for axis in (0, 1)
+    )
+    if rows.input_size < rows.min_input_size or columns.input_size < columns.min_input_size:
+        raise ValueError(
+            f"A {rows.input_size}x{columns.input_size} map is too small for this window, "
+            f"which needs at least {rows.min_input_size}x{columns.min_input_size}."
+        )

@@ -1,0 +1,102 @@
+"""The settings of a run. One definition gives the flags, the YAML keys and `train`'s arguments."""
+
+import difflib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, get_args
+
+Optimizer = Literal["sgd", "muon"]
+Schedule = Literal["cycle", "steps"]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def _setting(description: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class TrainConfig:
+    """Settings of a training run. Those left unset come from the recipe."""
+
+    model: str = _setting("A name from `capsnets models`.", "pt_small")
+    data: str = _setting(
+        "A data set's name, a folder of IDX, parquet or CIFAR files, or a parquet file.", "fashion-mnist-sample"
+    )
+    out: str | None = _setting("The run folder, new or empty. By default a new one under runs/.")
+    recipe: str = _setting('"default" is short; "paper" is the paper\'s own.', "default")
+    options: dict[str, Any] = field(
+        default_factory=dict, metadata={"help": "The model's options, such as {depth: 20}."}
+    )
+    image_size: int | tuple[int, int] | None = _setting("Resize the images to one side length, or to [height, width].")
+    epochs: int | None = _setting("Passes over the training split.")
+    batch_size: int | None = _setting("Images per step.")
+    optimizer: Optimizer | None = _setting(
+        "Nesterov SGD, or Muon on the tuning and convolution weights with SGD on the rest."
+    )
+    learning_rate: float | None = _setting("SGD's peak rate.")
+    weight_decay: float | None = _setting("SGD's weight decay.")
+    momentum: float | None = _setting("For both optimisers.")
+    muon_learning_rate: float | None = _setting("Muon's peak rate.")
+    muon_weight_decay: float | None = _setting("Muon's decoupled weight decay.")
+    schedule: Schedule | None = _setting("One linear cycle, or steps down at the milestones.")
+    warmup: float | None = _setting("The fraction of the run for which a cycle rises.")
+    milestones: list[float] | None = _setting("The fractions of the run at which the steps come.")
+    decay: float | None = _setting("What each step multiplies the rate by.")
+    label_smoothing: float | None = _setting("The share of each target that is spread over all classes.")
+    shift: int | None = _setting("Move training images by up to this many pixels.")
+    flip: bool | None = _setting(
+        "Mirror training images. By default only in named data sets where that keeps the labels."
+    )
+    holdout: float = _setting("The fraction of the training images that makes a missing validation or test split.", 0.1)
+    seed: int = _setting("Sets the initial weights, the order of the images and the augmentation.", 0)
+    device: str = _setting('"auto", "cpu", "cuda" or "cuda:1".', "auto")
+    precision: Precision = _setting('"auto" is bfloat16 on GPUs that have it, and otherwise float32.', "auto")
+
+    def __post_init__(self) -> None:
+        for names, wanted, accepts in _RULES:
+            for name in names.split():
+                value = getattr(self, name)
+                if not (accepts(value) or (value is None and getattr(TrainConfig, name, ...) is None)):
+                    raise ValueError(f"{name} must be {wanted}, but got {value!r}.")
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        """As the constructor, but a misspelt name is answered with the right one."""
+        names = [setting.name for setting in fields(cls)]
+        for name in settings.keys() - names:
+            guesses = difflib.get_close_matches(name, names, n=1)
+            advice = f"Did you mean {guesses[0]}?" if guesses else f"The settings are {', '.join(names)}."
+            raise ValueError(f"There is no setting named {name!r}. {advice}")
+        return cls(**settings)
+
+
+def _number(low: float, high: float = math.inf, kind: Any = int | float) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind) and not isinstance(value, bool) and low <= value < high
+
+
+def _one_of(choices: Any) -> tuple[str, Callable[[Any], bool]]:
+    return " or ".join(get_args(choices)), get_args(choices).__contains__
+
+
+_JUST_ABOVE_ZERO = math.ulp(0)
+_RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
+    ("model data out recipe device", "text", lambda value: isinstance(value, str)),
+    ("epochs", "a whole number of at least 1", _number(1, kind=int)),
+    ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
+    ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
+    ("learning_rate muon_learning_rate decay", "a number above 0", _number(_JUST_ABOVE_ZERO)),
+    ("weight_decay muon_weight_decay", "a number of at least 0", _number(0)),
+    ("momentum warmup label_smoothing", "at least 0 and below 1", _number(0, 1)),
+    ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
+    (
+        "milestones",
+        "a list of fractions of the run, such as [0.5, 0.75]",
+        lambda value: isinstance(value, list | tuple) and all(map(_number(0, 1), value)),
+    ),
+    ("flip", "true or false", lambda value: isinstance(value, bool)),
+    ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),
+    ("optimizer", *_one_of(Optimizer)),
+    ("schedule", *_one_of(Schedule)),
+    ("precision", *_one_of(Precision)),
+)

@@ -1,0 +1,72 @@
+"""The training loop."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.data.augment import shift_and_flip
+from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.splits import Split
+from capsnets.nn import CapsuleBatchNorm
+from capsnets.tasks import classification
+from capsnets.training.optimisation import Optimisation
+from capsnets.training.recipes import Recipe
+
+_STEPS_BETWEEN_CHECKS = 50  # reading the loss makes the host wait for the device
+
+
+class Loop:
+    """Trains `model` on a split that lies on the model's device, an epoch at a time."""
+
+    def __init__(
+        self, model: nn.Module, split: Split, preprocessing: Preprocessing, recipe: Recipe, seed: int, bfloat16: bool
+    ) -> None:
+        self.model, self.split, self.preprocessing, self.recipe, self.bfloat16 = (
+            model,
+            split,
+            preprocessing,
+            recipe,
+            bfloat16,
+        )
+        self.device = split.images.device
+        self.batch_size = min(recipe.batch_size, len(split.labels))
+        self.steps_per_epoch = len(split.labels) // self.batch_size
+        self.total_steps = recipe.epochs * self.steps_per_epoch
+        self.steps_done = 0
+        self.optimisation = Optimisation(model, recipe, self.total_steps)
+        self.generator = torch.Generator(self.device).manual_seed(seed)
+        norms = (layer for layer in model.modules() if isinstance(layer, CapsuleBatchNorm | nn.BatchNorm2d))
+        self.norm_momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+
+    def run_epoch(self, after_step: Callable[[], object]) -> float:
+        """Take one pass over the split, less its last incomplete batch, and return the mean loss."""
+        self.model.train()
+        total_loss = torch.zeros((), device=self.device)
+        for step, (images, labels) in enumerate(self._batches(), start=1):
+            total_loss += self._step(images, labels)
+            after_step()
+            if (step % _STEPS_BETWEEN_CHECKS == 0 or step == self.steps_per_epoch) and not math.isfinite(total_loss):
+                raise FloatingPointError(f"The loss stopped being finite by step {self.steps_done}.")
+        return total_loss.item() / self.steps_per_epoch
+
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        order = torch.randperm(len(self.split.labels), generator=self.generator, device=self.device)
+        for rows in order.split(self.batch_size)[: self.steps_per_epoch]:
+            images, labels = self.split.select(rows)
+            augmented = shift_and_flip(images, self.recipe.shift, self.recipe.flip, self.generator)
+            yield self.preprocessing.normalise(augmented), labels
+
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        self.steps_done += 1
+        # Early on the running statistics are plain means, or a short run would evaluate with their initial values.
+        for norm, momentum in self.norm_momenta.items():
+            if (self.steps_done - 1) * momentum < 1:
+                norm.momentum = max(momentum, 1 / self.steps_done)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            scores = self.model(images)
+        loss = classification.loss(scores, labels, self.recipe.label_smoothing)
+        loss.backward()
+        self.optimisation.step()
+        return loss.detach()
