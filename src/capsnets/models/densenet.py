@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.models.kits import CNNKit, Kit, PTKit, Width, unit
+from capsnets.models.kits import CNNKit, Kit, PTKit, Width
 from capsnets.models.options import blocks_per_stage
 from capsnets.models.registry import register
 from capsnets.ops.checks import check_choice, check_positive
@@ -18,12 +18,11 @@ class DenseLayer(nn.Module):
         super().__init__()
         bottleneck = Width(4 * growth, source.dim)
         self.kit = kit
-        self.norm = kit.norm(source)
-        self.first = unit(kit, source, bottleneck, 1)
-        self.second = kit.conv(bottleneck, Width(growth, source.dim), 3)
+        self.first = kit.preactivated(source, bottleneck, 1)
+        self.second = kit.preactivated(bottleneck, Width(growth, source.dim), 3)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.kit.concatenate([inputs, self.second(self.first(self.norm(inputs)))])
+        return self.kit.concatenate([inputs, self.second(self.first(inputs))])
 
 
 def _network(kit: Kit, problem: Problem, depth: int, growth: int, dim: int, learned_pooling: bool) -> Classifier:
@@ -34,8 +33,10 @@ def _network(kit: Kit, problem: Problem, depth: int, growth: int, dim: int, lear
     for stage in range(_STAGES):
         if stage:
             half = Width(width.capsules // 2, dim)
-            transition = nn.Sequential(kit.norm(width), kit.conv(width, half, 1))
-            features.append(transition.append(kit.conv(half, half, 2, stride=2) if learned_pooling else kit.halve()))
+            narrow = kit.preactivated(width, half, 1)
+            features.append(
+                nn.Sequential(narrow, kit.conv(half, half, 2, stride=2) if learned_pooling else kit.halve())
+            )
             width = half
         sources = [Width(width.capsules + layer * growth, dim) for layer in range(layers)]
         features.append(nn.Sequential(*(DenseLayer(kit, source, growth) for source in sources)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.nn import CapsuleBatchNorm, MeanPool, MeanPool2d, PTConv2d, PTLinear, ToCapsuleMap
+from capsnets.nn import CapsuleBatchNorm, MeanPool, MeanPool2d, PreActivated, PTConv2d, PTLinear, ToCapsuleMap
 from capsnets.nn.pt import Init
 
 
@@ -30,6 +30,9 @@ class Kit(Protocol):
     def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
         """A batch norm whose call takes an optional shortcut, to add before the activation."""
 
+    def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+        """A batch norm, a ReLU and a convolution."""
+
     def halve(self) -> nn.Module:
         """2x2 mean pooling."""
 
@@ -47,15 +50,18 @@ class PTKit:
     def entry(self) -> nn.Module:
         return ToCapsuleMap()
 
-    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> PTConv2d:
         padding = _padding(kernel_size)
         return PTConv2d(*source, *target, kernel_size, stride, padding, tune_first=self.tune_first, init=self.init)
 
     def linear(self, source: Width, target: Width) -> nn.Module:
         return PTLinear(*source, *target, tune_first=self.tune_first, init=self.init)
 
-    def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
+    def norm(self, width: Width, activation: str | None = "relu") -> CapsuleBatchNorm:
         return CapsuleBatchNorm(width.capsules, activation=activation)
+
+    def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+        return PreActivated(self.norm(source), self.conv(source, target, kernel_size, stride))
 
     def halve(self) -> nn.Module:
         return MeanPool2d(2)
@@ -83,6 +89,9 @@ class CNNKit:
 
     def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
         return _BatchNorm2d(width.capsules, relu=activation == "relu")
+
+    def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+        return nn.Sequential(self.norm(source), self.conv(source, target, kernel_size, stride))
 
     def halve(self) -> nn.Module:
         return nn.AvgPool2d(2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Size, nn
 
-from capsnets.nn import CapsuleBatchNorm, GatedPool, PTConv2d, PTLinear, ScalarConv2d
+from capsnets.nn import CapsuleBatchNorm, GatedPool, PreActivated, PTConv2d, PTLinear, ScalarConv2d
 from capsnets.nn.pt import PTLayer
 from capsnets.ops.pt.windows import Window
 
@@ -22,7 +22,7 @@ class Macs(NamedTuple):
 
 @singledispatch
 def count_macs(layer: nn.Module, input_shape: Size, output_shape: Size) -> Macs:
-    """The work of a layer without children. Pooling, reshaping and activations are free."""
+    """The work of one layer. Pooling, reshaping and activations are free."""
     return Macs()
 
 
@@ -57,6 +57,12 @@ def _(layer: PTConv2d, input_shape: Size, output_shape: Size) -> Macs:
     hidden = math.prod(window.output_size for window in map(Window, input_shape[3:], *first_stage))
     outputs = math.prod(output_shape[3:])
     return _two_stages(layer, outputs, hidden) if layer.tune_first else _two_stages(layer, hidden, outputs)
+
+
+@count_macs.register
+def _(layer: PreActivated, input_shape: Size, output_shape: Size) -> Macs:
+    norm, conv = count_macs(layer.norm, input_shape, input_shape), count_macs(layer.conv, input_shape, output_shape)
+    return Macs(conv.weights, norm.elementwise + conv.elementwise)
 
 
 def _two_stages(layer: PTLayer, predicted_pixels: int, tuned_pixels: int) -> Macs:

@@ -25,7 +25,10 @@ class PTBlock(nn.Module):
         transition_kernel, stride = (3, 1) if first else (1, 2)
         self.transition = unit(kit, source, width, transition_kernel)
         self.main = nn.Sequential(
-            unit(kit, width, width, 3, stride), unit(kit, width, width, 3), unit(kit, width, width, 1)
+            kit.conv(width, width, 3, stride),
+            kit.preactivated(width, width, 3),
+            kit.preactivated(width, width, 1),
+            kit.norm(width),
         )
         self.side = unit(kit, width, width, 1, stride)
 

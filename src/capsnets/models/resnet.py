@@ -18,8 +18,8 @@ class ResidualBlock(nn.Module):
     def __init__(self, kit: Kit, source: Width, target: Width, stride: int) -> None:
         super().__init__()
         middle = Width(target.capsules, source.dim)
-        self.first = unit(kit, source, middle, 3, stride)
-        self.second = kit.conv(middle, target, 3)
+        self.first = kit.conv(source, middle, 3, stride)
+        self.second = kit.preactivated(middle, target, 3)
         self.norm = kit.norm(target)
         reshapes = source != target or stride != 1
         self.shortcut = unit(kit, source, target, 1, stride, activation=None) if reshapes else nn.Identity()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from capsnets.models.macs import count_macs
 from capsnets.models.registry import create_model
+from capsnets.nn import PreActivated
 from capsnets.ops.checks import check_positive
 
 _TIMED_PASSES = 3
@@ -74,8 +75,17 @@ def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
         yield sizes
 
 
+def _layers(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
+    """The modules that do the work, with their names. A fused pair counts as one."""
+    if list(module.children()) and not isinstance(module, PreActivated):
+        for child_name, child in module.named_children():
+            yield from _layers(child, f"{name}.{child_name}".lstrip("."))
+    elif not isinstance(module, nn.Identity):
+        yield module, name
+
+
 def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
-    names = {layer: name for name, layer in model.named_modules() if not list(layer.children())}
+    names = dict(_layers(model, ""))
     layers: list[LayerSummary] = []
     started = 0.0
 
@@ -97,8 +107,7 @@ def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
 
     with ExitStack() as hooks, torch.enable_grad(), record_saved_bytes(model) as saved:
         for layer in names:
-            if not isinstance(layer, nn.Identity):
-                hooks.enter_context(layer.register_forward_pre_hook(start))
-                hooks.enter_context(layer.register_forward_hook(finish))
+            hooks.enter_context(layer.register_forward_pre_hook(start))
+            hooks.enter_context(layer.register_forward_hook(finish))
         model(images)
     return layers

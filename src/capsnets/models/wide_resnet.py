@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.models.kits import CNNKit, Kit, PTKit, Width, stages, unit
+from capsnets.models.kits import CNNKit, Kit, PTKit, Width, stages
 from capsnets.models.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
 
@@ -16,14 +16,19 @@ class WideBlock(nn.Module):
     def __init__(self, kit: Kit, source: Width, target: Width, stride: int) -> None:
         super().__init__()
         middle = Width(target.capsules, source.dim)
-        self.norm = kit.norm(source)
-        self.first = unit(kit, source, middle, 3, stride)
-        self.second = kit.conv(middle, target, 3)
-        self.shortcut = kit.conv(source, target, 1, stride) if source != target or stride != 1 else None
+        self.norm: nn.Module
+        self.shortcut: nn.Module
+        if source == target and stride == 1:
+            self.norm, self.first = nn.Identity(), kit.preactivated(source, middle, 3)
+            self.shortcut = nn.Identity()
+        else:  # both paths start from the activated input
+            self.norm, self.first = kit.norm(source), kit.conv(source, middle, 3, stride)
+            self.shortcut = kit.conv(source, target, 1, stride)
+        self.second = kit.preactivated(middle, target, 3)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        activated = self.norm(inputs)
-        return self.second(self.first(activated)) + (inputs if self.shortcut is None else self.shortcut(activated))
+        inputs = self.norm(inputs)
+        return self.second(self.first(inputs)) + self.shortcut(inputs)
 
 
 def _network(kit: Kit, problem: Problem, depth: int, stem: Width, widths: list[Width]) -> Classifier:

@@ -3,6 +3,7 @@
 from capsnets.nn.activation import Squash
 from capsnets.nn.norm import CapsuleBatchNorm
 from capsnets.nn.pooling import AdaptiveMeanPool2d, GatedPool, MeanPool, MeanPool2d
+from capsnets.nn.preactivated import PreActivated
 from capsnets.nn.pt import PTConv2d, PTLinear
 from capsnets.nn.readout import GeneratedLogits, Lengths
 from capsnets.nn.reshape import FlattenPositions, ToCapsuleMap, ToFeatureMap, UnflattenPositions
@@ -19,6 +20,7 @@ __all__ = [
     "MeanPool2d",
     "PTConv2d",
     "PTLinear",
+    "PreActivated",
     "ScalarConv2d",
     "Squash",
     "ToCapsuleMap",

@@ -10,6 +10,7 @@ from capsnets.ops.layout import (
     unflatten_positions,
 )
 from capsnets.ops.length import lengths, squash
+from capsnets.ops.preactivated.functional import preactivated_pt_conv2d
 from capsnets.ops.pt.functional import pt_conv2d, pt_linear, tune
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "concatenate_capsules",
     "flatten_positions",
     "lengths",
+    "preactivated_pt_conv2d",
     "pt_conv2d",
     "pt_linear",
     "squash",

@@ -51,6 +51,7 @@ def normalise_backward(
     batch_moments: bool,
     eps: float,
     relu: bool,
+    overwrite_grad: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of the shortcut (empty unless `output` is given), the input, the weight and the bias."""
     values, grad = as_stored(capsules), as_stored(output_grad)
@@ -67,9 +68,15 @@ def normalise_backward(
         share = table[passes.SCALE, 0] / _samples(values)
         table[passes.GRAD_OFFSET] = share * bias_grad
         table[passes.GRAD_SLOPE] = share * weight_grad * inverse_std
-    input_grad = allocate(*values.shape)
+    input_grad = grad if overwrite_grad else allocate(*values.shape)
     _run(passes.PROPAGATE, values, table, grad, result=input_grad, relu=relu)
     return shortcut_grad, as_map(input_grad), _to_tensor(weight_grad), _to_tensor(bias_grad)
+
+
+def scale_and_shift(weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, eps: float) -> np.ndarray:
+    """The norm as `capsules * scale + shift`: `[2, capsules]`."""
+    scale = weight.detach().numpy() / np.sqrt(var.numpy() + eps)
+    return np.array([scale, bias.detach().numpy() - mean.numpy() * scale], np.float32)
 
 
 def _new_table(capsules: Tensor) -> np.ndarray:

@@ -26,3 +26,18 @@ def batch_norm(
     if shortcut is not None:
         result = result + shortcut
     return result.relu() if relu else result
+
+
+def normalise(
+    capsules: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    batch_moments: bool,
+    eps: float,
+    relu: bool,
+) -> Tensor:
+    """What the kernels compute. With `batch_moments`, `mean` and `var` are the batch's own, and depend on it."""
+    running_mean, running_var = (None, None) if batch_moments else (mean, var)
+    return batch_norm(capsules, weight, bias, None, running_mean, running_var, batch_moments, 0.0, eps, relu)

@@ -1,5 +1,6 @@
 """Capsule batch norm as registered operators, with their shape and gradient rules."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +11,8 @@ from capsnets.ops.dispatch import differentiate_definition
 from capsnets.ops.layout import new_capsule_map
 from capsnets.ops.registration import define_operator
 
-_OPERANDS = (
-    "Tensor capsules, Tensor weight, Tensor bias, Tensor mean, Tensor var, bool batch_moments, float eps, bool relu"
-)
+NORM_OPERANDS = "Tensor weight, Tensor bias, Tensor mean, Tensor var, bool batch_moments, float eps"
+_OPERANDS = f"Tensor capsules, {NORM_OPERANDS}, bool relu"
 _KERNELS = "capsnets.ops.batch_norm.cpu"
 
 
@@ -51,11 +51,8 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     batch_moments, eps, relu = ctx.options
     if torch.is_grad_enabled():
         shortcut_grad = output_grad if output is None else output_grad * (output > 0)
-        fixed = (None, None) if batch_moments else (mean, var)
-
-        def layer(*operands: Tensor) -> Tensor:
-            return definition.batch_norm(*operands, None, *fixed, batch_moments, 0.0, eps, relu and output is None)  # type: ignore[call-arg, arg-type]
-
+        options = {"batch_moments": batch_moments, "eps": eps, "relu": relu and output is None}
+        layer = partial(definition.normalise, mean=mean, var=var, **options)
         grads = differentiate_definition(layer, (capsules, weight, bias), shortcut_grad)
     else:
         gated_grad, *grads = _normalise_backward(output_grad, *ctx.saved_tensors, *ctx.options)

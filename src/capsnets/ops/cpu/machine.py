@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from capsnets.ops.cpu.routines import INSTRUCTION_SHAPE, ROUTINES, Emitter
+from capsnets.ops.cpu.routines import INSTRUCTION_SHAPE, ROUTINES, emit
 from capsnets.ops.cpu.threads import argument, kernel
 
 _INSTRUCTION_SIZE = INSTRUCTION_SHAPE[0] * INSTRUCTION_SHAPE[1]
@@ -24,16 +24,14 @@ def _execute(_typing: Any, instruction: Any, addresses: Any) -> Any:
         ]
         kind = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
         wanted = builder.load(pointers[0])
-        for number, emit in enumerate(ROUTINES):
+        for number, routine in enumerate(ROUTINES):
             # A function for each routine gives each the whole register file.
-            routine = ir.Function(builder.module, kind, f"capsnets_routine_{number}")
-            routine.linkage = "internal"
-            routine.attributes.add("noinline")
-            emitter = Emitter(routine)
-            emit(emitter)
-            emitter.builder.ret_void()
+            function = ir.Function(builder.module, kind, f"capsnets_routine_{number}")
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            emit(function, routine)
             with builder.if_then(builder.icmp_signed("==", wanted, wanted.type(number))):
-                builder.call(routine, pointers)
+                builder.call(function, pointers)
 
     return numba.void(instruction, addresses), generate
 

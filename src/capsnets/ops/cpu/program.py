@@ -102,14 +102,11 @@ class Program:
 
     def copy(self, result: View, source: View) -> None:
         """`result = source`, as far as the shorter of their last axes goes."""
-        operands, lane_axis = [result, source, source, source], result.last_axis
-        loops = [_loop(operands, name, axis.size) for name, axis in source.axes.items() if name != lane_axis]
-        size = min(result.axes[lane_axis].size, source.axes[lane_axis].size)
-        lanes = max(lanes for lanes in routines.COPY_LANES if lanes <= size)
-        routine = len(routines.TILES) + routines.COPY_LANES.index(lanes)
-        self._append(routine, operands, [*loops, _loop(operands, lane_axis, size // lanes, lanes)])
-        if size % lanes:  # one more vector, which overlaps the last: masked stores are far slower
-            self._append(routine, _advance(operands, lane_axis, size - lanes), loops)
+        self._map([result, source, source, source], activates=False)
+
+    def activate(self, result: View, source: View, scale: View, shift: View) -> None:
+        """`result = relu(source * scale + shift)`, as far as `copy` goes."""
+        self._map([result, shift, source, scale], activates=True)
 
     def clear(self, result: View) -> None:
         """`result = 0`."""
@@ -144,11 +141,21 @@ class Program:
                 # The outer loops walk the operand that costs more to fetch again.
                 loops = left_loops + right_loops if left_has_lanes else right_loops + left_loops
                 shifted = _advance(operands, row_axis, first_row)
-                self._append(routines.TILES.index(tile), shifted, loops, sums, row_axis, rows)
+                self._append(tile, shifted, loops, sums, row_axis, rows)
+
+    def _map(self, operands: Sequence[View], activates: bool) -> None:
+        result, _, source, _ = operands
+        lane_axis = result.last_axis
+        loops = [_loop(operands, name, size) for name, size in source.sizes.items() if name != lane_axis]
+        size = min(result.sizes[lane_axis], source.sizes[lane_axis])
+        routine = max(routine for routine in routines.MAPS if routine.activates == activates and routine.lanes <= size)
+        self._append(routine, operands, [*loops, _loop(operands, lane_axis, size // routine.lanes, routine.lanes)])
+        if size % routine.lanes:  # one more vector, which overlaps the last: masked stores are far slower
+            self._append(routine, _advance(operands, lane_axis, size - routine.lanes), loops)
 
     def _append(
         self,
-        routine: int,
+        routine: routines.Tile | routines.Map,
         operands: Sequence[View],
         loops: Sequence[_Loop],
         sums: Sequence[_Loop] = (),
@@ -158,7 +165,7 @@ class Program:
         nest = _fit_loops(loops, routines.OUTER_LOOPS) + _fit_loops(sums, routines.SUM_LOOPS)
         self._instructions.append(
             [
-                (routine, *(view.buffer for view in operands)),
+                (routines.ROUTINES.index(routine), *(view.buffer for view in operands)),
                 (0, *(view.offset for view in operands)),
                 (in_use, *(view.stride(row_axis) for view in operands)),
                 *((loop.trips, *loop.strides) for loop in nest),
@@ -182,13 +189,13 @@ class Executable(NamedTuple):
     buffer_steps: np.ndarray
     scratch_size: int
 
-    def run(self, **arguments: np.ndarray) -> None:
+    def run(self, **arguments: np.ndarray | None) -> None:
         """Run on contiguous float32 arrays of the declared sizes."""
         scratch = zeros(
             self.workers, self.scratch_size
         )  # padding lanes are computed too, and stray denormals would slow them
         arrays = [scratch, _ZERO_VECTOR, *(arguments[name] for name in self.names)]
-        bases = np.array([array.ctypes.data for array in arrays], np.int64)
+        bases = np.array([array.ctypes.data for array in arrays if array is not None], np.int64)
         addresses = np.empty((self.workers, len(arrays)), np.int64)
         launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)
 

@@ -6,7 +6,6 @@ An instruction is an int64 table with one column for a count and one for each op
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import llvmlite.binding
@@ -36,18 +35,26 @@ class Tile(NamedTuple):
         return math.ceil(rows / self.rows) * (lanes // self.lanes) * cycles
 
 
+class Map(NamedTuple):
+    """A vector of results that each depend on one place in each operand."""
+
+    lanes: int
+    activates: bool
+
+
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
     _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (4, 16), (8, 32), (4, 32))
 else:
     _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, left_has_lanes) for shape in _TILE_SHAPES for left_has_lanes in (False, True))
-COPY_LANES = (8, 4, 1)
+MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
+ROUTINES = (*TILES, *MAPS)  # in the order of their numbers
 
 _INT32, _INT64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Values = Sequence[ir.Value]
 
 
-class Emitter:
+class _Emitter:
     """Writes the body of a function that takes an instruction and the buffers' addresses."""
 
     def __init__(self, function: ir.Function) -> None:
@@ -79,8 +86,6 @@ class Emitter:
             [(builder.mul(row, stride), lane) for row in rows for lane in lanes] for stride in self.row_strides[:3]
         )
         totals = [cgutils.alloca_once(builder, vector) for _ in left_cells]
-        signature = ir.FunctionType(vector, [vector] * 3)
-        multiply_add = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{width}f32")
 
         def add_products(pointers: Values) -> None:
             left, right = pointers
@@ -89,8 +94,7 @@ class Emitter:
                     factor = self.load(left, vector, row, lane)
                 else:
                     factor = self.broadcast(self.load(left, _FLOAT, row), vector)
-                terms = [factor, self.load(right, vector, lane), builder.load(total)]
-                builder.store(builder.call(multiply_add, terms), total)
+                builder.store(self.multiply_add(factor, self.load(right, vector, lane), builder.load(total)), total)
 
         def fill_tile(pointers: Values) -> None:
             result, start, *factors = pointers
@@ -102,11 +106,18 @@ class Emitter:
 
         self.nest(self.outer_loops, self.pointers, fill_tile)
 
-    def copy(self, lanes: int) -> None:
-        """`result = start`, a vector at a time."""
-        vector = ir.VectorType(_FLOAT, lanes)
-        loops = [loop[:3] for loop in self.outer_loops]
-        self.nest(loops, self.pointers[:2], lambda at: self.store(self.load(at[1], vector), at[0]))
+    def map(self, routine: Map) -> None:
+        """`result = relu(start + left * right)` if it activates, or else `result = start`."""
+        vector, operands = ir.VectorType(_FLOAT, routine.lanes), 4 if routine.activates else 2
+
+        def fill_vector(pointers: Values) -> None:
+            value, *factors = (self.load(pointer, vector) for pointer in pointers[1:])
+            if routine.activates:
+                value = self.multiply_add(factors[0], factors[1], value)
+                value = self.builder.select(self.builder.fcmp_ordered("<", value, vector(None)), vector(None), value)
+            self.store(value, pointers[0])
+
+        self.nest([loop[: 1 + operands] for loop in self.outer_loops], self.pointers[:operands], fill_vector)
 
     def nest(self, loops: Sequence[Values], pointers: Values, body: Callable[[Values], None]) -> None:
         """Emit nested loops of at least one trip, each of which advances every pointer by its own stride."""
@@ -139,6 +150,12 @@ class Emitter:
         identity.attributes.add("nounwind")
         return identity
 
+    def multiply_add(self, left: ir.Value, right: ir.Value, start: ir.Value) -> ir.Value:
+        signature, name = ir.FunctionType(start.type, [start.type] * 3), f"llvm.fmuladd.v{start.type.count}f32"
+        return self.builder.call(
+            cgutils.get_or_insert_function(self.builder.module, signature, name), [left, right, start]
+        )
+
     def broadcast(self, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
         first_lane = self.builder.insert_element(vector(None), scalar, _INT32(0))
         return self.builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT32, vector.count)(None))
@@ -155,8 +172,10 @@ class Emitter:
         return self.builder.bitcast(pointer, kind.as_pointer())
 
 
-# In the order of their numbers.
-ROUTINES: tuple[Callable[[Emitter], None], ...] = (
-    *(partial(Emitter.contract, tile=tile) for tile in TILES),
-    *(partial(Emitter.copy, lanes=lanes) for lanes in COPY_LANES),
-)
+def emit(function: ir.Function, routine: Tile | Map) -> None:
+    emitter = _Emitter(function)
+    if isinstance(routine, Tile):
+        emitter.contract(routine)
+    else:
+        emitter.map(routine)
+    emitter.builder.ret_void()

@@ -19,13 +19,15 @@ def predict_and_tune(
     stride: list[int],
     padding: list[int],
     dilation: list[int],
+    affine: np.ndarray | None = None,
 ) -> Tensor:
-    layer = _describe(capsules, prediction, tuning, stride, padding, dilation)
+    """With `affine` `[2, in_capsules]`, the layer's input is `relu(capsules * affine[0] + affine[1])`."""
+    layer = _describe(capsules, prediction, tuning, affine, stride, padding, dilation)
     outputs = allocate(*layer.output_sizes.values())
     weights = {"tuning": _pack(tuning, _TUNING_AXES, layer.tuning_sizes())}
     if prediction is not None:
         weights["prediction"] = _pack(prediction, _PREDICTION_AXES, layer.prediction_sizes)
-    plan_forward(layer, count_workers()).run(inputs=as_stored(capsules), outputs=outputs, **weights)
+    plan_forward(layer, count_workers()).run(inputs=as_stored(capsules), outputs=outputs, affine=affine, **weights)
     return as_map(outputs)
 
 
@@ -38,9 +40,10 @@ def predict_and_tune_backward(
     stride: list[int],
     padding: list[int],
     dilation: list[int],
+    affine: np.ndarray | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the input and of both weights. Those that are not wanted are empty."""
-    layer, workers = _describe(capsules, prediction, tuning, stride, padding, dilation), count_workers()
+    """The gradients of the layer's input and of both weights. Those that are not wanted are empty."""
+    layer, workers = _describe(capsules, prediction, tuning, affine, stride, padding, dilation), count_workers()
     arrays = {
         "inputs": as_stored(capsules),
         "output_grad": as_stored(output_grad),
@@ -52,7 +55,7 @@ def predict_and_tune_backward(
     if prediction is not None:
         arrays["prediction"] = _pack(prediction, _PREDICTION_AXES, layer.prediction_sizes)
         arrays["prediction_grad"] = zeros(workers, *layer.prediction_sizes.values())
-    plan_backward(layer, workers, wants_input_grad).run(**arrays)
+    plan_backward(layer, workers, wants_input_grad).run(affine=affine, **arrays)
     return (
         as_map(arrays["input_grad"]) if wants_input_grad else tuning.new_empty(0),
         tuning.new_empty(0)
@@ -66,14 +69,15 @@ def _describe(
     capsules: Tensor,
     prediction: Tensor | None,
     tuning: Tensor,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
+    affine: np.ndarray | None,
+    *geometry: list[int],
 ) -> Layer:
     batch, in_capsules, in_dim, *size = capsules.shape
     out_dim, out_capsules, _, *kernel_size = tuning.shape
-    rows, columns = map(Window, size, kernel_size, stride, padding, dilation)
-    return Layer(batch, in_capsules, in_dim, out_capsules, out_dim, rows, columns, prediction is not None)
+    rows, columns = map(Window, size, kernel_size, *geometry)
+    return Layer(
+        batch, in_capsules, in_dim, out_capsules, out_dim, rows, columns, prediction is not None, affine is not None
+    )
 
 
 def _pack(weight: Tensor, axes: str, sizes: dict[str, int]) -> np.ndarray:

@@ -43,15 +43,11 @@ def pt_conv2d(
     Returns:
         `[batch, out_capsules, out_dim, H', W']`.
     """
-    types, in_dim, out_dim = prediction_weight.shape[:3]
-    check_capsule_map("pt_conv2d", capsules, tuning_weight.shape[2], in_dim)
-    expected = (in_dim, types, None) if tune_first else (out_dim, None, types)
-    axes = dict(zip(("dim", "out_capsules", "in_capsules"), expected, strict=True))
-    check_shape("tuning_weight", tuning_weight, **axes, height=None, width=None)
+    check_layer(capsules, prediction_weight, tuning_weight, tune_first)
     per_pixel = (*prediction_weight.shape[3:], *prediction_stride, *prediction_padding) == (1, 1, 1, 1, 0, 0)
 
     def predict(poses: Tensor) -> Tensor:
-        _check_window_fits(poses, prediction_weight, prediction_stride, prediction_padding, (1, 1))
+        check_window_fits(poses, prediction_weight, prediction_stride, prediction_padding, (1, 1))
         return _add_bias(
             definition.predict(poses, prediction_weight, prediction_stride, prediction_padding), prediction_bias
         )
@@ -109,14 +105,14 @@ def tune(
 def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair
 ) -> Tensor:
-    _check_window_fits(capsules, tuning, stride, padding, dilation)
+    check_window_fits(capsules, tuning, stride, padding, dilation)
     path = operator if kernels_take(capsules, matrices, tuning) else definition
     result: Tensor = path.predict_and_tune(capsules, matrices, tuning, stride, padding, dilation)
     return result
 
 
 def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> Tensor:
-    """For poses of size 1, prediction only scales: it joins the tuning weights at no extra arithmetic."""
+    """For poses of size 1, prediction only scales, so it folds into the tuning weights for free."""
     out_dim, out_capsules = tuning.shape[:2]
     filters = (tuning * matrices.permute(2, 1, 0)[..., None, None]).flatten(0, 1)
     tuned = tune(capsules, filters.unsqueeze(0), stride, padding, dilation)
@@ -127,7 +123,17 @@ def _add_bias(capsules: Tensor, bias: Tensor | None) -> Tensor:
     return capsules if bias is None else capsules + bias[..., None, None].to(capsules.dtype)
 
 
-def _check_window_fits(capsules: Tensor, weight: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> None:
+def check_layer(capsules: Tensor, prediction_weight: Tensor, tuning_weight: Tensor, tune_first: bool) -> None:
+    check_shape("prediction_weight", prediction_weight, capsules=None, in_dim=None, out_dim=None, H=None, W=None)
+    types, in_dim, out_dim = prediction_weight.shape[:3]
+    dim, out_capsules, in_capsules = (in_dim, types, None) if tune_first else (out_dim, None, types)
+    check_shape(
+        "tuning_weight", tuning_weight, dim=dim, out_capsules=out_capsules, in_capsules=in_capsules, H=None, W=None
+    )
+    check_capsule_map("pt_conv2d", capsules, tuning_weight.shape[2], in_dim)
+
+
+def check_window_fits(capsules: Tensor, weight: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> None:
     if min(*stride, *dilation) < 1 or min(padding) < 0:
         raise ValueError(
             f"Stride and dilation must be at least 1 and padding at least 0, but got {stride}, {dilation} and {padding}."

@@ -12,11 +12,12 @@ from capsnets.ops.pt import definition
 from capsnets.ops.pt.windows import Window
 from capsnets.ops.registration import define_operator
 
-_OPERANDS = "Tensor capsules, Tensor? prediction, Tensor tuning, int[] stride, int[] padding, int[] dilation"
+LAYER_OPERANDS = "Tensor? prediction, Tensor tuning, int[] stride, int[] padding, int[] dilation"
+_OPERANDS = f"Tensor capsules, {LAYER_OPERANDS}"
 _KERNELS = "capsnets.ops.pt.cpu"
 
 
-def _output_like(capsules: Tensor, _prediction: Tensor | None, tuning: Tensor, *geometry: list[int]) -> Tensor:
+def output_like(capsules: Tensor, _prediction: Tensor | None, tuning: Tensor, *geometry: list[int]) -> Tensor:
     height, width = (window.output_size for window in map(Window, capsules.shape[3:], tuning.shape[3:], *geometry))
     return new_capsule_map(capsules, (capsules.shape[0], tuning.shape[1], tuning.shape[0], height, width))
 
@@ -31,7 +32,7 @@ def _gradients_like(
     )
 
 
-predict_and_tune = define_operator("predict_and_tune", f"({_OPERANDS}) -> Tensor", _KERNELS, _output_like)
+predict_and_tune = define_operator("predict_and_tune", f"({_OPERANDS}) -> Tensor", _KERNELS, output_like)
 _predict_and_tune_backward = define_operator(
     "predict_and_tune_backward",
     f"(Tensor output_grad, bool wants_input_grad, {_OPERANDS}) -> (Tensor, Tensor, Tensor)",
@@ -51,12 +52,8 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
         layer = partial(definition.predict_and_tune, stride=stride, padding=padding, dilation=dilation)
         return *differentiate_definition(layer, operands, output_grad), None, None, None
     grads = _predict_and_tune_backward(output_grad, ctx.needs_input_grad[0], *operands, *ctx.geometry)
-    return (
-        *(grad if wanted else None for grad, wanted in zip(grads, ctx.needs_input_grad, strict=False)),
-        None,
-        None,
-        None,
-    )
+    wanted_grads = [grad if wanted else None for grad, wanted in zip(grads, ctx.needs_input_grad[:3], strict=True)]
+    return *wanted_grads, None, None, None
 
 
 torch.library.register_autograd(predict_and_tune, _backward, setup_context=_save)

@@ -15,7 +15,7 @@ from capsnets.ops.cpu.view import View
 from capsnets.ops.pt.windows import Run, Window, source_span
 
 TASK_FLOATS = 48_000  # scratch that leaves room in a 512 kB cache
-MIN_TASK_PIXELS = 256  # enough outputs to pay for fetching the weights
+AMPLE_PIXELS = 256  # enough outputs to pay for fetching any weights
 MIN_BAND_REACHES = 2  # a band's height in windows, which bounds the work repeated at its edges
 
 
@@ -30,6 +30,7 @@ class Layer(NamedTuple):
     rows: Window
     columns: Window
     predicts: bool
+    activates: bool
 
     @property
     def input_sizes(self) -> dict[str, int]:
@@ -59,15 +60,14 @@ def plan_forward(layer: Layer, workers: int) -> Executable:
     outputs = program.argument("outputs", **layer.output_sizes)
     tuning = program.argument("tuning", **layer.tuning_sizes())
     prediction = program.argument("prediction", **layer.prediction_sizes) if layer.predicts else None
+    affine = program.argument("affine", k=2, c=layer.in_capsules) if layer.activates else None
     column_runs = layer.columns.forward_runs(range(layer.columns.output_size))
 
     for images, band in _tasks(program, layer, layer.rows.output_size, workers):
         row_runs = layer.rows.forward_runs(band)
         read = source_span(row_runs)
-        poses = inputs.select(b=images, h=read)
-        if prediction:
-            poses = program.reading(poses)
-        hidden = _hidden(program, poses, prediction).select(c=range(layer.in_capsules))
+        _, hidden = _predict(program, inputs.select(b=images, h=read), affine, prediction)
+        hidden = hidden.select(c=range(layer.in_capsules))
         with program.writing(outputs.select(b=images, h=band)) as result:
             _slide(program, _placed(result, band), _placed(hidden, read), tuning, row_runs, column_runs)
     return program.finish()
@@ -84,6 +84,7 @@ def plan_backward(layer: Layer, workers: int, wants_input_grad: bool) -> Executa
     prediction = program.argument("prediction", **layer.prediction_sizes) if layer.predicts else None
     if prediction:
         prediction_grad = program.argument("prediction_grad", per_worker=True, **layer.prediction_sizes)
+    affine = program.argument("affine", k=2, c=layer.in_capsules) if layer.activates else None
     all_columns = range(layer.columns.input_size)
     column_runs, column_taps = layer.columns.backward_runs(all_columns), layer.columns.tap_runs(all_columns)
 
@@ -91,10 +92,7 @@ def plan_backward(layer: Layer, workers: int, wants_input_grad: bool) -> Executa
         row_runs = layer.rows.backward_runs(band)
         read = source_span(row_runs)
         upstream = _placed(_by_component(program, output_grad.select(b=images, h=read)), read)
-        poses = inputs.select(b=images, h=band)
-        if prediction:
-            poses = program.reading(poses)
-        hidden = _hidden(program, poses, prediction)
+        poses, hidden = _predict(program, inputs.select(b=images, h=band), affine, prediction)
 
         for row, column in product(layer.rows.tap_runs(band), column_taps):
             program.contract(
@@ -123,7 +121,9 @@ def _tasks(program: Program, layer: Layer, height: int, workers: int) -> Iterato
     input_floats = layer.rows.input_size * layer.columns.input_size * layer.out_dim * pad_to_lanes(layer.in_capsules)
     output_pixels = layer.rows.output_size * layer.columns.output_size
     image_floats = input_floats + output_pixels * layer.out_dim * pad_to_lanes(layer.out_capsules)
-    images = min(max(TASK_FLOATS / image_floats, MIN_TASK_PIXELS / output_pixels), layer.batch / workers)
+    # Large weights are fetched again for every task, so they earn larger tasks.
+    for_weights = min(2 * math.prod(layer.tuning_sizes().values()) / image_floats, AMPLE_PIXELS / output_pixels)
+    images = min(max(TASK_FLOATS / image_floats, for_weights), layer.batch / workers)
 
     chunk = 2 ** int(math.log2(max(images, 1)))
     bands = min(math.ceil(1 / images), max(1, layer.rows.input_size // (MIN_BAND_REACHES * layer.rows.reach)), height)
@@ -134,15 +134,20 @@ def _tasks(program: Program, layer: Layer, height: int, workers: int) -> Iterato
                 yield range(count), range(height * band // bands, height * (band + 1) // bands)
 
 
-def _hidden(program: Program, poses: View, prediction: View | None) -> View:
-    """The hidden capsules of `poses`, in scratch, each pose component apart."""
+def _predict(program: Program, inputs: View, affine: View | None, prediction: View | None) -> tuple[View, View]:
+    """The layer's input, activated if `affine` is given, and its hidden capsules with each pose component apart."""
     if not prediction:
-        return _by_component(program, poses.rename("n", "m"))
+        return inputs, _by_component(program, inputs.rename("n", "m"))
+    if affine:
+        poses = program.scratch(**inputs.sizes)
+        program.activate(poses, inputs, scale=affine.select(k=0), shift=affine.select(k=1))
+    else:
+        poses = program.reading(inputs)
     sizes = poses.sizes
     del sizes["n"]
     hidden = program.scratch(m=prediction.sizes["m"], **sizes)
     program.contract(hidden, poses, prediction)
-    return hidden
+    return poses, hidden
 
 
 def _by_component(program: Program, capsules: View) -> View:

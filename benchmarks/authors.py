@@ -1,0 +1,30 @@
+"""The released networks, from a checkout of github.com/Christinepan881/PT-CapsNet."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+from torch import nn
+
+# Their name for each network, and its CIFAR-10 settings.
+NETWORKS = {
+    "pt_resnet110": ("caps2211_resnet", {"depth": 110, "initial_channels": 8, "block_type": "basic"}),
+    "pt_wrn28": ("caps2211_wrn", {"depth": 28, "widening_factor": 10, "drop_rate": 0.0}),
+    "pt_densenet100": (
+        "caps2211_densenet",
+        {"depth": 100, "block_type": "bottleneck", "growth_rate": 6, "drop_rate": 0.0, "compression_rate": 0.5},
+    ),
+}
+
+
+def load_network(checkout: Path, model: str) -> nn.Module:
+    # A bare package skips their __init__, which needs the whole of their training stack.
+    package = sys.modules["pt_capsnet_models"] = ModuleType("pt_capsnet_models")
+    package.__path__ = [str(checkout / "classification" / "pytorch_image_classification" / "models")]
+    name, settings = NETWORKS[model]
+    config = SimpleNamespace(
+        model=SimpleNamespace(init_mode="kaiming_fan_out", **{name: SimpleNamespace(**settings)}),
+        dataset=SimpleNamespace(n_channels=3, n_classes=10, image_size=32),
+    )
+    return importlib.import_module(f"pt_capsnet_models.cifar.{name}").Network(config)

@@ -1,0 +1,67 @@
+"""PT layers as paper code writes them: two grouped convolutions, a transposing copy after each, and a 3D batch norm."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.nn import CapsuleBatchNorm, PTConv2d, PTLinear, ScalarConv2d
+
+
+class PlainPT(nn.Module):
+    """A bias-free, predict-first PT layer with a per-pixel prediction, and the weights of `layer`."""
+
+    def __init__(self, layer: PTConv2d | PTLinear) -> None:
+        super().__init__()
+        types, self.dim = layer.in_capsules, layer.out_dim
+        window = [
+            getattr(layer, name, size)
+            for name, size in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1))
+        ]
+        self.predict = nn.Conv2d(types * layer.in_dim, types * self.dim, 1, groups=types, bias=False)
+        self.tune = nn.Conv2d(self.dim * types, self.dim * layer.out_capsules, *window, groups=self.dim, bias=False)
+        with torch.no_grad():
+            self.predict.weight.copy_(layer.prediction_weight.transpose(1, 2).reshape_as(self.predict.weight))
+            self.tune.weight.copy_(layer.tuning_weight.reshape_as(self.tune.weight))
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        if capsules.ndim == 3:
+            return self(capsules[..., None, None]).flatten(2)
+        hidden = self.predict(capsules.flatten(1, 2)).unflatten(1, (-1, self.dim)).transpose(1, 2).contiguous()
+        return self.tune(hidden.flatten(1, 2)).unflatten(1, (self.dim, -1)).transpose(1, 2).contiguous()
+
+
+class PlainNorm(nn.Module):
+    def __init__(self, layer: CapsuleBatchNorm) -> None:
+        super().__init__()
+        self.norm, self.relu = nn.BatchNorm3d(layer.capsules), layer.activation == "relu"
+
+    def forward(self, capsules: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        if capsules.ndim == 3:
+            return self(capsules[..., None, None]).flatten(2)
+        result = self.norm(capsules)
+        if shortcut is not None:
+            result += shortcut
+        return result.relu_() if self.relu else result
+
+
+class PlainConv(nn.Module):
+    def __init__(self, layer: ScalarConv2d) -> None:
+        super().__init__()
+        self.weight, self.window = layer.weight, (layer.stride, layer.padding)
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        return torch.conv2d(capsules.squeeze(2), self.weight, None, *self.window).unsqueeze(2)
+
+
+_PLAIN = {PTConv2d: PlainPT, PTLinear: PlainPT, CapsuleBatchNorm: PlainNorm, ScalarConv2d: PlainConv}
+
+
+def to_baseline(model: nn.Module) -> nn.Module:
+    """A copy of a freshly built model that computes the same with plain layers."""
+    model = copy.deepcopy(model)
+    for parent in list(model.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) in _PLAIN:
+                setattr(parent, name, _PLAIN[type(layer)](layer))
+    return model

@@ -1,0 +1,54 @@
+"""A norm and the PT layer after it, run as one."""
+
+from torch import Tensor, nn
+
+from capsnets import ops
+from capsnets.nn.norm import CapsuleBatchNorm
+from capsnets.nn.pt import PTConv2d
+
+
+class PreActivated(nn.Module):
+    """Computes `conv(norm(capsules))`, from `[batch, in_capsules, in_dim, H, W]` to `conv`'s output.
+
+    In the usual case (a ReLU, then a bias-free layer that predicts first and per pixel) the tuned
+    path never stores the activated capsules. A hook on either child makes them run apart.
+    """
+
+    def __init__(self, norm: CapsuleBatchNorm, conv: PTConv2d) -> None:
+        super().__init__()
+        self.norm, self.conv = norm, conv
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        norm, conv = self.norm, self.conv
+        if not self._fuses():
+            return conv(norm(capsules))
+        return ops.preactivated_pt_conv2d(
+            capsules,
+            norm.running_mean,
+            norm.running_var,
+            norm.weight,
+            norm.bias,
+            conv.prediction_weight,
+            conv.tuning_weight,
+            training=norm.training,
+            momentum=norm.momentum,
+            eps=norm.eps,
+            stride=conv.stride,
+            padding=conv.padding,
+            dilation=conv.dilation,
+        )
+
+    def _fuses(self) -> bool:
+        norm, conv = self.norm, self.conv
+        hooked = any(
+            child._forward_pre_hooks or child._forward_hooks or child._backward_pre_hooks or child._backward_hooks
+            for child in (norm, conv)
+        )
+        return (
+            not hooked
+            and (type(norm), type(conv)) == (CapsuleBatchNorm, PTConv2d)
+            and norm.activation == "relu"
+            and not conv.tune_first
+            and conv.tuning_bias is None
+            and (conv.prediction_stride, conv.prediction_padding) == ((1, 1), (0, 0))
+        )

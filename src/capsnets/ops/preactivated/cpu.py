@@ -1,0 +1,41 @@
+"""The PT programs, told to normalise their input as they read it, and batch norm's own backward passes."""
+
+from typing import Any
+
+from torch import Tensor
+
+from capsnets.ops.batch_norm import cpu as norm_cpu
+from capsnets.ops.pt import cpu as pt_cpu
+
+
+def preactivated_pt(
+    capsules: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    _batch_moments: bool,
+    eps: float,
+    *layer: Any,
+) -> Tensor:
+    return pt_cpu.predict_and_tune(capsules, *layer, affine=norm_cpu.scale_and_shift(weight, bias, mean, var, eps))  # type: ignore[misc]
+
+
+def preactivated_pt_backward(
+    output_grad: Tensor,
+    capsules: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    batch_moments: bool,
+    eps: float,
+    *layer: Any,
+) -> tuple[Tensor, ...]:
+    """The gradients of the input, the norm's weight and bias, and the two PT weights."""
+    affine = norm_cpu.scale_and_shift(weight, bias, mean, var, eps)
+    activated_grad, *layer_grads = pt_cpu.predict_and_tune_backward(output_grad, True, capsules, *layer, affine=affine)  # type: ignore[misc]
+    _, *norm_grads = norm_cpu.normalise_backward(
+        activated_grad, None, capsules, weight, bias, mean, var, batch_moments, eps, True, overwrite_grad=True
+    )
+    return *norm_grads, *layer_grads

@@ -1,0 +1,41 @@
+"""The pre-activated PT layer as a function."""
+
+from torch import Tensor
+
+from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, take_moments
+from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.preactivated import operator
+from capsnets.ops.pt.functional import Pair, check_layer, check_window_fits, pt_conv2d
+
+
+def preactivated_pt_conv2d(
+    capsules: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    prediction_weight: Tensor,
+    tuning_weight: Tensor,
+    *,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    stride: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    dilation: Pair = (1, 1),
+) -> Tensor:
+    """`capsule_batch_norm` with a ReLU, then `pt_conv2d`. Shapes and options are theirs.
+
+    Maps `[batch, in_capsules, in_dim, H, W]` to `[batch, out_capsules, out_dim, H', W']`.
+    """
+    norm = (running_mean, running_var, weight, bias)
+    if prediction_weight.shape[3:] != (1, 1) or not kernels_take(capsules, *norm, prediction_weight, tuning_weight):
+        activated = capsule_batch_norm(capsules, *norm, training=training, momentum=momentum, eps=eps, relu=True)
+        return pt_conv2d(activated, prediction_weight, tuning_weight, stride=stride, padding=padding, dilation=dilation)
+
+    check_layer(capsules, prediction_weight, tuning_weight, tune_first=False)
+    check_window_fits(capsules, tuning_weight, stride, padding, dilation)
+    check_norm(capsules, *norm, training)
+    mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
+    layer = (prediction_weight.squeeze((3, 4)), tuning_weight, stride, padding, dilation)
+    return operator.preactivated_pt(capsules, weight, bias, mean, var, training, eps, *layer)

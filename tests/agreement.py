@@ -1,0 +1,52 @@
+"""Comparing a layer with its oracle."""
+
+import copy
+
+import torch
+from hypothesis import strategies as st
+
+TOLERANCE = {torch.float32: 2e-5, torch.float64: 1e-11}
+layouts = st.sampled_from(["stored", "contiguous", "reversed", "gaps"])
+
+
+def laid_out(tensor, layout):
+    """The same values with other strides."""
+    if layout == "gaps":
+        return torch.stack([tensor, torch.full_like(tensor, torch.nan)], -1)[..., 0]
+    axes = list(range(tensor.ndim))
+    order = {"contiguous": axes, "reversed": axes[::-1], "stored": [0, *axes[3:], 2, 1]}[layout]
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
+def assert_near(actual, expected, tolerance, what="output", floor=0.1):
+    """By relative RMS error; `floor` is for results that cancel to nearly nothing."""
+    assert actual.shape == expected.shape, what
+    error = (actual.double() - expected).square().mean().sqrt() / (expected.square().mean().sqrt() + floor)
+    assert error < tolerance, f"{what}: relative error {error:.1e}"
+
+
+def assert_agrees(layer, oracle, shapes, dtype, layout="stored", slack=1):
+    """Check the output and every gradient of `layer` against `oracle(layer, *inputs)` in float64."""
+    layer = layer.to(dtype)
+    exact_layer = copy.deepcopy(layer).double()
+    inputs = [laid_out(torch.randn(shape, dtype=dtype), layout).requires_grad_() for shape in shapes]
+    exact_inputs = [tensor.detach().double().requires_grad_() for tensor in inputs]
+    actual, expected = layer(*inputs), oracle(exact_layer, *exact_inputs)
+    assert actual.dtype == dtype
+    assert_near(actual, expected, slack * TOLERANCE[dtype])
+
+    upstream = laid_out(torch.randn(actual.shape, dtype=dtype), layout)
+    grads = torch.autograd.grad(actual, [*inputs, *layer.parameters()], upstream)
+    exact_grads = torch.autograd.grad(expected, [*exact_inputs, *exact_layer.parameters()], upstream.double())
+    names = ["input"] * len(inputs) + [name for name, _ in layer.named_parameters()]
+    for name, grad, exact_grad in zip(names, grads, exact_grads, strict=True):
+        assert_near(grad, exact_grad, slack * TOLERANCE[dtype], f"gradient of {name}")
+
+
+def unsettle(norm):
+    """Move a batch norm off its initial values, which hide mistakes."""
+    with torch.no_grad():
+        for vector in (norm.weight, norm.bias, norm.running_mean):
+            vector.normal_()
+        norm.running_var.uniform_(0.5, 2)
+    return norm

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import capsnets
+from capsnets.ops import use_kernels
+from tests.files import stripes, write_idx
+
+# The `path` fixture only sets a switch, so examples can share it.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CAPSNETS_DATA", str(tmp_path / "downloads"))
+
+
+@pytest.fixture(params=["kernels", "definition", "float64"])
+def path(request):
+    """Runs a test on each path, and gives the dtype to run it in."""
+    with use_kernels(request.param != "definition"):
+        yield torch.float64 if request.param == "float64" else torch.float32
+
+
+@pytest.fixture(scope="session")
+def stripes_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stripes")
+    write_idx(folder, "train", *stripes(150, seed=0))
+    write_idx(folder, "t10k", *stripes(30, seed=1))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(stripes_folder):
+    """Settings that train in a moment."""
+    options = {"channels": [8], "widths": [[4, 4]], "class_dim": 4}
+    return {"data": str(stripes_folder), "options": options, "epochs": 4, "batch_size": 16, "progress": False}
+
+
+@pytest.fixture(scope="session")
+def run(tiny, tmp_path_factory):
+    return capsnets.train(**tiny, out=tmp_path_factory.mktemp("run"))

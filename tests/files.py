@@ -1,0 +1,69 @@
+"""Writers of the published formats, made with libraries that the readers do not use where there is one."""
+
+import gzip
+import io
+import json
+import pickle
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+
+def stripes(count, seed=0, size=(12, 16)):
+    """Noisy grey images of three easy classes: level stripes, upright stripes, and none."""
+    labels = np.arange(count) % 3
+    images = np.random.default_rng(seed).integers(0, 80, (count, *size), dtype=np.uint8)
+    images[labels == 0, ::3] += 150
+    images[labels == 1, :, ::3] += 150
+    return images, labels
+
+
+def write_idx(folder, stem, images, labels, packed=True):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, magic, array in (("images-idx3", 2051, images), ("labels-idx1", 2049, labels)):
+        content = struct.pack(f">{1 + array.ndim}I", magic, *array.shape) + array.astype(np.uint8).tobytes()
+        (folder / f"{stem}-{name}-ubyte{'.gz' * packed}").write_bytes(gzip.compress(content) if packed else content)
+
+
+def encode(image, kind="PNG"):
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def write_parquet(path, images, labels, columns=("image", "label"), hub_names=None):
+    """With `hub_names`, in the Hugging Face Hub's layout."""
+    cells = [image if isinstance(image, bytes | None) else encode(image) for image in images]
+    metadata = None
+    if hub_names:
+        cells = [{"bytes": cell, "path": None} for cell in cells]
+        features = {columns[0]: {"_type": "Image"}, columns[1]: {"names": hub_names, "_type": "ClassLabel"}}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({columns[0]: cells, columns[1]: list(labels)}, metadata=metadata), path)
+
+
+def write_cifar(folder, names, hundred, binary):
+    """Returns the RGB images `[count, 32, 32, 3]` and the labels of the train and test splits."""
+    folder.mkdir(parents=True)
+    stems = ["train", "test"] if hundred else [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
+    images = np.random.default_rng(0).integers(0, 256, (len(stems), 2 * len(names), 32, 32, 3), dtype=np.uint8)
+    labels = np.arange(2 * len(names)) % len(names)
+    for stem, batch in zip(stems, images, strict=True):
+        planes = np.concatenate([batch[..., colour].reshape(len(batch), 1024) for colour in range(3)], axis=1)
+        if binary:
+            heads = [labels[::-1], labels] if hundred else [labels]
+            np.column_stack([*heads, planes]).astype(np.uint8).tofile(folder / f"{stem}.bin")
+        else:
+            content = {"data": planes, "fine_labels" if hundred else "labels": labels.tolist()}
+            # The published files were pickled with NumPy 1's module names.
+            (folder / stem).write_bytes(pickle.dumps(content, 2).replace(b"numpy._core", b"numpy.core"))
+    if binary:
+        (folder / ("fine_label_names.txt" if hundred else "batches.meta.txt")).write_text("\n".join(names) + "\n\n")
+    else:
+        content = {"fine_label_names" if hundred else "label_names": names}
+        (folder / ("meta" if hundred else "batches.meta")).write_bytes(pickle.dumps(content, 2))
+    return (np.concatenate(images[:-1]), np.tile(labels, len(stems) - 1)), (images[-1], labels)

@@ -1,0 +1,161 @@
+"""What capsule users trip over, checked for every registered model."""
+
+import copy
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import capsnets
+from capsnets.models import model_info
+from capsnets.models.summary import record_saved_bytes
+from tests.agreement import assert_near
+
+# Shallow and narrow forms, for the tests that do not need the full network.
+SMALL = {
+    "pt_small": {"channels": [8, 8], "widths": [[4, 4]]},
+    "pt_capsnet": {"stem_channels": 8, "widths": [[4, 4], [4, 4], [4, 8]]},
+    "pt_resnet110": {"depth": 14},
+    "resnet110": {"depth": 14},
+    "pt_wrn28": {"depth": 16, "widths": [[6, 3], [6, 4], [10, 4]]},
+    "wrn28": {"depth": 16, "widths": [8, 12, 16]},
+    "pt_densenet100": {"depth": 16, "growth": 3},
+    "densenet100": {"depth": 16, "growth": 4},
+}
+FORMS = [(name, {}) for name in capsnets.list_models()] + [
+    ("pt_resnet110", {"head": "strided"}),
+    ("pt_densenet100", {"pooling": "mean", "dim": 2}),
+    ("pt_small", {"activation": "squash", "logits": "lengths", "tune_first": True}),
+]
+every_model = pytest.mark.parametrize("name", capsnets.list_models())
+
+
+@pytest.fixture(params=FORMS, ids=lambda form: "-".join([form[0], *form[1]]))
+def build(request):
+    name, options = request.param
+    return lambda *problem: capsnets.create_model(name, *problem, **SMALL[name] | options)
+
+
+@pytest.mark.parametrize(
+    ("classes", "channels", "size"), [(2, 1, (16, 16)), (7, 5, (21, 38)), (3, 3, (224, 224)), (1000, 2, (9, 8))]
+)
+def test_takes_any_data_and_trains_every_parameter(build, classes, channels, size):
+    model = build(classes, channels, size)
+    scores = model(torch.randn(2, channels, *size))
+    assert scores.shape == (2, classes)
+    F.cross_entropy(scores, torch.tensor([0, 1])).backward()
+    assert [name for name, weight in model.named_parameters() if not weight.grad.isfinite().all() or not weight.grad.any()] == []
+
+
+def test_a_sample_does_not_depend_on_its_batch(build):
+    model, images = build(5, 3, 16), torch.randn(4, 3, 16, 16)
+    for _ in range(40):  # settle the running statistics, so that the scores depend on the image
+        model(images)
+    together = model.eval()(images)
+    assert together.std(0).min() > 1e-4
+    torch.testing.assert_close(model(images[2:3]), together[2:3])
+
+
+def test_agrees_with_its_float64_self(build):
+    model, images = build(5, 3, 16), torch.randn(6, 3, 16, 16)
+    assert_near(model(images), copy.deepcopy(model).double()(images.double()), 1e-4)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16", "autocast"])
+@pytest.mark.parametrize("scale", [0, 1000])
+def test_values_and_gradients_stay_finite(build, precision, scale):
+    dtype = getattr(torch, precision, torch.float32)
+    model, images = build(3, 3, 16).to(dtype), (scale * torch.randn(2, 3, 16, 16)).to(dtype)
+    for training in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast"):
+            scores = model.train(training)(images)
+        grads = torch.autograd.grad(F.cross_entropy(scores.float(), torch.tensor([0, 1])), list(model.parameters()))
+        assert all(tensor.isfinite().all() for tensor in (scores, *grads))
+
+
+@every_model
+def test_a_signal_survives_the_full_depth(name):
+    images = torch.randn(4, 3, 32, 32, requires_grad=True)
+    scores = capsnets.create_model(name)(images)
+    F.cross_entropy(scores, torch.arange(4)).backward()
+    assert 1e-4 < scores.std(0).mean() < 100
+    assert 1e-8 < images.grad.std() < 100
+
+
+@every_model
+def test_large_images_and_many_classes_stay_within_reason(name):
+    """Weights must not grow with the area, nor activations faster than it."""
+
+    def costs(classes, side):
+        with torch.device("meta"):
+            model = capsnets.create_model(name, classes, 3, side)
+        return sum(weight.numel() for weight in model.parameters())
+
+    def kept(side):
+        model = capsnets.create_model(name, 10, 3, side, **SMALL[name])
+        with record_saved_bytes(model) as saved:
+            model(torch.randn(2, 3, side, side))
+        return sum(saved)
+
+    assert costs(10, 224) == costs(10, 32)
+    assert costs(1000, 224) - costs(10, 224) < 10_000_000
+    assert kept(224) <= 49 * kept(32)
+
+
+def test_a_step_reads_nothing_back_to_the_host(build):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.add(operator)
+            return operator(*args, **kwargs or {})
+
+    model, seen = build(3, 3, 16), set()
+    with Recorder():
+        model(torch.randn(2, 3, 16, 16)).sum().backward()
+    assert seen
+    assert torch.ops.aten._local_scalar_dense.default not in seen
+
+
+def test_wrong_images_are_explained(build):
+    model = build(3, 3, 16)
+    with pytest.raises(ValueError, match=r"\[batch, channels=3, H, W\], but got \[2, 16, 16, 3\]"):
+        model(torch.zeros(2, 16, 16, 3))
+    with pytest.raises(ValueError, match=r"but got \[3, 16, 16\]"):
+        model(torch.zeros(3, 16, 16))
+    with pytest.raises(ValueError, match=r"floating-point images, but got torch\.uint8"):
+        model(torch.zeros(2, 3, 16, 16, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 40), (17, 17)])
+def test_a_size_either_works_or_is_refused_with_one_that_does(build, size):
+    model = build(3, 3, 16).eval()
+    try:
+        scores = model(torch.zeros(1, 3, *size))
+    except ValueError as error:
+        (offered,) = {tuple(map(int, found)) for found in re.findall(r"(\d+)x(\d+)", str(error))} - {size}
+        scores = model(torch.zeros(1, 3, *offered))
+    assert scores.shape == (1, 3)
+
+
+@every_model
+def test_class_capsules_are_what_the_scores_come_from(name):
+    model, images = capsnets.create_model(name, 7, **SMALL[name]).eval(), torch.randn(2, 3, 32, 32)
+    if "twin" in model_info(name).description:
+        with pytest.raises(TypeError, match="has no class capsules"):
+            model.class_capsules(images)
+    else:
+        poses = model.class_capsules(images).poses
+        assert poses.shape[:-1] == (2, 7)
+        assert torch.equal(model.readout(poses), model(images))
+
+
+@every_model
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
+    settings = tiny | {"model": name, "recipe": recipe, "options": SMALL[name], "epochs": 1, "batch_size": 64}
+    first = capsnets.train(**settings)
+    again = capsnets.train(config=first.folder / "config.yaml", progress=False)
+    assert again.folder != first.folder
+    assert (again.folder / "model.safetensors").read_bytes() == (first.folder / "model.safetensors").read_bytes()
+    assert capsnets.evaluate(first, split="validation") == first.metrics["validation"]

@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+import capsnets
+from benchmarks.baseline import to_baseline
+from capsnets.models.summary import record_saved_bytes
+
+
+def test_lists_the_papers_classifiers_and_their_twins():
+    twins = ["densenet100", "resnet110", "wrn28"]
+    assert set(capsnets.list_models("classification")) == {"pt_small", "pt_capsnet", *twins, *(f"pt_{twin}" for twin in twins)}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("pt_resnet", {}, "no model named 'pt_resnet'. Did you mean pt_resnet110\\? The models are densenet100, "),
+        ("pt_resnet110", {"dept": 20}, "no option 'dept'. Its options are depth, widths, head"),
+        ("pt_resnet110", {"depth": 50 + 1}, r"depth of 6n \+ 2, such as 50 or 56, but got 51"),
+        ("pt_wrn28", {"depth": 4}, r"depth of 6n \+ 4, such as 10 or 16"),
+        ("pt_resnet110", {"widths": [16, 32]}, r"\(capsules, dim\) pairs"),
+        ("resnet110", {"widths": [[8, 4]]}, "channel counts for widths"),
+        ("pt_small", {"logits": "l2"}, "'generated', 'lengths' for logits, but got 'l2'"),
+        ("pt_small", {"tune_first": "no"}, "False, True for tune_first"),
+        ("pt_small", {"num_classes": 0}, "at least 1 for num_classes"),
+        ("pt_densenet100", {"image_size": (2, 9)}, "2x9 images are too small .* 4x9 would work"),
+    ],
+)
+def test_mistakes_are_explained(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        capsnets.create_model(name, **options)
+
+
+@pytest.mark.parametrize("name", ["pt_small", "pt_capsnet", "pt_resnet110", "pt_densenet100"])
+def test_the_benchmarks_baseline_computes_the_same(name):
+    model, images = capsnets.create_model(name), torch.randn(4, 3, 32, 32)
+    torch.testing.assert_close(to_baseline(model)(images), model(images), atol=1e-3, rtol=1e-3)
+
+
+def test_pt_resnet110_keeps_at_most_half_of_the_baselines_memory():
+    def kept(model):
+        with record_saved_bytes(model) as saved:
+            model(torch.randn(16, 3, 32, 32))
+        return sum(saved)
+
+    model = capsnets.create_model("pt_resnet110")
+    assert kept(model) <= kept(to_baseline(model)) / 2
+
+
+def test_summary_accounts_for_memory_layer_by_layer():
+    layers = capsnets.summary("pt_small", in_channels=1, image_size=28, batch_size=4).layers
+    conv, norm = layers[1:3]
+    assert (conv.kind, conv.output_shape, conv.saved_bytes) == ("ScalarConv2d", (4, 64, 1, 14, 14), 4 * 28 * 28 * 4)
+    assert norm.saved_bytes == (4 * 64 * 14 * 14 + 2 * 64) * 4

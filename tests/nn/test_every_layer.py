@@ -1,0 +1,55 @@
+"""What capsule users trip over, checked for every public layer."""
+
+import pytest
+import torch
+
+from capsnets import nn
+
+MAP, SET = (3, 6, 4, 5, 7), (3, 6, 4)
+# How to build each layer, what it takes, and whether it knows how many capsules to expect.
+LAYERS = {
+    "AdaptiveMeanPool2d": (lambda: nn.AdaptiveMeanPool2d(2), MAP, False),
+    "CapsuleBatchNorm": (lambda: nn.CapsuleBatchNorm(6, activation="relu"), MAP, True),
+    "FlattenPositions": (nn.FlattenPositions, MAP, False),
+    "GatedPool": (lambda: nn.GatedPool(6, 4), MAP, True),
+    "GeneratedLogits": (lambda: nn.GeneratedLogits(6, 4, 2), SET, True),
+    "Lengths": (nn.Lengths, SET, False),
+    "MeanPool": (nn.MeanPool, MAP, False),
+    "MeanPool2d": (lambda: nn.MeanPool2d(2), MAP, False),
+    "PTConv2d": (lambda: nn.PTConv2d(6, 4, 3, 2, 3, padding=1, bias=True), MAP, True),
+    "PTLinear": (lambda: nn.PTLinear(6, 4, 3, 2), SET, True),
+    "PreActivated": (lambda: nn.PreActivated(nn.CapsuleBatchNorm(6, activation="relu"), nn.PTConv2d(6, 4, 3, 2, 3)), MAP, True),
+    "ScalarConv2d": (lambda: nn.ScalarConv2d(6, 3, 3), (3, 6, 1, 5, 7), True),
+    "Squash": (nn.Squash, SET, False),
+    "ToCapsuleMap": (lambda: nn.ToCapsuleMap(2), (3, 6, 5, 7), False),
+    "ToFeatureMap": (nn.ToFeatureMap, MAP, False),
+    "UnflattenPositions": (lambda: nn.UnflattenPositions(1, 3), SET, False),
+}
+pytestmark = pytest.mark.parametrize("name", nn.__all__)
+
+
+def test_a_sample_does_not_depend_on_its_batch(name):
+    build, shape, _ = LAYERS[name]
+    layer, inputs = build().eval(), torch.randn(shape)
+    together = layer(inputs)
+    torch.testing.assert_close(layer(inputs[1:2]), together[1:2])
+    assert layer(inputs[:0]).shape == (0, *together.shape[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("scale", [0, 1000])
+def test_values_and_gradients_stay_finite(name, dtype, scale):
+    build, shape, _ = LAYERS[name]
+    layer, inputs = build().to(dtype), (scale * torch.randn(shape)).to(dtype).requires_grad_()
+    outputs = layer(inputs)
+    grads = torch.autograd.grad(outputs.mean(), [inputs, *layer.parameters()])
+    assert outputs.dtype == dtype
+    assert all(tensor.isfinite().all() for tensor in (outputs, *grads))
+
+
+def test_a_wrong_shape_is_an_error(name):
+    build, shape, counts_capsules = LAYERS[name]
+    wrong_shapes = [shape[1:], (*shape, 1)] + [(shape[0], 2 * shape[1], *shape[2:])] * counts_capsules
+    for wrong in wrong_shapes:
+        with pytest.raises(ValueError, match=rf"takes the shape \[batch, .*but got \[{wrong[0]}, {wrong[1]}"):
+            build()(torch.zeros(wrong))

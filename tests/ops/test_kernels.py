@@ -1,0 +1,221 @@
+"""The CPU kernels as parts of PyTorch: when they run, and that nothing around them breaks."""
+
+import copy
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import capsnets
+from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
+from capsnets.ops import use_kernels
+from capsnets.ops.cpu import program
+from tests.agreement import assert_agrees, assert_near, unsettle
+
+
+class Block(torch.nn.Module):
+    """Uses every kernel."""
+
+    def __init__(self, capsules=6, dim=3):
+        super().__init__()
+        self.first = PTConv2d(capsules, dim, capsules, dim, 3, padding=1)
+        self.second = PreActivated(unsettle(CapsuleBatchNorm(capsules, activation="relu")), copy.deepcopy(self.first))
+        self.norm = unsettle(CapsuleBatchNorm(capsules, activation="relu"))
+
+    def forward(self, capsules):
+        return self.norm(self.second(self.first(capsules)), capsules)
+
+
+def call(layer, *inputs):
+    return layer(*inputs)
+
+
+def kernels_used(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function()
+    return {event.name.removeprefix("capsnets::") for event in profile.events() if event.name.startswith("capsnets::")}
+
+
+def test_kernels_run_by_default_and_can_be_switched_off():
+    def step():
+        Block()(torch.randn(2, 6, 3, 4, 4)).sum().backward()
+
+    operators = {"predict_and_tune", "preactivated_pt", "normalise"}
+    with use_kernels(False):
+        assert kernels_used(step) == set()
+    assert kernels_used(step) == {"moments", *operators, *(f"{name}_backward" for name in operators)}
+
+
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize(
+    ("widths", "window", "batch", "size"),
+    [
+        ((8, 4, 8, 4), (3, 1, 1), 3, (97, 61)),
+        ((18, 8, 6, 3), (3, 2, 1), 1, (75, 90)),
+        ((5, 2, 24, 4), (3, 1, 6, 6), 2, (120, 33)),
+        ((16, 4, 16, 4), (1, 3, 0), 1, (100, 50)),
+        ((16, 4, 7, 2), (2, 5, 30), 1, (64, 64)),
+        ((16, 8, 16, 8), (3, 1, 1), 37, (4, 4)),
+        ((40, 1, 8, 8), (5, 2, 2), 5, (31, 40)),
+    ],
+)
+def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, batch, size, monkeypatch):
+    def poisoned(empty):
+        return lambda shape, dtype=float: np.full(shape, np.nan, dtype) if dtype == np.float32 else empty(shape, dtype)
+
+    monkeypatch.setattr(np, "empty", poisoned(np.empty))
+    conv = PTConv2d(*widths, *window)
+    norm = unsettle(CapsuleBatchNorm(widths[0], activation="relu"))
+    for layer in (conv, PreActivated(norm, conv)):
+        assert_agrees(layer, call, [(batch, *widths[:2], *size)], torch.float32)
+
+
+def test_programs_stay_inside_their_buffers(monkeypatch):
+    """A stray read may leave the results right, so the addresses are checked themselves."""
+    run, checked = program.Executable.run, []
+
+    def check(executable, **arrays):
+        sizes = [executable.workers * executable.scratch_size, 32, *(arrays[name].size for name in executable.names)]
+        for start, stop, image in executable.tasks:
+            for instruction in executable.instructions[start:stop]:
+                routine = program.routines.ROUTINES[instruction[0, 0]]
+                for column in range(1, 5):
+                    buffer, loops = instruction[0, column], instruction[2:, [0, column]]
+                    spans = np.maximum(loops[:, 0] - 1, 0) * loops[:, 1]
+                    lanes = 1 if column == 3 and not getattr(routine, "left_has_lanes", True) else routine.lanes
+                    first = instruction[1, column] + executable.buffer_steps[buffer] @ (image, 0) // 4
+                    last_worker = executable.buffer_steps[buffer, 1] * (executable.workers - 1) // 4
+                    assert first + spans[spans < 0].sum() >= 0
+                    assert first + last_worker + spans[spans > 0].sum() + lanes <= sizes[buffer]
+        checked.append(executable)
+        run(executable, **arrays)
+
+    monkeypatch.setattr(program.Executable, "run", check)
+    for capsules, side, stride in [(3, 5, 1), (8, 90, 1), (13, 70, 2), (64, 1, 1), (24, 7, 3)]:
+        layers = torch.nn.Sequential(Block(capsules), PTConv2d(capsules, 3, 5, 1, 2, stride, 2), PTConv2d(5, 1, 3, 2))
+        layers(torch.randn(3, capsules, 3, side, side, requires_grad=True)).sum().backward()
+    assert len(checked) == 5 * 8
+
+
+def test_a_small_model_trains_the_same_with_and_without_kernels():
+    images, labels = torch.randn(12, 16, 3, 12, 12), torch.randint(10, (12, 16))
+
+    def losses(kernels):
+        torch.manual_seed(1)
+        model = capsnets.create_model("pt_resnet110", depth=8)
+        optimiser, curve = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+        with use_kernels(kernels):
+            for step in range(24):
+                loss = F.cross_entropy(model(images[step % 2]), labels[step % 2])
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                curve.append(loss.item())
+        return curve
+
+    with_kernels = losses(True)
+    assert with_kernels == pytest.approx(losses(False), rel=1e-4)
+    assert with_kernels[-2] < with_kernels[0] - 0.05
+
+
+def test_operators_follow_torch_library_rules():
+    def leaf(*shape):
+        return torch.randn(shape, requires_grad=True)
+
+    capsules, norm = leaf(2, 3, 4, 5, 6), (leaf(3), leaf(3), torch.randn(3), torch.rand(3) + 1, False, 1e-5)
+    layer = (leaf(3, 4, 2), leaf(2, 7, 3, 3, 3), [2, 1], [1, 1], [1, 2])
+    operators = torch.ops.capsnets
+    for operator, operands in (
+        (operators.predict_and_tune, (capsules, *layer)),
+        (operators.predict_and_tune, (leaf(2, 3, 2, 5, 6), None, *layer[1:])),
+        (operators.moments, (capsules.detach(),)),
+        (operators.normalise, (None, capsules, *norm, True)),
+        (operators.normalise, (leaf(2, 3, 4, 5, 6), capsules, *norm, True)),
+        (operators.preactivated_pt, (capsules, *norm, *layer)),
+    ):
+        assert set(torch.library.opcheck(operator, operands).values()) == {"SUCCESS"}
+
+
+class GradientPenalty(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = Block()
+
+    def forward(self, capsules):
+        return torch.autograd.grad(self.block(capsules).square().sum(), capsules, create_graph=True)[0]
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_gradients_can_be_differentiated_again(training):
+    assert_agrees(GradientPenalty().train(training), call, [(2, 6, 3, 4, 4)], torch.float32)
+
+
+def test_function_transforms_and_forward_mode():
+    block, capsules = Block().eval(), torch.randn(3, 6, 3, 4, 4)
+    tangent = torch.randn_like(capsules)
+    torch.testing.assert_close(torch.vmap(block)(capsules[:, None])[:, 0], block(capsules))
+    with torch.autograd.forward_ad.dual_level():
+        dual = block(torch.autograd.forward_ad.make_dual(capsules, tangent))
+        pushed = torch.autograd.forward_ad.unpack_dual(dual).tangent
+    torch.testing.assert_close(pushed, torch.autograd.functional.jvp(block, capsules, tangent)[1])
+
+
+def test_compile_captures_one_graph():
+    block = Block()
+    exact = copy.deepcopy(block).double()
+    capsules = torch.randn(2, 6, 3, 4, 4)
+    torch.compile(block, fullgraph=True, backend="aot_eager")(capsules).square().sum().backward()
+    exact(capsules.double()).square().sum().backward()
+    assert_near(block.first.tuning_weight.grad, exact.first.tuning_weight.grad, 1e-4)
+    assert_near(block.norm.running_var, exact.norm.running_var, 1e-5)
+
+
+def test_exported_graphs_hold_no_kernels():
+    block, capsules = Block().eval(), torch.randn(2, 6, 3, 4, 4)
+    exported = torch.export.export(block, (capsules,))
+    assert not [node for node in exported.graph.nodes if "capsnets" in str(node.target)]
+    torch.testing.assert_close(exported.module()(capsules), block(capsules))
+
+
+def test_threads_may_call_at_once():
+    block, batches = Block().eval(), torch.randn(16, 8, 6, 3, 16, 16)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(block, batches), map(block, batches)))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_kernels_run_in_forked_data_loaders():
+    block, capsules = Block().eval().requires_grad_(False), torch.randn(8, 6, 3, 32, 32)
+    expected = block(capsules)
+    loader = torch.utils.data.DataLoader(
+        [capsules], None, collate_fn=block, num_workers=1, multiprocessing_context="fork", timeout=60
+    )
+    torch.testing.assert_close(next(iter(loader)), expected)
+
+
+def test_imports_are_light_and_torchs_thread_count_is_kept():
+    script = """
+import sys, capsnets
+assert "torch" not in sys.modules
+import torch
+layer = capsnets.nn.PTConv2d(4, 4, 4, 4)
+capsnets.create_model("pt_small")
+assert not {"numba", "cv2", "pyarrow", "rich", "capsnets.training"} & set(sys.modules)
+torch.set_num_threads(3)
+layer(torch.randn(4, 4, 4, 8, 8))
+print(torch.get_num_threads())
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "3\n"
