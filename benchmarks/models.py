@@ -68,8 +68,8 @@ def main() -> None:
         for name, result in results.items():
             print(
                 f"| `{model}`, batch {batch_size} | {name} | {result.parameters:,} | {result.seconds:.3f} "
-                f"| {result.seconds / results['capsnets'].seconds:.2f} | {result.saved_mb:,.0f} | {result.peak_mb:,.0f} "
-                f"| {result.first_seconds:.1f} |",
+                f"| {result.seconds / results['capsnets'].seconds:.2f} | {result.saved_mb:,.0f} "
+                f"| {result.peak_mb:,.0f} | {result.first_seconds:.1f} |",
                 flush=True,
             )
 

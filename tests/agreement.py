@@ -14,18 +14,18 @@ def laid_out(tensor, layout):
     if layout == "gaps":
         return torch.stack([tensor, torch.full_like(tensor, torch.nan)], -1)[..., 0]
     axes = list(range(tensor.ndim))
-    order = {"contiguous": axes, "reversed": axes[::-1], "stored": [0, *axes[3:], 2, 1]}[layout]
+    order = {"contiguous": axes, "reversed": axes[::-1], "stored": [0, *axes[3:], *axes[2:0:-1]]}[layout]
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
 
 
-def assert_near(actual, expected, tolerance, what="output", floor=0.1):
-    """By relative RMS error; `floor` is for results that cancel to nearly nothing."""
+def assert_near(actual, expected, tolerance, what="output"):
+    """By RMS error, relative to the expected RMS plus 0.1: some results cancel to nothing."""
     assert actual.shape == expected.shape, what
-    error = (actual.double() - expected).square().mean().sqrt() / (expected.square().mean().sqrt() + floor)
+    error = (actual.double() - expected).square().mean().sqrt() / (expected.square().mean().sqrt() + 0.1)
     assert error < tolerance, f"{what}: relative error {error:.1e}"
 
 
-def assert_agrees(layer, oracle, shapes, dtype, layout="stored", slack=1):
+def assert_agrees(layer, oracle, shapes, dtype, layout="stored"):
     """Check the output and every gradient of `layer` against `oracle(layer, *inputs)` in float64."""
     layer = layer.to(dtype)
     exact_layer = copy.deepcopy(layer).double()
@@ -33,14 +33,14 @@ def assert_agrees(layer, oracle, shapes, dtype, layout="stored", slack=1):
     exact_inputs = [tensor.detach().double().requires_grad_() for tensor in inputs]
     actual, expected = layer(*inputs), oracle(exact_layer, *exact_inputs)
     assert actual.dtype == dtype
-    assert_near(actual, expected, slack * TOLERANCE[dtype])
+    assert_near(actual, expected, TOLERANCE[dtype])
 
     upstream = laid_out(torch.randn(actual.shape, dtype=dtype), layout)
     grads = torch.autograd.grad(actual, [*inputs, *layer.parameters()], upstream)
     exact_grads = torch.autograd.grad(expected, [*exact_inputs, *exact_layer.parameters()], upstream.double())
     names = ["input"] * len(inputs) + [name for name, _ in layer.named_parameters()]
     for name, grad, exact_grad in zip(names, grads, exact_grads, strict=True):
-        assert_near(grad, exact_grad, slack * TOLERANCE[dtype], f"gradient of {name}")
+        assert_near(grad, exact_grad, TOLERANCE[dtype], f"gradient of {name}")
 
 
 def unsettle(norm):

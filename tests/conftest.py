@@ -8,7 +8,11 @@ from tests.files import stripes, write_idx
 
 # The `path` fixture only sets a switch, so examples can share it.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
 

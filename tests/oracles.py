@@ -40,7 +40,9 @@ def _stages(layer, capsules, predict, tune):
 
 
 def pt_linear(layer, capsules):
-    return _stages(layer, capsules, lambda x: _predict(x, layer.prediction_weight), lambda h: _tune(h, layer.tuning_weight))
+    return _stages(
+        layer, capsules, lambda x: _predict(x, layer.prediction_weight), lambda h: _tune(h, layer.tuning_weight)
+    )
 
 
 def pt_conv2d(layer, capsules):
@@ -54,7 +56,9 @@ def pt_conv2d(layer, capsules):
         return run
 
     predict = stage(_predict, layer.prediction_weight, layer.prediction_stride, layer.prediction_padding, (1, 1))
-    return _stages(layer, capsules, predict, stage(_tune, layer.tuning_weight, layer.stride, layer.padding, layer.dilation))
+    return _stages(
+        layer, capsules, predict, stage(_tune, layer.tuning_weight, layer.stride, layer.padding, layer.dilation)
+    )
 
 
 def squash(capsules):
@@ -70,7 +74,12 @@ def batch_norm(layer, capsules, shortcut=None):
             mean, var = values.mean(), ((values - values.mean()) ** 2).mean()
         types.append((values - mean) / torch.sqrt(var + layer.eps) * layer.weight[index] + layer.bias[index])
     result = torch.stack(types, 1) + (0 if shortcut is None else shortcut)
-    activations = {None: lambda x: x, "relu": lambda x: x * (x > 0), "swish": lambda x: x * x.sigmoid(), "squash": squash}
+    activations = {
+        None: lambda x: x,
+        "relu": lambda x: x * (x > 0),
+        "swish": lambda x: x * x.sigmoid(),
+        "squash": squash,
+    }
     return activations[layer.activation](result)
 
 

@@ -31,7 +31,11 @@ def test_capsule_networks(name, form, parameters, macs, paper_macs):
 
 @pytest.mark.parametrize(
     ("name", "printed_parameters", "digits", "paper_macs"),
-    [("resnet110", 1_730_000, -4, 255_271_552), ("wrn28", 36_480_000, -4, 5_247_949_056), ("densenet100", 769_160, -1, 296_482_908)],
+    [
+        ("resnet110", 1_730_000, -4, 255_271_552),
+        ("wrn28", 36_480_000, -4, 5_247_949_056),
+        ("densenet100", 769_160, -1, 296_482_908),
+    ],
 )
 def test_cnn_twins(name, printed_parameters, digits, paper_macs):
     total = capsnets.summary(name, batch_size=1).total

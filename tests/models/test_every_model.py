@@ -46,7 +46,9 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     scores = model(torch.randn(2, channels, *size))
     assert scores.shape == (2, classes)
     F.cross_entropy(scores, torch.tensor([0, 1])).backward()
-    assert [name for name, weight in model.named_parameters() if not weight.grad.isfinite().all() or not weight.grad.any()] == []
+    assert [
+        name for name, weight in model.named_parameters() if not weight.grad.isfinite().all() or not weight.grad.any()
+    ] == []
 
 
 def test_a_sample_does_not_depend_on_its_batch(build):
@@ -66,7 +68,7 @@ def test_agrees_with_its_float64_self(build):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16", "autocast"])
 @pytest.mark.parametrize("scale", [0, 1000])
 def test_values_and_gradients_stay_finite(build, precision, scale):
-    dtype = getattr(torch, precision, torch.float32)
+    dtype = torch.float32 if precision == "autocast" else getattr(torch, precision)
     model, images = build(3, 3, 16).to(dtype), (scale * torch.randn(2, 3, 16, 16)).to(dtype)
     for training in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast"):

@@ -18,7 +18,11 @@ LAYERS = {
     "MeanPool2d": (lambda: nn.MeanPool2d(2), MAP, False),
     "PTConv2d": (lambda: nn.PTConv2d(6, 4, 3, 2, 3, padding=1, bias=True), MAP, True),
     "PTLinear": (lambda: nn.PTLinear(6, 4, 3, 2), SET, True),
-    "PreActivated": (lambda: nn.PreActivated(nn.CapsuleBatchNorm(6, activation="relu"), nn.PTConv2d(6, 4, 3, 2, 3)), MAP, True),
+    "PreActivated": (
+        lambda: nn.PreActivated(nn.CapsuleBatchNorm(6, activation="relu"), nn.PTConv2d(6, 4, 3, 2, 3)),
+        MAP,
+        True,
+    ),
     "ScalarConv2d": (lambda: nn.ScalarConv2d(6, 3, 3), (3, 6, 1, 5, 7), True),
     "Squash": (nn.Squash, SET, False),
     "ToCapsuleMap": (lambda: nn.ToCapsuleMap(2), (3, 6, 5, 7), False),

@@ -12,7 +12,16 @@ positions = st.sampled_from([(), (1, 1), (3, 5), (16, 17)])
 
 
 @settings(max_examples=80)
-@given(st.integers(3, 9), st.integers(1, 70), st.integers(2, 5), positions, activations, st.booleans(), st.booleans(), layouts)
+@given(
+    st.integers(3, 9),
+    st.integers(1, 70),
+    st.integers(2, 5),
+    positions,
+    activations,
+    st.booleans(),
+    st.booleans(),
+    layouts,
+)
 def test_norm_agrees_with_a_loop(path, batch, capsules, dim, positions, activation, training, shortcut, layout):
     norm = unsettle(CapsuleBatchNorm(capsules, activation=activation)).train(training)
     assert_agrees(norm, oracles.batch_norm, [(batch, capsules, dim, *positions)] * (1 + shortcut), path, layout)
@@ -52,7 +61,9 @@ def test_relu_does_not_hide_nan(path):
     st.sampled_from([1, 3, 6, 8, 19, 32]),
     st.integers(1, 4),
     st.sampled_from([(1, 1, 0), (3, 1, 1), (3, 2, 1), (2, 2, 0)]),
-    st.sampled_from([{}, {}, {}, {"bias": True}, {"tune_first": True}, {"prediction_kernel_size": 3}, {"prediction_stride": 2}]),
+    st.sampled_from(
+        [{}, {}, {}, {"bias": True}, {"tune_first": True}, {"prediction_kernel_size": 3}, {"prediction_stride": 2}]
+    ),
     st.sampled_from(["relu", "relu", "relu", "swish"]),
     st.booleans(),
     layouts,
@@ -61,7 +72,9 @@ def test_preactivated_is_its_two_layers(path, capsules, dim, window, options, ac
     def oracle(pair, inputs):
         return oracles.pt_conv2d(pair.conv, oracles.batch_norm(pair.norm, inputs))
 
-    pair = PreActivated(unsettle(CapsuleBatchNorm(capsules, activation=activation)), PTConv2d(capsules, dim, 5, 3, *window, **options))
+    pair = PreActivated(
+        unsettle(CapsuleBatchNorm(capsules, activation=activation)), PTConv2d(capsules, dim, 5, 3, *window, **options)
+    )
     assert_agrees(pair.train(training), oracle, [(3, capsules, dim, 6, 5)], path, layout)
 
 

@@ -22,7 +22,9 @@ windows = st.fixed_dictionaries(
 
 
 def fits(size, window):
-    return all(size[n] + 2 * window["padding"][n] > window["dilation"][n] * (window["kernel_size"][n] - 1) for n in (0, 1))
+    return all(
+        size[n] + 2 * window["padding"][n] > window["dilation"][n] * (window["kernel_size"][n] - 1) for n in (0, 1)
+    )
 
 
 @settings(max_examples=120)
@@ -35,7 +37,9 @@ def test_conv_follows_equations_12_and_13(path, widths, window, batch, size, bia
 
 @settings(max_examples=40)
 @given(widths, pairs(1, 3), pairs(1, 2), pairs(0, 2), pairs(1, 2), st.booleans(), st.booleans(), layouts)
-def test_prediction_windows_and_both_orders(path, widths, kernel, stride, padding, second_stride, bias, tune_first, layout):
+def test_prediction_windows_and_both_orders(
+    path, widths, kernel, stride, padding, second_stride, bias, tune_first, layout
+):
     first = {"prediction_kernel_size": kernel, "prediction_stride": stride, "prediction_padding": padding}
     layer = PTConv2d(*widths, 3, second_stride, 1, bias=bias, tune_first=tune_first, **first)
     assert_agrees(layer, oracles.pt_conv2d, [(2, *widths[:2], 6, 7)], path, layout)
@@ -107,7 +111,10 @@ def test_a_signal_survives_a_deep_stack_without_norms():
         (lambda: PTConv2d(4, 4, 4, 4, padding="same"), "whole numbers of at least 0 for padding"),
         (lambda: PTLinear(4, 4, 4, 4, init="xavier"), "'unit', 'paper', 'fan_out' for init"),
         (lambda: PTConv2d(4, 4, 4, 4, 3, dilation=2)(torch.zeros(1, 4, 4, 4, 9)), "4x9 map .* at least 5x5"),
-        (lambda: PTConv2d(4, 2, 4, 4)(torch.zeros(1, 8, 2, 5, 5)), r"capsules=4, dim=2, H, W\], but got \[1, 8, 2, 5, 5"),
+        (
+            lambda: PTConv2d(4, 2, 4, 4)(torch.zeros(1, 8, 2, 5, 5)),
+            r"capsules=4, dim=2, H, W\], but got \[1, 8, 2, 5, 5",
+        ),
     ],
 )
 def test_mistakes_are_explained(build, message):

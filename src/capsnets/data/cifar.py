@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsnets.data.class_names import read_class_names
-from capsnets.data.files import find_files, require_one_folder
+from capsnets.data.files import find_files, require_one_data_set
 from capsnets.data.records import Records
 
 _IMAGE_SHAPE = (3, 32, 32)
@@ -39,7 +39,7 @@ def read_cifar_folder(folder: Path) -> dict[str, Records]:
     found = find_files(folder, _RELEASES.__contains__)
     if not found:
         return {}
-    require_one_folder({path.parent for path in found})
+    require_one_data_set(found)
     meta = found[0]
     release, binary = _RELEASES[meta.name.lower()], meta.suffix.lower() == ".txt"
     names = read_class_names(meta) if binary else _unpickle(meta, lambda content: tuple(content[release.names_key]))

@@ -36,18 +36,15 @@ def is_visible_file(path: Path, folder: Path) -> bool:
 
 
 def split_of(path: Path) -> str | None:
-    """The split, "train", "validation" or "test", if the file's name says so, or else its folder's."""
-    for name in (path.name, path.parent.name):
-        splits = {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _SPLIT_WORDS}
-        if len(splits) > 1:
-            raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")
-        if splits:
-            return splits.pop()
-    return None
+    """The split that a word of the file's name gives, or else the whole name of its folder."""
+    splits = {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", path.name.lower()) if word in _SPLIT_WORDS}
+    if len(splits) > 1:
+        raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")
+    return splits.pop() if splits else _SPLIT_WORDS.get(path.parent.name.lower())
 
 
-def require_one_folder(folders: set[Path]) -> None:
-    if len(folders) > 1:
-        raise ValueError(
-            f"There are data sets in {' and '.join(map(str, sorted(folders)))}. Give one of these folders."
-        )
+def require_one_data_set(paths: list[Path]) -> None:
+    """The files must lie in one folder, or in its `train`, `test` and like subfolders."""
+    homes = {path.parent.parent if path.parent.name.lower() in _SPLIT_WORDS else path.parent for path in paths}
+    if len(homes) > 1:
+        raise ValueError(f"There are data sets in {' and '.join(map(str, sorted(homes)))}. Give one of these folders.")

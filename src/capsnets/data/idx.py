@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from capsnets.data.files import find_files, require_one_folder, split_of
+from capsnets.data.files import find_files, require_one_data_set, split_of
+from capsnets.data.limits import check_split_size
 from capsnets.data.records import Records
 
 _NAME = re.compile(r"(?P<stem>.*)(?P<kind>images|labels)[-._]idx\d[-._]ubyte(\.gz)?")
@@ -18,12 +19,12 @@ _UNSIGNED_BYTES = b"\x00\x00\x08"
 def read_idx_folder(folder: Path) -> dict[str, Records]:
     """The splits among files such as `train-images-idx3-ubyte.gz`, packed or not."""
     paths = find_files(folder, _NAME.fullmatch)
-    require_one_folder({path.parent for path in paths})
-    pairs: dict[str, dict[str, Path]] = {}
+    require_one_data_set(paths)
+    pairs: dict[tuple[Path, str], dict[str, Path]] = {}
     for path in paths:
         name = _NAME.fullmatch(path.name.lower())
         assert name is not None
-        pairs.setdefault(name["stem"], {}).setdefault(name["kind"], path)
+        pairs.setdefault((path.parent, name["stem"]), {}).setdefault(name["kind"], path)
 
     splits = {}
     for pair in pairs.values():
@@ -46,21 +47,24 @@ def read_idx_folder(folder: Path) -> dict[str, Records]:
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
     """An array of unsigned bytes with `axes` axes."""
-    content = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        try:
-            content = gzip.decompress(content)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(
-                f"{path} is not a whole gzip file ({error}). Download it again, or drop the .gz if it is unpacked."
-            ) from error
-    header_size = 4 + 4 * axes
-    if len(content) < header_size or content[:4] != _UNSIGNED_BYTES + bytes([axes]):
-        raise ValueError(f"{path} does not start as an IDX file of bytes with {axes} axes does. Download it again.")
-    shape = np.frombuffer(content, ">u4", count=axes, offset=4).tolist()
-    if len(content) != header_size + math.prod(shape):
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            header = file.read(4 + 4 * axes)
+            if len(header) < 4 + 4 * axes or header[:4] != _UNSIGNED_BYTES + bytes([axes]):
+                raise ValueError(
+                    f"{path} does not start as an IDX file of bytes with {axes} axes does. Download it again."
+                )
+            shape = np.frombuffer(header, ">u4", offset=4).tolist()
+            check_split_size(path, *shape)
+            content = file.read(math.prod(shape) + 1)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is not a whole gzip file ({error}). Download it again, or drop the .gz if it is unpacked."
+        ) from error
+    if len(content) != math.prod(shape):
+        held = f"{len(content):,}" if len(content) < math.prod(shape) else "more"
         raise ValueError(
             f"{path} is truncated or damaged: its header promises {math.prod(shape):,} values, "
-            f"but it holds {len(content) - header_size:,}. Download it again."
+            f"but it holds {held}. Download it again."
         )
-    return np.frombuffer(content, np.uint8, offset=header_size).reshape(shape)
+    return np.frombuffer(content, np.uint8).reshape(shape)

@@ -15,8 +15,8 @@ _SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", "
 
 def expand_inputs(inputs: ImageInput | Iterable[ImageInput]) -> list[Path | np.ndarray]:
     """One entry per image. Every path is checked before any is read."""
-    if isinstance(inputs, str | os.PathLike) or (isinstance(inputs, np.ndarray) and inputs.ndim < 4):
-        inputs = [inputs]
+    if isinstance(inputs, str | os.PathLike) or getattr(inputs, "ndim", None) in (2, 3):
+        inputs = [inputs]  # type: ignore[list-item]
     expanded: list[Path | np.ndarray] = []
     for entry in inputs:
         expanded += _files_at(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [np.asarray(entry)]

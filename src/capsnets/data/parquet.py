@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from capsnets.data.class_names import read_class_names
-from capsnets.data.files import find_files, require_one_folder, split_of
+from capsnets.data.files import find_files, require_one_data_set, split_of
 from capsnets.data.images import EncodedImages
 from capsnets.data.records import Records
 
@@ -20,6 +20,7 @@ _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 def read_parquet_folder(source: Path) -> dict[str, Records]:
     """The splits among a folder's `.parquet` files, or the one split that a single file is."""
     paths = [source] if source.is_file() else find_files(source, lambda name: name.endswith(".parquet"))
+    require_one_data_set(paths)
     shards: dict[str, list[Path]] = {}
     unnamed = [path for path in paths if split_of(path) is None]
     if unnamed and len(unnamed) < len(paths):
@@ -32,7 +33,6 @@ def read_parquet_folder(source: Path) -> dict[str, Records]:
 
 
 def _read_split(paths: list[Path]) -> Records:
-    require_one_folder({path.parent for path in paths})
     contents, labels, names = zip(*map(_read_table, paths), strict=True)
     if len({(shard.dtype.kind, own) for shard, own in zip(labels, names, strict=True)}) > 1:
         raise ValueError(f"{', '.join(map(str, paths))} do not label their classes in the same way. Keep one data set.")

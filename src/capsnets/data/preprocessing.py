@@ -30,7 +30,7 @@ class Preprocessing:
         return len(self.mean)
 
     def normalise(self, images: Tensor) -> Tensor:
-        """uint8 `[batch, channels, H, W]` -> float32 of the same shape."""
+        """`[batch, channels, H, W]` with values from 0 to 255 -> float32 of the same shape."""
         mean, std = _levels(self.mean, self.std, images.device)
         return (images - mean) / std
 

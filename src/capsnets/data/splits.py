@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsnets.data.images import infer_size, stack_images
 from capsnets.data.labels import find_classes, index_labels
+from capsnets.data.limits import check_split_size
 from capsnets.data.source import Source
 
 SPLITS = ("train", "validation", "test")
@@ -53,8 +54,9 @@ def load_split(
     source: Source, split: str, classes: tuple[str, ...], size: tuple[int, int], channels: int | None = None
 ) -> Split:
     """One of the splits that the files have, whole."""
-    labels = index_labels(source, split, classes)
-    return Split(stack_images(source.splits[split].images, size, channels), labels)
+    images, labels = source.splits[split].images, index_labels(source, split, classes)
+    check_split_size(f"The {split} split of {source.location}", len(images), *size, channels or images[0].shape[2])
+    return Split(stack_images(images, size, channels), labels)
 
 
 def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:

@@ -14,7 +14,10 @@ class Lengths(nn.Module):
 
 
 class GeneratedLogits(nn.Module):
-    """The paper's read-out, a `PTLinear` to poses of size 1: `[batch, in_capsules, in_dim]` -> `[batch, num_classes]`."""
+    """The paper's read-out: a `PTLinear` to poses of size 1.
+
+    Maps `[batch, in_capsules, in_dim]` to `[batch, num_classes]`.
+    """
 
     def __init__(
         self,

@@ -32,7 +32,7 @@ def kernels_take(*tensors: Tensor | None) -> bool:
         and not torch.is_autocast_enabled("cpu")
         # Exported graphs must stand alone, and these transforms need rules that only definitions have.
         and not torch.compiler.is_exporting()
-        and not torch.jit.is_tracing()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )

@@ -41,7 +41,7 @@ def new_capsule_map(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def to_capsule_map(features: Tensor, dim: int = 1) -> Tensor:
-    """Read each run of `dim` channels as a capsule: `[batch, channels, H, W]` -> `[batch, channels / dim, dim, H, W]`."""
+    """`[batch, channels, H, W]` -> `[batch, channels / dim, dim, H, W]`: each run of `dim` channels is a capsule."""
     check_shape("to_capsule_map", features, batch=None, channels=None, H=None, W=None)
     if dim < 1 or features.shape[1] % dim:
         raise ValueError(f"{features.shape[1]} channels do not split into capsules of size {dim}; use a divisor.")
@@ -55,7 +55,7 @@ def to_feature_map(capsules: Tensor) -> Tensor:
 
 
 def flatten_positions(capsules: Tensor) -> Tensor:
-    """Make each position's capsules members of one set: `[batch, capsules, dim, H, W]` -> `[batch, H * W * capsules, dim]`."""
+    """`[batch, capsules, dim, H, W]` -> `[batch, H * W * capsules, dim]`: one set, row by row."""
     check_capsule_map("flatten_positions", capsules)
     return capsules.permute(0, 2, 3, 4, 1).flatten(2).transpose(1, 2)
 

@@ -45,6 +45,8 @@ class TrainConfig:
     decay: float | None = _setting("What each step multiplies the rate by.")
     label_smoothing: float | None = _setting("The share of each target that is spread over all classes.")
     shift: int | None = _setting("Move training images by up to this many pixels.")
+    rotate: float | None = _setting("Turn training images by up to this many degrees.")
+    zoom: float | None = _setting("Scale training images up or down by up to this fraction.")
     flip: bool | None = _setting(
         "Mirror training images. By default only in named data sets where that keeps the labels."
     )
@@ -86,8 +88,8 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
     ("learning_rate muon_learning_rate decay", "a number above 0", _number(_JUST_ABOVE_ZERO)),
-    ("weight_decay muon_weight_decay", "a number of at least 0", _number(0)),
-    ("momentum warmup label_smoothing", "at least 0 and below 1", _number(0, 1)),
+    ("weight_decay muon_weight_decay rotate", "a number of at least 0", _number(0)),
+    ("momentum warmup label_smoothing zoom", "at least 0 and below 1", _number(0, 1)),
     ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
     (
         "milestones",

@@ -12,7 +12,7 @@ class _Loader(yaml.SafeLoader):
     """Reads `1e-3` as a number, as YAML 1.2 does, and refuses a key that is given twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
+        keys = [_setting_name(key.value) for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f"{repeated[0]} is given twice")
         return super().construct_mapping(node, deep)
@@ -33,4 +33,9 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold lines such as `epochs: 10`, with a space after each colon.")
-    return {str(name): value for name, value in settings.items()}
+    return {_setting_name(name): value for name, value in settings.items()}
+
+
+def _setting_name(key: object) -> str:
+    """Keys may be spelt as the flags are, and in any letter case."""
+    return str(key).lower().replace("-", "_")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from capsnets.data.augment import shift_and_flip
+from capsnets.data.augment import Augmentation, warp
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.splits import Split
 from capsnets.nn import CapsuleBatchNorm
@@ -52,10 +52,11 @@ class Loop:
         return total_loss.item() / self.steps_per_epoch
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        augmentation = Augmentation(self.recipe.shift, self.recipe.rotate, self.recipe.zoom, self.recipe.flip)
         order = torch.randperm(len(self.split.labels), generator=self.generator, device=self.device)
         for rows in order.split(self.batch_size)[: self.steps_per_epoch]:
             images, labels = self.split.select(rows)
-            augmented = shift_and_flip(images, self.recipe.shift, self.recipe.flip, self.generator)
+            augmented = warp(images, augmentation.draw(len(labels), self.generator))
             yield self.preprocessing.normalise(augmented), labels
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The optimisers and the learning-rate schedule that a recipe asks for."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +23,7 @@ class Optimisation:
         )
         self.optimisers: list[torch.optim.Optimizer] = [sgd]
         if for_muon:
-            groups = [{"params": stacks, "stacked": True}, {"params": matrices}]
+            groups: list[dict[str, Any]] = [{"params": stacks, "stacked": True}, {"params": matrices}]
             self.optimisers.append(Muon(groups, recipe.muon_learning_rate, recipe.momentum, recipe.muon_weight_decay))
         self.schedules = [
             torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(recipe, step, total_steps))

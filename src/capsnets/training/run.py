@@ -21,6 +21,7 @@ from capsnets.models.registry import create_model, resolve_options
 from capsnets.ops.checks import as_pair
 from capsnets.tasks.classification import Prediction
 from capsnets.training import run_folder
+from capsnets.training.batch_size import fit_batch_size
 from capsnets.training.config import TrainConfig
 from capsnets.training.config_file import read_settings
 from capsnets.training.evaluation import measure
@@ -69,14 +70,15 @@ def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True
     source = open_source(wanted.data)
     data = load_training_data(source, wanted.holdout, size)
     full = apply_recipe(wanted, source.named)
-    predictor = _new_predictor(full, data, device)
+    predictor = _new_predictor(full, data)
+    full = fit_batch_size(wanted, full, predictor.model)
     full = replace(full, data=source.location, options=predictor.options, image_size=predictor.preprocessing.size)
     recipe, bfloat16 = Recipe.of(full), _wants_bfloat16(full, device)
     if recipe.shift >= min(predictor.preprocessing.size):
         raise ValueError(
             f"A shift of {recipe.shift} would blank these images. Keep it below {min(predictor.preprocessing.size)}."
         )
-    loop = Loop(predictor.model, data.train.to(device), predictor.preprocessing, recipe, full.seed, bfloat16)
+    loop = Loop(predictor.model.to(device), data.train.to(device), predictor.preprocessing, recipe, full.seed, bfloat16)
 
     folder = run_folder.create_run_folder(full, source.name)
     with TrainingProgress(recipe.epochs, loop.total_steps, progress) as display:
@@ -97,12 +99,12 @@ def _combine(from_file: dict[str, Any], given: dict[str, Any]) -> TrainConfig:
     return TrainConfig.from_settings(merged)
 
 
-def _new_predictor(config: TrainConfig, data: TrainingData, device: torch.device) -> Predictor:
+def _new_predictor(config: TrainConfig, data: TrainingData) -> Predictor:
     preprocessing, options = Preprocessing.fit(data.train.images), resolve_options(config.model, config.options)
     with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to reseed
         torch.default_generator.manual_seed(config.seed)
         model = create_model(config.model, len(data.classes), preprocessing.channels, preprocessing.size, **options)
-    return Predictor(model.to(device), options, data.classes, preprocessing)
+    return Predictor(model, options, data.classes, preprocessing)
 
 
 def _wants_bfloat16(config: TrainConfig, device: torch.device) -> bool:
@@ -147,5 +149,6 @@ def _describe(
         f"{data_name}: {len(data.classes)} classes, {height}x{width} {'grey' if channels == 1 else 'colour'}; "
         f"{len(data.train.labels):,} images to train, {len(data.validation.labels):,} to validate, "
         f"{len(data.test.labels):,} to test\n"
-        f"{config.model}: {parameters:,} parameters; {config.recipe} recipe, {'with' if config.flip else 'no'} flips, on {device}"
+        f"{config.model}: {parameters:,} parameters; "
+        f"{config.recipe} recipe, batch {config.batch_size}, {'with' if config.flip else 'no'} flips, on {device}"
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.batch_norm import passes
-from capsnets.ops.cpu.memory import allocate, as_map, as_stored
+from capsnets.ops.cpu.memory import allocate, as_map, as_stored, silent_like_torch
 from capsnets.ops.cpu.threads import count_workers, launch
 
 _MIN_STRIP = 512  # values per strip: long enough to hide a loop's start, short enough for the first cache
@@ -15,6 +15,7 @@ _MIN_SHARE = 16_384  # values that make a thread worth waking
 _NONE = np.empty(0, np.float32)
 
 
+@silent_like_torch
 def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     """Each type's mean and biased variance."""
     values = as_stored(capsules)
@@ -22,6 +23,7 @@ def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     return _to_tensor(mean), _to_tensor(np.maximum(mean_square - mean * mean, 0))
 
 
+@silent_like_torch
 def normalise(
     shortcut: Tensor | None,
     capsules: Tensor,
@@ -40,6 +42,7 @@ def normalise(
     return as_map(result)
 
 
+@silent_like_torch
 def normalise_backward(
     output_grad: Tensor,
     output: Tensor | None,
@@ -73,6 +76,7 @@ def normalise_backward(
     return shortcut_grad, as_map(input_grad), _to_tensor(weight_grad), _to_tensor(bias_grad)
 
 
+@silent_like_torch
 def scale_and_shift(weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, eps: float) -> np.ndarray:
     """The norm as `capsules * scale + shift`: `[2, capsules]`."""
     scale = weight.detach().numpy() / np.sqrt(var.numpy() + eps)

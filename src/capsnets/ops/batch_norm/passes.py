@@ -30,7 +30,7 @@ def _sum_moments(values: np.ndarray, sums: np.ndarray) -> None:
 
 @_inlined
 def _normalised(value: np.float32, table: np.ndarray, k: int) -> np.float32:
-    return (value - table[MEAN, k]) * table[SCALE, k] + table[SHIFT, k]  # type: ignore[no-any-return]
+    return (value - table[MEAN, k]) * table[SCALE, k] + table[SHIFT, k]
 
 
 @_inlined

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from capsnets.ops.cpu.routines import INSTRUCTION_SHAPE, ROUTINES, emit
-from capsnets.ops.cpu.threads import argument, kernel
+from capsnets.ops.cpu.threads import argument, as_pointer, kernel
 
 _INSTRUCTION_SIZE = INSTRUCTION_SHAPE[0] * INSTRUCTION_SHAPE[1]
 
@@ -42,6 +42,13 @@ def run_tasks(worker: int, workers: int, arguments: Any) -> None:
     instructions, tasks = argument(arguments, 0, np.int64), argument(arguments, 1, np.int64)
     bases, steps = argument(arguments, 2, np.int64), argument(arguments, 3, np.int64)
     addresses = argument(arguments, 4, np.int64)[worker * len(bases) :]
+    # What a worker has to itself starts at zero: sums need that, and stray denormals would slow padding lanes.
+    for buffer in range(len(bases)):
+        own_size = steps[2 * buffer + 1]
+        own = numba.carray(as_pointer(bases[buffer] + own_size * worker), own_size, np.uint8)
+        for index in range(own_size):
+            own[index] = 0
+
     count = len(tasks) // 3
     for task in range(count * worker // workers, count * (worker + 1) // workers):
         for buffer in range(len(bases)):

@@ -10,6 +10,9 @@ from capsnets.ops.layout import FROM_STORAGE_ORDER, to_storage_order
 
 CACHE_LINE_FLOATS = 16
 
+silent_like_torch = np.errstate(all="ignore")
+"""Decorates a kernel's NumPy code: infinities and NaN pass through without a warning."""
+
 
 def allocate(*shape: int) -> np.ndarray:
     """An uninitialised float32 array that starts on a cache line.
@@ -20,12 +23,6 @@ def allocate(*shape: int) -> np.ndarray:
     block = np.empty(size + CACHE_LINE_FLOATS, np.float32)
     start = -block.ctypes.data // block.itemsize % CACHE_LINE_FLOATS
     return block[start : start + size].reshape(shape)
-
-
-def zeros(*shape: int) -> np.ndarray:
-    array = allocate(*shape)
-    array.fill(0)
-    return array
 
 
 def as_stored(capsules: Tensor) -> np.ndarray:

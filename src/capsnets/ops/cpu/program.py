@@ -15,7 +15,7 @@ import numpy as np
 
 from capsnets.ops.cpu import routines
 from capsnets.ops.cpu.machine import run_tasks
-from capsnets.ops.cpu.memory import CACHE_LINE_FLOATS, zeros
+from capsnets.ops.cpu.memory import CACHE_LINE_FLOATS, allocate
 from capsnets.ops.cpu.routines import LANES
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.view import Axis, View
@@ -51,15 +51,17 @@ class Program:
         self._tasks: list[tuple[int, int, int]] = []
         self._scratch_used = self._scratch_size = 0
 
-    def argument(self, name: str, per_worker: bool = False, **sizes: int) -> View:
-        """Declare a contiguous array that `run` is given as `name`.
-
-        An axis named `b` counts images from the task's first. With `per_worker`, the array
-        has an extra first axis, and each thread sees its own entry.
-        """
+    def argument(self, name: str, **sizes: int) -> View:
+        """Declare a contiguous array that `run` is given as `name`. An axis `b` counts from the task's first image."""
         view = View.dense(len(self._buffer_steps), **sizes)
         self._names.append(name)
-        self._buffer_steps.append((view.stride("b"), math.prod(sizes.values()) if per_worker else 0))
+        self._buffer_steps.append((view.stride("b"), 0))
+        return view
+
+    def accumulator(self, name: str, **sizes: int) -> View:
+        """Declare an array `[workers, *sizes]`. Each worker sees its own entry, which starts at zero."""
+        view = self.argument(name, **sizes)
+        self._buffer_steps[-1] = (0, math.prod(sizes.values()))
         return view
 
     @contextmanager
@@ -189,13 +191,10 @@ class Executable(NamedTuple):
     buffer_steps: np.ndarray
     scratch_size: int
 
-    def run(self, **arguments: np.ndarray | None) -> None:
+    def run(self, **arguments: np.ndarray) -> None:
         """Run on contiguous float32 arrays of the declared sizes."""
-        scratch = zeros(
-            self.workers, self.scratch_size
-        )  # padding lanes are computed too, and stray denormals would slow them
-        arrays = [scratch, _ZERO_VECTOR, *(arguments[name] for name in self.names)]
-        bases = np.array([array.ctypes.data for array in arrays if array is not None], np.int64)
+        arrays = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *(arguments[name] for name in self.names)]
+        bases = np.array([array.ctypes.data for array in arrays], np.int64)
         addresses = np.empty((self.workers, len(arrays)), np.int64)
         launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)
 

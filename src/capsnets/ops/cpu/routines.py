@@ -32,6 +32,8 @@ class Tile(NamedTuple):
         loads = vectors + self.rows * (vectors if self.left_has_lanes else 1)
         # Two loads and two multiply-adds start each cycle, and one multiply-add takes four.
         cycles = max(4, loads / 2, self.rows * vectors / 2) + 0.5
+        if self.left_has_lanes:  # each row is a stream of its own, and many evict one another
+            cycles += self.rows / 4
         return math.ceil(rows / self.rows) * (lanes // self.lanes) * cycles
 
 
@@ -42,13 +44,14 @@ class Map(NamedTuple):
     activates: bool
 
 
+_TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
     _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (4, 16), (8, 32), (4, 32))
 else:
     _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, left_has_lanes) for shape in _TILE_SHAPES for left_has_lanes in (False, True))
 MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
-ROUTINES = (*TILES, *MAPS)  # in the order of their numbers
+ROUTINES: tuple[Tile | Map, ...] = (*TILES, *MAPS)  # in the order of their numbers
 
 _INT32, _INT64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Values = Sequence[ir.Value]

@@ -37,13 +37,13 @@ def kernel(function: Callable[[int, int, Any], None]) -> Any:
 @numba.njit(inline="always")
 def argument(arguments: Any, index: int, dtype: Any) -> np.ndarray:
     """Inside a kernel, one of the arrays given to `launch`, flattened."""
-    return numba.carray(_as_pointer(arguments[2 * index]), arguments[2 * index + 1], dtype)
+    return numba.carray(as_pointer(arguments[2 * index]), arguments[2 * index + 1], dtype)
 
 
 @numba.njit(inline="always")
 def shaped_argument(arguments: Any, index: int, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Inside a kernel, one of the arrays given to `launch`, read as `shape`."""
-    return numba.carray(_as_pointer(arguments[2 * index]), shape, dtype)
+    return numba.carray(as_pointer(arguments[2 * index]), shape, dtype)
 
 
 def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
@@ -53,11 +53,14 @@ def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
         compiled.ctypes(0, 1, arguments.ctypes.data_as(compiled.ctypes.argtypes[2]))
         return
     with _pool_lock:
-        torch_threads = torch.get_num_threads()
-        numba.set_num_threads(workers)
-        if torch.get_num_threads() != torch_threads:  # starting the pool resets a shared OpenMP runtime
+        torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
+        if torch.get_num_threads() != torch_threads:  # starting Numba's pool resets a shared OpenMP runtime
             torch.set_num_threads(torch_threads)
-        _in_parallel(compiled.address, workers, arguments.ctypes.data)
+        numba.set_num_threads(count_workers())  # a team of another size than torch's would restart threads
+        try:
+            _in_parallel(compiled.address, workers, arguments.ctypes.data)
+        finally:
+            numba.set_num_threads(numba_threads)
 
 
 @numba.njit(parallel=True, nogil=True, cache=True)
@@ -77,7 +80,9 @@ def _call(_typing: Any, function: Any, worker: Any, workers: Any, arguments: Any
 
 
 @intrinsic
-def _as_pointer(_typing: Any, address: Any) -> Any:
+def as_pointer(_typing: Any, address: Any) -> Any:
+    """Inside a kernel, an integer address as the pointer that `numba.carray` takes."""
+
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 

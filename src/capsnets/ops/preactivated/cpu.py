@@ -18,7 +18,7 @@ def preactivated_pt(
     eps: float,
     *layer: Any,
 ) -> Tensor:
-    return pt_cpu.predict_and_tune(capsules, *layer, affine=norm_cpu.scale_and_shift(weight, bias, mean, var, eps))  # type: ignore[misc]
+    return pt_cpu.predict_and_tune(capsules, *layer, affine=norm_cpu.scale_and_shift(weight, bias, mean, var, eps))
 
 
 def preactivated_pt_backward(
@@ -34,7 +34,7 @@ def preactivated_pt_backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of the input, the norm's weight and bias, and the two PT weights."""
     affine = norm_cpu.scale_and_shift(weight, bias, mean, var, eps)
-    activated_grad, *layer_grads = pt_cpu.predict_and_tune_backward(output_grad, True, capsules, *layer, affine=affine)  # type: ignore[misc]
+    activated_grad, *layer_grads = pt_cpu.predict_and_tune_backward(output_grad, True, capsules, *layer, affine=affine)
     _, *norm_grads = norm_cpu.normalise_backward(
         activated_grad, None, capsules, weight, bias, mean, var, batch_moments, eps, True, overwrite_grad=True
     )

@@ -136,7 +136,7 @@ def check_layer(capsules: Tensor, prediction_weight: Tensor, tuning_weight: Tens
 def check_window_fits(capsules: Tensor, weight: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> None:
     if min(*stride, *dilation) < 1 or min(padding) < 0:
         raise ValueError(
-            f"Stride and dilation must be at least 1 and padding at least 0, but got {stride}, {dilation} and {padding}."
+            f"Stride and dilation start at 1 and padding at 0, but got {stride}, {dilation} and {padding}."
         )
     rows, columns = (
         Window(capsules.shape[3 + axis], weight.shape[3 + axis], stride[axis], padding[axis], dilation[axis])

@@ -79,11 +79,11 @@ def plan_backward(layer: Layer, workers: int, wants_input_grad: bool) -> Executa
     inputs = program.argument("inputs", **layer.input_sizes)
     output_grad = program.argument("output_grad", **layer.output_sizes)
     tuning = program.argument("tuning", **layer.tuning_sizes(transposed=True))
-    tuning_grad = program.argument("tuning_grad", per_worker=True, **layer.tuning_sizes())
+    tuning_grad = program.accumulator("tuning_grad", **layer.tuning_sizes())
     input_grad = program.argument("input_grad", **layer.input_sizes) if wants_input_grad else None
     prediction = program.argument("prediction", **layer.prediction_sizes) if layer.predicts else None
     if prediction:
-        prediction_grad = program.argument("prediction_grad", per_worker=True, **layer.prediction_sizes)
+        prediction_grad = program.accumulator("prediction_grad", **layer.prediction_sizes)
     affine = program.argument("affine", k=2, c=layer.in_capsules) if layer.activates else None
     all_columns = range(layer.columns.input_size)
     column_runs, column_taps = layer.columns.backward_runs(all_columns), layer.columns.tap_runs(all_columns)

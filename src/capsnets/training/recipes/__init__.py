@@ -31,6 +31,8 @@ class Recipe:
     decay: float
     label_smoothing: float
     shift: int
+    rotate: float
+    zoom: float
     flip: bool
 
     @classmethod
@@ -52,7 +54,7 @@ def find_recipe(model: str, recipe: str) -> dict[str, Any]:
 
 def apply_recipe(config: TrainConfig, named: NamedData | None) -> TrainConfig:
     """Fill what `config` leaves unset: from the recipe's entry for this named data set, then from the recipe."""
-    recipe = {"flip": named is not None and named.mirrors} | find_recipe(config.model, config.recipe)
+    recipe: dict[str, Any] = {"flip": named is not None and named.mirrors} | find_recipe(config.model, config.recipe)
     recipe |= recipe.pop("for_data", {}).get(named and named.name, {})
     given = {name: value for name, value in asdict(config).items() if value is not None}
     return TrainConfig(**recipe | given | {"options": recipe.get("options", {}) | config.options})

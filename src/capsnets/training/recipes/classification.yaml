@@ -17,6 +17,8 @@ shared:
     decay: 0.1
     label_smoothing: 0.1
     shift: 2
+    rotate: 0.0
+    zoom: 0.0
   - &paper
     <<: *default
     optimizer: sgd

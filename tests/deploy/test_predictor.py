@@ -1,0 +1,91 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+import capsnets
+from capsnets.deploy import weights
+from tests.files import stripes
+
+IMAGES, LABELS = stripes(6, seed=9)
+EXPECTED = [str(label) for label in LABELS]
+
+
+def test_the_weights_file_stands_alone(run):
+    shutil.copy(run.folder / "model.safetensors", "moved.safetensors")
+    predictor = capsnets.load("moved.safetensors")
+    assert predictor.predict(list(IMAGES)) == run.predict(list(IMAGES))
+    assert [prediction.label for prediction in predictor.predict(list(IMAGES))] == EXPECTED
+    with pytest.raises(FileNotFoundError, match="Give the data to measure on"):
+        capsnets.evaluate("moved.safetensors")
+
+
+def test_files_of_any_size_and_colour_are_preprocessed_as_in_training(run):
+    Path("photos/été 2").mkdir(parents=True)
+    for index, image in enumerate(IMAGES):
+        Image.fromarray(image).resize((48, 36), Image.Resampling.NEAREST).convert("RGB").save(
+            f"photos/été 2/{index}.PNG"
+        )
+    for stray in ("._0.png", "notes.txt", "Thumbs.db"):
+        Path("photos", stray).write_text("not an image")
+    predictions = capsnets.predict(run, "photos")
+    assert [prediction.path for prediction in predictions] == [str(Path(f"photos/été 2/{n}.PNG")) for n in range(6)]
+    assert [prediction[1:] for prediction in predictions] == [
+        prediction[1:] for prediction in run.predict(list(IMAGES))
+    ]
+
+
+def test_scores_are_the_models_on_normalised_images(run):
+    predictor = capsnets.load(run, "cpu")
+    (mean,), (std,) = predictor.preprocessing.mean, predictor.preprocessing.std
+    expected = predictor.model((torch.from_numpy(IMAGES[0])[None, None] / 255 - mean) / std).softmax(1).max()
+    assert predictor.predict(IMAGES[0])[0].score == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_many_images_come_back_in_order(run):
+    assert [prediction.label for prediction in run.predict(np.tile(IMAGES, (50, 1, 1))[..., None])] == EXPECTED * 50
+
+
+def test_bad_inputs_are_named(run):
+    Path("empty").mkdir()
+    Path("broken.png").write_bytes(b"")
+    for images, kind, message in (
+        ("missing.png", FileNotFoundError, "missing.png does not exist"),
+        ("empty", FileNotFoundError, "empty holds no images"),
+        ("broken.png", ValueError, "Could not decode broken.png"),
+        (IMAGES[0] / 255, ValueError, r"must be uint8 .* but got float64 \[12, 16\]"),
+        (torch.zeros(3, 12, 16, dtype=torch.uint8), ValueError, r"but got uint8 \[3, 12, 16\]"),
+    ):
+        with pytest.raises(kind, match=message):
+            run.predict(images)
+
+
+def test_damaged_foreign_and_newer_files_are_refused(run):
+    Path("cut.safetensors").write_bytes((run.folder / "model.safetensors").read_bytes()[:-10])
+    safetensors.torch.save_file({"x": torch.zeros(1)}, "foreign.safetensors")
+    safetensors.torch.save_file({}, "newer.safetensors", {"capsnets": json.dumps({"format_version": 2})})
+    for name, message in (
+        ("cut", "is damaged"),
+        ("foreign", "is not a model"),
+        ("newer", "format version 2, .* Upgrade"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            capsnets.load(f"{name}.safetensors")
+    with pytest.raises(FileNotFoundError, match="Give a folder that `capsnets train` wrote"):
+        capsnets.load("nowhere")
+
+
+def test_a_failed_write_leaves_the_old_weights(run, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    Path("model.safetensors").write_bytes(b"old")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        weights.save(run.predictor, Path("model.safetensors"))
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.safetensors": b"old"}

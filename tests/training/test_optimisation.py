@@ -1,0 +1,95 @@
+import pytest
+import torch
+
+import capsnets
+from capsnets.data.named import find_named
+from capsnets.training.config import TrainConfig
+from capsnets.training.muon import Muon, orthogonalise
+from capsnets.training.optimisation import Optimisation, rate_factor
+from capsnets.training.recipes import Recipe, apply_recipe
+
+
+def recipe_for(data=None, **settings):
+    return Recipe.of(apply_recipe(TrainConfig(**settings), data and find_named(data)))
+
+
+@pytest.mark.parametrize("name", capsnets.list_models())
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_every_parameter_is_in_exactly_one_optimiser(name, recipe):
+    with torch.device("meta"):
+        model = capsnets.create_model(name)
+    optimisers = Optimisation(model, recipe_for(model=name, recipe=recipe), total_steps=10).optimisers
+    optimised = [
+        id(weight) for optimiser in optimisers for group in optimiser.param_groups for weight in group["params"]
+    ]
+    assert sorted(optimised) == sorted(map(id, model.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs", "batch_size", "weight_decay", "rates"),
+    [
+        ("pt_small", 100, 128, 1e-4, {0: 0.1, 50: 0.01}),
+        ("pt_capsnet", 160, 128, 1e-4, {0: 0.1, 80: 0.01, 120: 0.001}),
+        ("pt_resnet110", 160, 128, 1e-4, {0: 0.1, 80: 0.01, 120: 0.001}),
+        ("pt_wrn28", 200, 128, 5e-4, {0: 0.1, 60: 0.02, 120: 0.004, 160: 0.0008}),
+        ("pt_densenet100", 375, 64, 1e-4, {0: 0.07, 150: 0.014, 225: 0.0028, 300: 0.00056}),
+        ("densenet100", 300, 64, 1e-4, {0: 0.1, 150: 0.01, 225: 0.001}),
+    ],
+)
+def test_paper_recipes(name, epochs, batch_size, weight_decay, rates):
+    recipe = recipe_for("mnist", model=name, recipe="paper")
+    assert (recipe.epochs, recipe.batch_size, recipe.weight_decay) == (epochs, batch_size, weight_decay)
+    assert (recipe.optimizer, recipe.shift, recipe.rotate, recipe.flip, recipe.label_smoothing) == (
+        "sgd",
+        4,
+        0,
+        True,
+        0,
+    )
+    steps = [recipe.learning_rate * rate_factor(recipe, step, 7 * epochs) for step in range(7 * epochs)]
+    changes = {step / 7: rate for step, rate in enumerate(steps) if step == 0 or rate != steps[step - 1]}
+    assert changes == pytest.approx(rates)
+
+
+def test_a_cycle_rises_and_falls_without_wasting_a_step():
+    recipe = recipe_for(warmup=0.2)
+    assert [rate_factor(recipe, step, 10) for step in range(10)] == pytest.approx(
+        [0.5, 1, *(n / 8 for n in range(8, 0, -1))]
+    )
+    assert rate_factor(recipe, 0, 1) == 1
+
+
+@pytest.mark.parametrize("name", capsnets.list_models())
+def test_default_recipes_mirror_only_where_labels_survive(name):
+    flips = {data: recipe_for(data, model=name).flip for data in (None, "mnist", "kmnist", "fashion-mnist", "cifar10")}
+    assert flips == {None: False, "mnist": False, "kmnist": False, "fashion-mnist": True, "cifar10": True}
+    assert recipe_for(model=name, flip=True).flip
+
+
+def test_cifar100_brings_its_forms_and_options_override_them():
+    config = TrainConfig(model="pt_densenet100", options={"growth": 5})
+    assert apply_recipe(config, find_named("cifar100")).options == {"growth": 5, "dim": 6, "pooling": "mean"}
+    assert apply_recipe(config, find_named("cifar10")).options == {"growth": 5}
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 40), (2, 30, 5)])
+def test_orthogonalising_is_close_to_the_svds_answer(shape):
+    matrices = torch.randn(shape) * 50
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    in_own_basis = left.mT @ orthogonalise(matrices) @ right.mT
+    singular_values = in_own_basis.diagonal(dim1=1, dim2=2)
+    assert (singular_values - 1).abs().max() < 0.35
+    torch.testing.assert_close(in_own_basis, singular_values.diag_embed(), atol=1e-4, rtol=0)
+
+
+def test_muon_steps_as_torchs_does_on_each_matrix_of_a_stack():
+    stack = torch.nn.Parameter(torch.randn(2, 4, 3, 2, 2))
+    matrices = [torch.nn.Parameter(matrix.detach().flatten(1).clone()) for matrix in stack]
+    settings = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.3}
+    ours, theirs = Muon([{"params": [stack], "stacked": True}], **settings), torch.optim.Muon(matrices, **settings)
+    for _ in range(3):
+        stack.grad = torch.randn_like(stack)
+        for matrix, grad in zip(matrices, stack.grad, strict=True):
+            matrix.grad = grad.flatten(1).clone()
+        ours.step(), theirs.step()
+    torch.testing.assert_close(stack.flatten(2), torch.stack(matrices), atol=0.01, rtol=0)  # theirs is bfloat16

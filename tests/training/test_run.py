@@ -1,0 +1,167 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import capsnets
+from capsnets.training import run as run_module
+from capsnets.training.config_file import read_settings
+from tests.files import stripes, write_idx, write_parquet
+
+
+def test_a_run_learns_and_fills_its_folder(run):
+    assert {path.name for path in run.folder.iterdir()} == {
+        "config.yaml",
+        "history.csv",
+        "metrics.json",
+        "model.safetensors",
+    }
+    metrics = json.loads((run.folder / "metrics.json").read_text())
+    assert metrics == run.metrics
+    assert (metrics["test"]["accuracy"], metrics["test"]["count"], metrics["validation"]["count"]) == (1, 30, 15)
+    history = list(csv.DictReader((run.folder / "history.csv").read_text().splitlines()))
+    assert [row["epoch"] for row in history] == ["1", "2", "3", "4"]
+    assert float(history[-1]["train_loss"]) < float(history[0]["train_loss"])
+
+
+def test_the_default_run_learns_real_images():
+    assert capsnets.train(epochs=1, progress=False).metrics["test"]["accuracy"] > 0.8
+
+
+def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_end(tiny, monkeypatch):
+    measure, calls, scripted = run_module.measure, [], iter([0.2, 0.9, 0.5, 0.6, 0.0])
+
+    def spy(predictor, split):
+        calls.append((len(split.labels), next(predictor.model.parameters()).detach().clone()))
+        return measure(predictor, split) | {"accuracy": next(scripted)}
+
+    monkeypatch.setattr(run_module, "measure", spy)
+    run = capsnets.train(**tiny)
+    counts, weights = zip(*calls, strict=True)
+    assert counts == (15, 15, 15, 15, 30)
+    assert run.metrics["epoch"] == 2
+    assert [torch.equal(weights[-1], epoch) for epoch in weights[:-1]] == [False, True, False, False]
+
+
+def test_the_test_images_have_no_say_in_the_weights(run, tiny, tmp_path):
+    shutil.copytree(tiny["data"], tmp_path / "other")
+    images, labels = stripes(12, seed=5)
+    write_idx(tmp_path / "other", "t10k", 255 - images, labels[::-1])
+    other = capsnets.train(**tiny | {"data": tmp_path / "other"})
+    assert (other.folder / "model.safetensors").read_bytes() == (run.folder / "model.safetensors").read_bytes()
+
+
+def test_the_seed_matters_and_the_callers_random_state_is_untouched(run, tiny):
+    state = torch.get_rng_state()
+    assert capsnets.train(**tiny, seed=1).history[0].train_loss != run.history[0].train_loss
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_few_steps_are_enough_for_the_running_statistics(tiny):
+    run = capsnets.train(
+        **tiny | {"epochs": 1, "batch_size": 1000, "shift": 0, "learning_rate": 1e-9, "optimizer": "sgd"}
+    )
+    assert run.metrics["validation"]["loss"] == pytest.approx(run.history[0].train_loss, abs=0.05)
+    assert run.predictor.model.head[-1].running_var.max() < 0.5
+
+
+def test_large_images_get_a_batch_that_fits_unless_one_is_given(tiny, monkeypatch):
+    kept = capsnets.summary("pt_small", 3, 1, 48, batch_size=2, **tiny["options"]).total.saved_bytes / 2
+    monkeypatch.setattr("capsnets.training.batch_size.ACTIVATION_BUDGET", 50 * kept)
+    settings = tiny | {"image_size": 48, "epochs": 1, "learning_rate": 0.05}
+    fitted, given = (capsnets.train(**settings | {"batch_size": size}).config for size in (None, 128))
+    assert (fitted.batch_size, fitted.muon_learning_rate, fitted.learning_rate) == (
+        32,
+        given.muon_learning_rate / 2,
+        0.05,
+    )
+    assert given.batch_size == 128
+
+
+def test_bfloat16_trains(tiny):
+    assert capsnets.train(**tiny, precision="bfloat16").metrics["test"]["accuracy"] > 0.9
+
+
+def test_an_existing_run_is_never_overwritten(run, tiny):
+    before = {path: path.read_bytes() for path in run.folder.iterdir()}
+    with pytest.raises(FileExistsError, match="exists already"):
+        capsnets.train(**tiny, out=run.folder, seed=3)
+    assert {path: path.read_bytes() for path in run.folder.iterdir()} == before
+
+
+def test_divergence_stops_the_run(tiny):
+    with pytest.raises(FloatingPointError, match=r"finite .* Try a lower learning rate"):
+        capsnets.train(**tiny, learning_rate=1e12, out="diverged")
+    assert not Path("diverged/metrics.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epoch": 3}, "no setting named 'epoch'. Did you mean epochs"),
+        ({"epochs": 0}, "epochs must be a whole number of at least 1, but got 0"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a number above 0"),
+        ({"optimizer": "adam"}, "optimizer must be sgd or muon, but got 'adam'"),
+        ({"recipe": "fast"}, "'default', 'paper' for recipe, but got 'fast'"),
+        ({"device": "tpu"}, "'tpu' is not available here. Use auto or cpu"),
+        ({"options": {"channels": 3}}, "channel counts for channels"),
+        ({"image_size": 100_000}, "150 x 100,000 x 100,000 x 1 values, but the limits are 16 GiB"),
+        ({"shift": 12}, "Keep it below 12"),
+        ({"model": "pt_densenet100", "options": {}, "image_size": 3}, "4x4 would work"),
+    ],
+)
+def test_bad_settings_are_explained_and_leave_nothing_behind(tiny, settings, message):
+    with pytest.raises(ValueError, match=message):
+        capsnets.train(**tiny | settings)
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"epochs: 2\nlearning_rate: 0.001\n",
+        b"\xef\xbb\xbf# My run\r\n\r\nepochs: 2\r\nlearning_rate: 1e-3\r\n",
+        b"Epochs: 2\nlearning-rate: 1E-3",
+        "epochs: 2\nlearning_rate: 1.0e-3\n".encode("utf-16"),
+    ],
+)
+def test_config_files_as_people_write_them(content):
+    Path("settings.yaml").write_bytes(content)
+    assert read_settings("settings.yaml") == {"epochs": 2, "learning_rate": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("epochs:2", "space after each colon"), ("epochs: 2\nEpochs: 3", "given twice"), ("a: [", "not valid YAML")],
+)
+def test_broken_config_files(content, message):
+    Path("settings.yaml").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_settings("settings.yaml")
+
+
+def test_arguments_override_the_config_file(run):
+    again = capsnets.train(config=run.folder / "config.yaml", epochs=1, options={"class_dim": 2}, progress=False)
+    assert (len(again.history), again.config.batch_size) == (1, 16)
+    assert again.config.options == run.config.options | {"class_dim": 2}
+
+
+def test_evaluate_repeats_a_held_out_test_split(tiny):
+    write_parquet(Path("all.parquet"), *stripes(60))
+    run = capsnets.train(**tiny | {"data": "all.parquet", "holdout": 0.2, "epochs": 1})
+    assert capsnets.evaluate(run) == capsnets.evaluate(run, "all.parquet") == run.metrics["test"]
+    assert [capsnets.evaluate(run, split=split)["count"] for split in ("train", "validation", "test")] == [36, 12, 12]
+
+
+def test_evaluate_matches_other_data_by_class_name(run):
+    images, labels = stripes(9, seed=7)
+    write_parquet(Path("new.parquet"), images, 2 - labels, hub_names=["2", "1", "0"])
+    metrics = capsnets.evaluate(run, "new.parquet")
+    assert (metrics["accuracy"], metrics["count"]) == (1, 9)
+    with pytest.raises(
+        ValueError, match="has the class 'T-shirt/top', which is not among the training classes: 0, 1, 2"
+    ):
+        capsnets.evaluate(run, "fashion-mnist-sample")
