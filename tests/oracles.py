@@ -48,16 +48,28 @@ def pt_linear(layer, capsules):
 def pt_conv2d(layer, capsules):
     """Equations 12 and 13."""
 
-    def stage(equation, weight, *window):
+    def stage(equation, taps, kernel, *window):
+        weight = taps.unflatten(3, kernel)
+
         def run(x):
             zero = 0 * equation(x[..., 0, 0], weight[..., 0, 0])
-            return _slide(x, weight.shape[3:], *window, lambda tap, p, q: equation(tap, weight[..., p, q]), zero)
+            return _slide(x, kernel, *window, lambda tap, p, q: equation(tap, weight[..., p, q]), zero)
 
         return run
 
-    predict = stage(_predict, layer.prediction_weight, layer.prediction_stride, layer.prediction_padding, (1, 1))
+    predict = stage(
+        _predict,
+        layer.prediction_weight,
+        layer.prediction_kernel_size,
+        layer.prediction_stride,
+        layer.prediction_padding,
+        (1, 1),
+    )
     return _stages(
-        layer, capsules, predict, stage(_tune, layer.tuning_weight, layer.stride, layer.padding, layer.dilation)
+        layer,
+        capsules,
+        predict,
+        stage(_tune, layer.tuning_weight, layer.kernel_size, layer.stride, layer.padding, layer.dilation),
     )
 
 

@@ -14,12 +14,12 @@ from tests.files import stripes, write_parquet
 
 
 def test_train_shows_its_progress_and_takes_flags_over_a_config(run, capsys):
-    flags = "--epochs 2 --out 1e3 --learning-rate 1e-2 --batch_size 32 --image-size [8,10] --options.class_dim 2"
+    flags = "--epochs 2 --out 1e3 --learning-rate 1e-2 --batch_size 32 --flip --image-size [8,10] --options.class_dim 2"
     main(["train", "--config", str(run.folder / "config.yaml"), *flags.split()])
     output, progress = capsys.readouterr()
     assert re.search(r"epoch 1/2 .* validation \d+\.\d+% .* \d:\d\d:\d\d left", progress)
     assert f"Test accuracy {json.loads(Path('1e3/metrics.json').read_text())['test']['accuracy']:.2%}" in output
-    changes = {"epochs": 2, "learning_rate": 0.01, "batch_size": 32, "image_size": [8, 10]}
+    changes = {"epochs": 2, "learning_rate": 0.01, "batch_size": 32, "flip": True, "image_size": [8, 10]}
     before = read_settings(run.folder / "config.yaml")
     assert read_settings("1e3/config.yaml") == before | changes | {"options": before["options"] | {"class_dim": 2}}
 
@@ -92,6 +92,12 @@ def test_bad_input_gets_one_line_and_a_failing_status(arguments, message, capsys
     assert stop.value.code in (1, 2)
     assert (output, error.count("\n")) == ("", 1)
     assert message in error
+
+
+def test_running_out_of_memory_is_explained(capsys):
+    with pytest.raises(SystemExit):
+        main(["summary", "pt_small", "--image-size", "10000000"])
+    assert "Out of memory. Use a smaller --batch-size or --image-size" in capsys.readouterr().err
 
 
 def test_help_does_not_import_torch():

@@ -40,6 +40,13 @@ def test_files_of_any_size_and_colour_are_preprocessed_as_in_training(run):
     ]
 
 
+def test_transparent_parts_are_white(run):
+    ink = np.zeros((*IMAGES[0].shape, 4), np.uint8)
+    ink[..., 3] = 255 - IMAGES[0]
+    Image.fromarray(ink).save("drawing.png")
+    assert run.predict("drawing.png")[0][1:] == run.predict(IMAGES[0])[0][1:]
+
+
 def test_scores_are_the_models_on_normalised_images(run):
     predictor = capsnets.load(run, "cpu")
     (mean,), (std,) = predictor.preprocessing.mean, predictor.preprocessing.std
@@ -59,7 +66,9 @@ def test_bad_inputs_are_named(run):
         ("empty", FileNotFoundError, "empty holds no images"),
         ("broken.png", ValueError, "Could not decode broken.png"),
         (IMAGES[0] / 255, ValueError, r"must be uint8 .* but got float64 \[12, 16\]"),
-        (torch.zeros(3, 12, 16, dtype=torch.uint8), ValueError, r"but got uint8 \[3, 12, 16\]"),
+        (np.zeros((3, 12, 16), np.uint8), ValueError, r"but got uint8 \[3, 12, 16\]"),
+        (torch.zeros(3, 12, 16, dtype=torch.uint8), ValueError, "but got a Tensor"),
+        (Image.new("P", (4, 4)), ValueError, "a path or a uint8 NumPy array"),
     ):
         with pytest.raises(kind, match=message):
             run.predict(images)

@@ -60,8 +60,8 @@ def test_a_sample_does_not_depend_on_its_batch(build):
     torch.testing.assert_close(model(images[2:3]), together[2:3])
 
 
-def test_agrees_with_its_float64_self(build):
-    model, images = build(5, 3, 16), torch.randn(6, 3, 16, 16)
+def test_agrees_with_its_float64_self_in_channels_last_too(build):
+    model, images = build(5, 3, 16).to(memory_format=torch.channels_last), torch.randn(6, 3, 16, 16)
     assert_near(model(images), copy.deepcopy(model).double()(images.double()), 1e-4)
 
 

@@ -5,17 +5,23 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import capsnets
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
 from capsnets.ops import use_kernels
-from capsnets.ops.cpu import program
-from tests.agreement import assert_agrees, assert_near, unsettle
+from capsnets.ops.cpu import program, threads
+from capsnets.ops.cpu.threads import argument
+from capsnets.ops.pt import winograd
+from tests import oracles
+from tests.agreement import assert_agrees, assert_near, layouts, unsettle
 
 
 class Block(torch.nn.Module):
@@ -52,14 +58,14 @@ def test_kernels_run_by_default_and_can_be_switched_off():
 
 
 @pytest.fixture(params=[1, 2])
-def threads(request):
+def thread_count(request):
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield
     torch.set_num_threads(before)
 
 
-@pytest.mark.usefixtures("threads")
+@pytest.mark.usefixtures("thread_count")
 @pytest.mark.parametrize(
     ("widths", "window", "batch", "size"),
     [
@@ -70,6 +76,7 @@ def threads(request):
         ((16, 4, 7, 2), (2, 5, 30), 1, (64, 64)),
         ((16, 8, 16, 8), (3, 1, 1), 37, (4, 4)),
         ((40, 1, 8, 8), (5, 2, 2), 5, (31, 40)),
+        ((16, 4, 16, 4), (3, 1, 1), 2, (101, 64)),
     ],
 )
 def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, batch, size, monkeypatch):
@@ -83,12 +90,56 @@ def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, ba
         assert_agrees(layer, call, [(batch, *widths[:2], *size)], torch.float32)
 
 
+@settings(max_examples=25)
+@given(
+    st.tuples(st.sampled_from([16, 19, 32]), st.integers(1, 3), st.sampled_from([16, 21, 24]), st.integers(1, 3)),
+    st.tuples(st.integers(0, 3), st.integers(0, 3)),
+    st.tuples(st.sampled_from([7, 8, 11, 12]), st.sampled_from([8, 12])),
+    st.integers(17, 21),
+    layouts,
+)
+def test_winograd_tiles_follow_the_equations(widths, padding, output_size, batch, layout):
+    size = [side + 2 - 2 * pad for side, pad in zip(output_size, padding, strict=True)]
+    layer = PTConv2d(*widths, 3, padding=padding)
+    with (
+        mock.patch.object(winograd, "restore_gradient", wraps=winograd.restore_gradient) as used,
+        mock.patch("capsnets.ops.pt.cpu.count_workers", return_value=2),
+    ):
+        assert_agrees(layer, oracles.pt_conv2d, [(batch, *widths[:2], *size)], torch.float32, layout)
+    assert used.called
+
+
+def test_evaluation_and_training_calls_may_share_a_backward_pass():
+    ours, capsules = Block(), torch.randn(2, 6, 3, 4, 4)
+    frozen, learning = copy.deepcopy(ours).double().eval(), copy.deepcopy(ours).double()
+    (ours.eval()(capsules) + ours.train()(capsules)).sum().backward()
+    (frozen(capsules.double()) + learning(capsules.double())).sum().backward()
+    expected = frozen.first.tuning_weight.grad + learning.first.tuning_weight.grad
+    assert_near(ours.first.tuning_weight.grad, expected, 1e-4)
+
+
+def test_kernels_compile_where_nothing_can_be_cached(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+
+    @threads.kernel
+    def fill(worker, workers, arguments):
+        argument(arguments, 0, np.int64)[worker] = 7
+
+    filled = np.zeros(1, np.int64)
+    threads.launch(fill, 1, filled)
+    assert filled.tolist() == [7]
+
+
 def test_programs_stay_inside_their_buffers(monkeypatch):
     """A stray read may leave the results right, so the addresses are checked themselves."""
     run, checked = program.Executable.run, []
 
     def check(executable, **arrays):
-        sizes = [executable.workers * executable.scratch_size, 32, *(arrays[name].size for name in executable.names)]
+        sizes = [
+            executable.workers * executable.scratch_size,
+            executable.constants.size,
+            *(arrays[name].size for name in executable.names),
+        ]
         for start, stop, image in executable.tasks:
             for instruction in executable.instructions[start:stop]:
                 routine = program.routines.ROUTINES[instruction[0, 0]]
@@ -104,10 +155,18 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
         run(executable, **arrays)
 
     monkeypatch.setattr(program.Executable, "run", check)
-    for capsules, side, stride in [(3, 5, 1), (8, 90, 1), (13, 70, 2), (64, 1, 1), (24, 7, 3)]:
+    for capsules, side, stride in [
+        (3, 5, 1),
+        (8, 90, 1),
+        (13, 70, 2),
+        (64, 1, 1),
+        (24, 7, 3),
+        (17, 43, 1),
+        (16, 32, 1),
+    ]:
         layers = torch.nn.Sequential(Block(capsules), PTConv2d(capsules, 3, 5, 1, 2, stride, 2), PTConv2d(5, 1, 3, 2))
         layers(torch.randn(3, capsules, 3, side, side, requires_grad=True)).sum().backward()
-    assert len(checked) == 5 * 8
+    assert len(checked) == 7 * 8
 
 
 def test_a_small_model_trains_the_same_with_and_without_kernels():

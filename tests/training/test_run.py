@@ -3,10 +3,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import capsnets
+from capsnets.ops import use_kernels
 from capsnets.training import run as run_module
 from capsnets.training.config_file import read_settings
 from tests.files import stripes, write_idx, write_parquet
@@ -69,16 +71,22 @@ def test_a_few_steps_are_enough_for_the_running_statistics(tiny):
 
 
 def test_large_images_get_a_batch_that_fits_unless_one_is_given(tiny, monkeypatch):
-    kept = capsnets.summary("pt_small", 3, 1, 48, batch_size=2, **tiny["options"]).total.saved_bytes / 2
-    monkeypatch.setattr("capsnets.training.batch_size.ACTIVATION_BUDGET", 50 * kept)
+    with use_kernels(False):
+        kept = capsnets.summary("pt_small", 3, 1, 48, batch_size=2, **tiny["options"]).total.saved_bytes / 2
+    monkeypatch.setattr("capsnets.training.sizing.ACTIVATION_BUDGET", 6 * kept)
     settings = tiny | {"image_size": 48, "epochs": 1, "learning_rate": 0.05}
-    fitted, given = (capsnets.train(**settings | {"batch_size": size}).config for size in (None, 128))
+    fitted, given = (capsnets.train(**settings | {"batch_size": size}).config for size in (None, 256))
     assert (fitted.batch_size, fitted.muon_learning_rate, fitted.learning_rate) == (
-        32,
-        given.muon_learning_rate / 2,
+        4,
+        given.muon_learning_rate / 8,
         0.05,
     )
-    assert given.batch_size == 128
+    assert given.batch_size == 256
+
+
+def test_few_images_get_enough_steps(tiny):
+    run = capsnets.train(**tiny | {"epochs": None, "batch_size": None})
+    assert (run.config.batch_size, run.config.epochs) == (16, 38)  # 8 steps an epoch on 135 images
 
 
 def test_bfloat16_trains(tiny):
@@ -95,7 +103,7 @@ def test_an_existing_run_is_never_overwritten(run, tiny):
 def test_divergence_stops_the_run(tiny):
     with pytest.raises(FloatingPointError, match=r"finite .* Try a lower learning rate"):
         capsnets.train(**tiny, learning_rate=1e12, out="diverged")
-    assert not Path("diverged/metrics.json").exists()
+    assert not Path("diverged").exists()
 
 
 @pytest.mark.parametrize(
@@ -149,11 +157,26 @@ def test_arguments_override_the_config_file(run):
     assert again.config.options == run.config.options | {"class_dim": 2}
 
 
+def test_a_saved_config_cannot_pass_for_another_recipe(run):
+    with pytest.raises(ValueError, match="holds every setting of the recipe 'default'"):
+        capsnets.train(config=run.folder / "config.yaml", recipe="paper")
+
+
+def test_a_saved_config_does_not_carry_mirroring_to_other_data(tiny):
+    clothes = capsnets.train(**tiny | {"data": "fashion-mnist-sample", "epochs": np.int64(1), "batch_size": 512})
+    other = capsnets.train(config=clothes.folder / "config.yaml", data=tiny["data"], progress=False)
+    assert (clothes.config.flip, other.config.flip, other.predictor.preprocessing.size) == (True, False, (12, 16))
+
+
 def test_evaluate_repeats_a_held_out_test_split(tiny):
     write_parquet(Path("all.parquet"), *stripes(60))
     run = capsnets.train(**tiny | {"data": "all.parquet", "holdout": 0.2, "epochs": 1})
-    assert capsnets.evaluate(run) == capsnets.evaluate(run, "all.parquet") == run.metrics["test"]
+    shutil.copy("all.parquet", "moved.parquet")
+    assert capsnets.evaluate(run) == capsnets.evaluate(run, "moved.parquet") == run.metrics["test"]
     assert [capsnets.evaluate(run, split=split)["count"] for split in ("train", "validation", "test")] == [36, 12, 12]
+    write_parquet(Path("all.parquet"), *stripes(63))
+    with pytest.raises(ValueError, match="has no test files, and is not the data that the model was trained on"):
+        capsnets.evaluate(run)
 
 
 def test_evaluate_matches_other_data_by_class_name(run):

@@ -1,6 +1,7 @@
 """The `capsnets` command. Each subcommand imports torch only when it runs, so that help is instant."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -34,6 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (ValueError, OSError, FloatingPointError) as error:
         _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        _fail("Out of memory. Use a smaller --batch-size or --image-size, or a smaller model.")
     except KeyboardInterrupt:
         _fail("Interrupted.", status=130)
 

@@ -11,12 +11,12 @@ from capsnets.cli.output import print_table
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", help="A run folder or a weights file.")
     parser.add_argument("--data", help="A data set's name or path. By default the run's own.")
-    parser.add_argument("--split", default="test", help="test, validation or train.")
+    parser.add_argument("--split", help="train, validation or test. By default test, or all of data that has one.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON.")
 
 
-def run(run: str, data: str | None, split: str, device: str, json: bool) -> None:
+def run(run: str, data: str | None, split: str | None, device: str, json: bool) -> None:
     metrics = capsnets.evaluate(run, data, split, device)
     if json:
         print(dumps(metrics))

@@ -13,16 +13,24 @@ from capsnets.data.records import Images
 
 MAX_INFERRED_SIDE = 224
 _SIZE_SAMPLES = 200
+_JPEG_START = b"\xff\xd8"
 
 
 def decode_image(content: bytes, origin: str) -> np.ndarray:
-    """uint8 `[H, W, 1]` or RGB `[H, W, 3]`, upright. `origin` names the image in errors."""
+    """uint8 `[H, W, 1]` or RGB `[H, W, 3]`, as a viewer shows it: upright, on white. `origin` names it in errors."""
+    encoded = np.frombuffer(content, np.uint8)
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_ANYCOLOR)
+        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR)
     except cv2.error:  # empty, or past OpenCV's limit on pixels
         image = None
     if image is None:
         raise ValueError(f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image.")
+    # Only this mode keeps alpha, but it ignores EXIF rotation. JPEG has no alpha, and is spared the second pass.
+    layered: Any = None if content.startswith(_JPEG_START) else cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+    if layered is not None and layered.shape[2:] == (4,) and layered.dtype.kind == "u":
+        colour, alpha = np.split(layered / np.float32(np.iinfo(layered.dtype).max), [3], axis=2)
+        if alpha.min() < 1:
+            image = np.rint(255 * (colour * alpha + 1 - alpha)).astype(np.uint8)
     return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 

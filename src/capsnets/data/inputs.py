@@ -15,11 +15,17 @@ _SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", "
 
 def expand_inputs(inputs: ImageInput | Iterable[ImageInput]) -> list[Path | np.ndarray]:
     """One entry per image. Every path is checked before any is read."""
-    if isinstance(inputs, str | os.PathLike) or getattr(inputs, "ndim", None) in (2, 3):
-        inputs = [inputs]  # type: ignore[list-item]
+    is_one = isinstance(inputs, str) or not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 4) < 4
     expanded: list[Path | np.ndarray] = []
-    for entry in inputs:
-        expanded += _files_at(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [np.asarray(entry)]
+    for entry in [inputs] if is_one else inputs:  # type: ignore[union-attr]
+        if isinstance(entry, str | os.PathLike):
+            expanded += _files_at(Path(entry).expanduser())
+        elif isinstance(entry, np.ndarray):
+            expanded.append(entry)
+        else:
+            raise ValueError(
+                f"An image is a path or a uint8 NumPy array, grey or RGB, but got a {type(entry).__name__}."
+            )
     return expanded
 
 

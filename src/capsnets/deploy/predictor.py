@@ -12,6 +12,7 @@ from torch import Tensor
 from capsnets.data.images import stack_images
 from capsnets.data.inputs import ImageInput, expand_inputs, read_input
 from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.splits import Holdout
 from capsnets.models import Classifier
 from capsnets.tasks import classification
 from capsnets.tasks.classification import Prediction
@@ -26,6 +27,7 @@ class Predictor:
     """All of the options that `create_model` was given."""
     classes: tuple[str, ...]
     preprocessing: Preprocessing
+    holdout: Holdout
 
     def predict(self, images: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
         """Classify image files, the image files under folders, or uint8 arrays.

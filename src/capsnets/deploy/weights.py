@@ -7,8 +7,10 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 
 from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.splits import Holdout
 from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
@@ -26,6 +28,7 @@ def save(predictor: Predictor, path: Path) -> None:
         "options": predictor.options,
         "classes": predictor.classes,
         "preprocessing": asdict(predictor.preprocessing),
+        "holdout": predictor.holdout._asdict(),
     }
     tensors = {name: tensor.contiguous() for name, tensor in predictor.model.state_dict().items()}
     write_atomically(path, safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(description)}))
@@ -35,23 +38,29 @@ def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
     """Open a run folder or a weights file. Loading runs no code from the file."""
     target, path = choose_device(device), find_weights(run)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            description = json.loads((file.metadata() or {})[_METADATA_KEY])
-            version, tensors = description["format_version"], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if version <= FORMAT_VERSION:
-            preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
-            classes, options = tuple(description["classes"]), description["options"]
-            model = create_model(
-                description["model"], len(classes), preprocessing.channels, preprocessing.size, **options
-            )
-            model.load_state_dict(tensors)
-            return Predictor(model.to(target).eval(), options, classes, preprocessing)
+        predictor = _read(path)
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
         reason = repr(error)[:200]
         raise ValueError(f"{path} is damaged, or is not a {WEIGHTS_FILE} that capsnets wrote ({reason}).") from error
-    raise ValueError(
-        f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
-    )
+    predictor.model.to(target).eval()
+    return predictor
+
+
+def _read(path: Path) -> Predictor:
+    with safetensors.safe_open(path, "pt") as file:
+        description = json.loads((file.metadata() or {})[_METADATA_KEY])
+    if (version := description["format_version"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
+    classes, options = tuple(description["classes"]), description["options"]
+    with torch.random.fork_rng(
+        devices=[]
+    ):  # drawing the weights that are replaced next must not move the caller's seed
+        model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
+    model.load_state_dict(safetensors.torch.load_file(path))
+    return Predictor(model, options, classes, preprocessing, Holdout(**description["holdout"]))
 
 
 def find_weights(run: str | os.PathLike[str]) -> Path:

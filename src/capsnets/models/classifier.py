@@ -60,6 +60,8 @@ class Classifier(nn.Module):
 
     def _encode(self, images: Tensor) -> Tensor:
         name = self.problem.model_name
+        if not isinstance(images, Tensor):
+            raise TypeError(f"{name} takes a torch.Tensor, but got a {type(images).__name__}.")
         check_shape(name, images, batch=None, channels=self.problem.in_channels, H=None, W=None)
         if not images.is_floating_point():
             raise ValueError(f"{name} takes normalised floating-point images, but got {images.dtype}.")

@@ -17,6 +17,7 @@ class CapsuleBatchNorm(nn.Module):
 
     Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`. It computes
     `activation(norm(capsules) + shortcut)`; with "relu" or no activation that is one pass over memory.
+    It is not one of torch's `_BatchNorm`s, because `convert_sync_batchnorm` would drop the activation.
 
     Args:
         activation: `None`, "relu", "swish" or "squash".
@@ -38,6 +39,8 @@ class CapsuleBatchNorm(nn.Module):
         super().__init__()
         check_positive("CapsuleBatchNorm", capsules=capsules)
         check_choice("CapsuleBatchNorm", "activation", activation, [None, "relu", *_UNFUSED_ACTIVATIONS])
+        if momentum is None or not 0 <= momentum <= 1:
+            raise ValueError(f"CapsuleBatchNorm takes a momentum from 0 to 1, but got {momentum}.")
         self.capsules, self.eps, self.momentum, self.activation = capsules, eps, momentum, activation
         self.weight = nn.Parameter(torch.empty(capsules, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty_like(self.weight))

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.nn.pt import Size
-from capsnets.ops.checks import as_pair, check_capsule_map, check_positive
+from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
 from capsnets.ops.layout import apply_to_planes, to_storage_order
 
 
@@ -59,6 +58,11 @@ class MeanPool2d(nn.Module):
 
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("MeanPool2d", capsules)
+        (height, width), (rows, columns) = capsules.shape[3:], self.kernel_size
+        if height < rows or width < columns:
+            raise ValueError(
+                f"A {height}x{width} map is too small for MeanPool2d, which needs at least {rows}x{columns}."
+            )
         return apply_to_planes(partial(F.avg_pool2d, kernel_size=self.kernel_size), capsules)
 
 

@@ -8,21 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.ops.checks import as_pair, check_capsule_map, check_capsule_set, check_choice, check_positive
+from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_capsule_set, check_choice, check_positive
 
 Init = Literal["unit", "paper", "fan_out"]
-Size = int | tuple[int, int]
 
 
 class PTLayer(nn.Module):
-    """The weights that `PTLinear` and `PTConv2d` share, but for their kernel axes.
+    """The weights that `PTLinear` and `PTConv2d` share.
 
     Prediction acts on `P` capsule types and tuning on `T` pose components: `in_capsules` and
-    `out_dim`, or `out_capsules` and `in_dim` with `tune_first`.
+    `out_dim`, or `out_capsules` and `in_dim` with `tune_first`. In `PTConv2d` both weights have
+    one more axis, for their window's taps row by row: with two, `to(memory_format=channels_last)` would fail.
 
     Attributes:
-        prediction_weight: `[P, in_dim, out_dim, *prediction_kernel_size]`.
-        tuning_weight: `[T, out_capsules, in_capsules, *kernel_size]`.
+        prediction_weight: `[P, in_dim, out_dim]`.
+        tuning_weight: `[T, out_capsules, in_capsules]`.
         prediction_bias: `[P, out_dim]`, or `None`.
         tuning_bias: `[out_capsules, T]`, or `None`.
     """
@@ -33,8 +33,8 @@ class PTLayer(nn.Module):
         in_dim: int,
         out_capsules: int,
         out_dim: int,
-        prediction_kernel: tuple[int, ...],
-        tuning_kernel: tuple[int, ...],
+        prediction_taps: tuple[int, ...],
+        tuning_taps: tuple[int, ...],
         bias: bool,
         tune_first: bool,
         init: Init,
@@ -52,8 +52,8 @@ class PTLayer(nn.Module):
             return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
 
         types, components = (out_capsules, in_dim) if tune_first else (in_capsules, out_dim)
-        self.prediction_weight = parameter(types, in_dim, out_dim, *prediction_kernel)
-        self.tuning_weight = parameter(components, out_capsules, in_capsules, *tuning_kernel)
+        self.prediction_weight = parameter(types, in_dim, out_dim, *prediction_taps)
+        self.tuning_weight = parameter(components, out_capsules, in_capsules, *tuning_taps)
         self.prediction_bias = parameter(types, out_dim) if bias else None
         self.tuning_bias = parameter(out_capsules, components) if bias else None
         self.reset_parameters()
@@ -79,7 +79,7 @@ class PTLayer(nn.Module):
 
     @property
     def weights(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-        """In the order that `ops.pt_conv2d` and `ops.pt_linear` take them."""
+        """In the order and the shapes that `ops.pt_conv2d` and `ops.pt_linear` take them."""
         return self.prediction_weight, self.tuning_weight, self.prediction_bias, self.tuning_bias
 
     def extra_repr(self) -> str:
@@ -155,9 +155,8 @@ class PTConv2d(PTLayer):
     ) -> None:
         pair = partial(as_pair, "PTConv2d")
         first, second = pair("prediction_kernel_size", prediction_kernel_size), pair("kernel_size", kernel_size)
-        super().__init__(
-            in_capsules, in_dim, out_capsules, out_dim, first, second, bias, tune_first, init, device, dtype
-        )
+        taps = (math.prod(first),), (math.prod(second),)
+        super().__init__(in_capsules, in_dim, out_capsules, out_dim, *taps, bias, tune_first, init, device, dtype)
         if prediction_padding is None:
             prediction_padding = ((first[0] - 1) // 2, (first[1] - 1) // 2)
         self.prediction_kernel_size, self.kernel_size = first, second
@@ -165,6 +164,11 @@ class PTConv2d(PTLayer):
         self.padding = pair("padding", padding, minimum=0)
         self.prediction_stride = pair("prediction_stride", prediction_stride)
         self.prediction_padding = pair("prediction_padding", prediction_padding, minimum=0)
+
+    @property
+    def weights(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        prediction = self.prediction_weight.unflatten(3, self.prediction_kernel_size)
+        return prediction, self.tuning_weight.unflatten(3, self.kernel_size), self.prediction_bias, self.tuning_bias
 
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("PTConv2d", capsules, self.in_capsules, self.in_dim)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.nn.pt import Size
-from capsnets.ops.checks import as_pair, check_capsule_map, check_positive
+from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
 
 
 class ScalarConv2d(nn.Module):

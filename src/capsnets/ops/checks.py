@@ -5,6 +5,9 @@ from numbers import Integral
 
 from torch import Tensor
 
+Pair = tuple[int, int]
+Size = int | Pair
+
 
 def check_shape(owner: str, tensor: Tensor, **axes: int | None) -> None:
     """Raise `ValueError` unless `tensor` has exactly `axes`; `None` allows any size."""
@@ -31,7 +34,7 @@ def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None) -> N
     check(owner, tensor, capsules)
 
 
-def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> tuple[int, int]:
+def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> Pair:
     """Read an option that is one whole number, or one each for the height and the width."""
     pair = tuple(value) if isinstance(value, Sequence) else (value, value)
     if len(pair) != 2 or not all(isinstance(size, Integral) and size >= minimum for size in pair):

@@ -47,6 +47,7 @@ class TrainConfig:
     shift: int | None = _setting("Move training images by up to this many pixels.")
     rotate: float | None = _setting("Turn training images by up to this many degrees.")
     zoom: float | None = _setting("Scale training images up or down by up to this fraction.")
+    settle: float | None = _setting("The last fraction of the run, in which images are not moved, turned or scaled.")
     flip: bool | None = _setting(
         "Mirror training images. By default only in named data sets where that keeps the labels."
     )
@@ -89,7 +90,7 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
     ("learning_rate muon_learning_rate decay", "a number above 0", _number(_JUST_ABOVE_ZERO)),
     ("weight_decay muon_weight_decay rotate", "a number of at least 0", _number(0)),
-    ("momentum warmup label_smoothing zoom", "at least 0 and below 1", _number(0, 1)),
+    ("momentum warmup label_smoothing zoom settle", "at least 0 and below 1", _number(0, 1)),
     ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
     (
         "milestones",

@@ -1,11 +1,15 @@
-"""Reading settings from YAML."""
+"""Settings from a YAML file and from arguments."""
 
+import json
 import os
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+from capsnets.training.config import TrainConfig
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,6 +27,24 @@ _Loader.add_implicit_resolver(
 )
 
 
+def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any]) -> TrainConfig:
+    """The settings in the file at `path`, if any, overridden by those `given`."""
+    from_file = {} if path is None else read_settings(path)
+    # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
+    given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
+    if all(setting.name in from_file for setting in fields(TrainConfig) if setting.name != "out"):
+        for name in ("model", "recipe"):
+            if given.get(name, from_file[name]) != from_file[name]:
+                raise ValueError(
+                    f"{path} holds every setting of the {name} {from_file[name]!r}, which would override those of "
+                    f"{given[name]!r}. Leave the file out, or keep only the lines that you want in a copy of it."
+                )
+    merged = from_file | given
+    if isinstance(from_file.get("options"), dict) and isinstance(given.get("options"), dict):
+        merged["options"] = from_file["options"] | given["options"]
+    return TrainConfig.from_settings(merged)
+
+
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path).expanduser()
     if not path.is_file():
@@ -34,6 +56,14 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold lines such as `epochs: 10`, with a space after each colon.")
     return {_setting_name(name): value for name, value in settings.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "tolist"):
+        raise ValueError(f"Settings are numbers, text, paths, lists and mappings, but got a {type(value).__name__}.")
+    return value.tolist()
 
 
 def _setting_name(key: object) -> str:

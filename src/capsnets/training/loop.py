@@ -52,12 +52,17 @@ class Loop:
         return total_loss.item() / self.steps_per_epoch
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        augmentation = Augmentation(self.recipe.shift, self.recipe.rotate, self.recipe.zoom, self.recipe.flip)
         order = torch.randperm(len(self.split.labels), generator=self.generator, device=self.device)
         for rows in order.split(self.batch_size)[: self.steps_per_epoch]:
             images, labels = self.split.select(rows)
-            augmented = warp(images, augmentation.draw(len(labels), self.generator))
+            augmented = warp(images, self._augmentation().draw(len(labels), self.generator))
             yield self.preprocessing.normalise(augmented), labels
+
+    def _augmentation(self) -> Augmentation:
+        recipe = self.recipe
+        if self.steps_done >= (1 - recipe.settle) * self.total_steps:
+            return Augmentation(flip=recipe.flip)
+        return Augmentation(recipe.shift, recipe.rotate, recipe.zoom, recipe.flip)
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         self.steps_done += 1

@@ -13,7 +13,7 @@ import torch
 from capsnets.data.inputs import ImageInput
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.source import open_source
-from capsnets.data.splits import Split, TrainingData, load_training_data
+from capsnets.data.splits import Holdout, Split, TrainingData, load_training_data
 from capsnets.deploy import weights
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
@@ -21,14 +21,14 @@ from capsnets.models.registry import create_model, resolve_options
 from capsnets.ops.checks import as_pair
 from capsnets.tasks.classification import Prediction
 from capsnets.training import run_folder
-from capsnets.training.batch_size import fit_batch_size
 from capsnets.training.config import TrainConfig
-from capsnets.training.config_file import read_settings
+from capsnets.training.config_file import combine_settings
 from capsnets.training.evaluation import measure
 from capsnets.training.loop import Loop
 from capsnets.training.progress import TrainingProgress
 from capsnets.training.recipes import Recipe, apply_recipe, find_recipe
 from capsnets.training.run_folder import EpochRecord
+from capsnets.training.sizing import fit_to_data
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True
         progress: show a progress bar and a line per epoch on standard error.
         settings: any of `TrainConfig`'s, such as `model`, `data`, `out` and `epochs`. They override the file.
     """
-    wanted = _combine(read_settings(config) if config else {}, settings)
+    wanted = combine_settings(config, settings)
     # Everything that is quick to check is checked before the data is read.
     find_recipe(wanted.model, wanted.recipe)
     resolve_options(wanted.model, wanted.options)
@@ -70,9 +70,9 @@ def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True
     source = open_source(wanted.data)
     data = load_training_data(source, wanted.holdout, size)
     full = apply_recipe(wanted, source.named)
-    predictor = _new_predictor(full, data)
-    full = fit_batch_size(wanted, full, predictor.model)
-    full = replace(full, data=source.location, options=predictor.options, image_size=predictor.preprocessing.size)
+    predictor = _new_predictor(full, data, Holdout.of(source, wanted.holdout))
+    full = fit_to_data(wanted, full, predictor.model, len(data.train.labels))
+    full = replace(full, data=source.location, options=predictor.options)
     recipe, bfloat16 = Recipe.of(full), _wants_bfloat16(full, device)
     if recipe.shift >= min(predictor.preprocessing.size):
         raise ValueError(
@@ -80,31 +80,25 @@ def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True
         )
     loop = Loop(predictor.model.to(device), data.train.to(device), predictor.preprocessing, recipe, full.seed, bfloat16)
 
-    folder = run_folder.create_run_folder(full, source.name)
-    with TrainingProgress(recipe.epochs, loop.total_steps, progress) as display:
+    # Mirroring depends on the data, so it is stored as it was asked for: the config may be used on other data.
+    with (
+        run_folder.new_run_folder(replace(full, flip=wanted.flip), source.name) as folder,
+        TrainingProgress(recipe.epochs, loop.total_steps, progress) as display,
+    ):
         display.say(_describe(full, source.name, data, predictor, device))
         history, metrics = _fit(loop, predictor, data.validation.to(device), folder, display)
-    with torch.random.fork_rng(devices=[]):
-        chosen = weights.load(folder, full.device)
+    chosen = weights.load(folder, full.device)
     metrics["test"] = measure(chosen, data.test)
     run_folder.write_metrics(folder, metrics)
     return Run(folder, full, metrics, history, chosen)
 
 
-def _combine(from_file: dict[str, Any], given: dict[str, Any]) -> TrainConfig:
-    given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
-    merged = from_file | {name: value for name, value in given.items() if value is not None}
-    if isinstance(from_file.get("options"), dict) and isinstance(given.get("options"), dict):
-        merged["options"] = from_file["options"] | given["options"]
-    return TrainConfig.from_settings(merged)
-
-
-def _new_predictor(config: TrainConfig, data: TrainingData) -> Predictor:
+def _new_predictor(config: TrainConfig, data: TrainingData, holdout: Holdout) -> Predictor:
     preprocessing, options = Preprocessing.fit(data.train.images), resolve_options(config.model, config.options)
     with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to reseed
         torch.default_generator.manual_seed(config.seed)
         model = create_model(config.model, len(data.classes), preprocessing.channels, preprocessing.size, **options)
-    return Predictor(model, options, data.classes, preprocessing)
+    return Predictor(model, options, data.classes, preprocessing, holdout)
 
 
 def _wants_bfloat16(config: TrainConfig, device: torch.device) -> bool:

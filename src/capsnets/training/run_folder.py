@@ -2,6 +2,8 @@
 
 import itertools
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,27 +33,39 @@ def check_unused(out: str) -> None:
         )
 
 
-def create_run_folder(config: TrainConfig, data_name: str) -> Path:
-    """Claim `config.out`, or the first free `runs/<model>-<data>[-n]`, and write the config there."""
+@contextmanager
+def new_run_folder(config: TrainConfig, data_name: str) -> Iterator[Path]:
+    """Claim `config.out`, or the first free `runs/<model>-<data>[-n]`, and write the config there.
+
+    A run that stops before it has saved anything else gives the folder up again.
+    """
     if config.out is None:
         stem = f"{config.model}-{data_name}"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        folder = next(folder for name in names if _make_if_new(folder := Path("runs", name)))
+        folder, is_new = next(folder for name in names if _make_if_new(folder := Path("runs", name))), True
     else:
         check_unused(config.out)
         folder = Path(config.out).expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-    # Without `out`, so that repeating the run makes a new folder. JSON turns tuples into lists.
-    settings = {name: value for name, value in json.loads(json.dumps(asdict(config))).items() if name != "out"}
+        is_new = _make_if_new(folder)
+    # Without `out`, so that repeating the run makes a new folder.
+    settings = {name: value for name, value in asdict(config).items() if name != "out"}
     with (folder / CONFIG_FILE).open("x", encoding="utf-8") as file:  # fails if another run got here first
         yaml.safe_dump(settings, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return folder
+    try:
+        yield folder
+    finally:
+        if list(folder.iterdir()) == [folder / CONFIG_FILE]:
+            (folder / CONFIG_FILE).unlink()
+            if is_new:
+                folder.rmdir()
 
 
-def read_config(folder: Path) -> TrainConfig | None:
-    """The settings of the run in `folder`, if it has kept them."""
+def read_data_location(folder: Path) -> str:
+    """The data that the run in `folder` was trained on."""
     path = folder / CONFIG_FILE
-    return TrainConfig.from_settings(read_settings(path)) if path.is_file() else None
+    if not path.is_file() or not isinstance(location := read_settings(path).get("data"), str):
+        raise FileNotFoundError(f"There is no {path} that names the run's data. Give the data to measure on.")
+    return location
 
 
 def write_history(folder: Path, history: list[EpochRecord]) -> None:
@@ -64,7 +78,7 @@ def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
 
 
 def _make_if_new(folder: Path) -> bool:
-    folder.parent.mkdir(exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         folder.mkdir()
     except FileExistsError:

@@ -1,5 +1,6 @@
 """Capsule batch norm as a function."""
 
+import torch
 from torch import Tensor
 
 from capsnets.ops.batch_norm import definition, operator
@@ -62,8 +63,8 @@ def take_moments(
     capsules: Tensor, running_mean: Tensor, running_var: Tensor, training: bool, momentum: float
 ) -> tuple[Tensor, Tensor]:
     """The mean and variance that the kernels normalise with. In training they also update the running ones."""
-    if not training:
-        return running_mean, running_var
+    if not training:  # a training call may update these before backward reads them
+        return (running_mean.clone(), running_var.clone()) if torch.is_grad_enabled() else (running_mean, running_var)
     mean, var = operator.moments(capsules.detach())
     samples = capsules.numel() // capsules.shape[1]
     running_mean.lerp_(mean, momentum)

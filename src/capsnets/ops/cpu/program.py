@@ -20,9 +20,8 @@ from capsnets.ops.cpu.routines import LANES
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.view import Axis, View
 
-_SCRATCH, _ZEROS = 0, 1
-_ZERO_VECTOR = np.zeros(max(tile.lanes for tile in routines.TILES), np.float32)
-_FLOAT_BYTES = _ZERO_VECTOR.itemsize
+_SCRATCH, _CONSTANTS = 0, 1
+_FLOAT_BYTES = 4
 
 
 def pad_to_lanes(size: int) -> int:
@@ -50,12 +49,21 @@ class Program:
         self._instructions: list[list[tuple[int, ...]]] = []
         self._tasks: list[tuple[int, int, int]] = []
         self._scratch_used = self._scratch_size = 0
+        self._constants = [0.0] * max(tile.lanes for tile in routines.TILES)  # the first are a vector of zeros
 
     def argument(self, name: str, **sizes: int) -> View:
         """Declare a contiguous array that `run` is given as `name`. An axis `b` counts from the task's first image."""
         view = View.dense(len(self._buffer_steps), **sizes)
         self._names.append(name)
         self._buffer_steps.append((view.stride("b"), 0))
+        return view
+
+    def constant(self, values: np.ndarray, *axes: str) -> View:
+        """A small array that the program carries with it."""
+        view = replace(
+            View.dense(_CONSTANTS, **dict(zip(axes, values.shape, strict=True))), offset=len(self._constants)
+        )
+        self._constants += values.flatten().tolist()
         return view
 
     def accumulator(self, name: str, **sizes: int) -> View:
@@ -70,6 +78,13 @@ class Program:
         start, self._scratch_used = len(self._instructions), 0
         yield
         self._tasks += [(start, len(self._instructions), image) for image in first_images]
+
+    @contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """Scratch that is taken within the block is free again after it."""
+        used = self._scratch_used
+        yield
+        self._scratch_used = used
 
     def scratch(self, **sizes: int) -> View:
         """Memory private to the current task, with its last axis padded to whole vectors."""
@@ -112,26 +127,27 @@ class Program:
 
     def clear(self, result: View) -> None:
         """`result = 0`."""
-        self.copy(result, View(_ZEROS, {name: Axis(size, 0) for name, size in result.sizes.items()}))
+        self.copy(result, View(_CONSTANTS, {name: Axis(size, 0) for name, size in result.sizes.items()}))
 
     def contract(self, result: View, left: View, right: View, accumulate: bool = False) -> None:
         """Set `result` to `left * right` summed over the axes of `left` that it lacks, or add that.
 
-        No axis is empty. The last axis of `result` is a whole number of vectors, and is contiguous in `right`.
+        No summed axis is empty. The last axis of `result` is a whole number of vectors, and is contiguous in `right`.
         """
-        operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
+        operands = [result, result if accumulate else View(_CONSTANTS, {}), left, right]
         sizes = result.sizes
         lane_axis = result.last_axis
         lanes = sizes.pop(lane_axis)
         left_has_lanes = lane_axis in left.axes
-        tiles = [tile for tile in routines.TILES if tile.left_has_lanes == left_has_lanes and lanes % tile.lanes == 0]
+        sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
+        simple = not accumulate and all(loop.trips == 1 for loop in _fit_loops(sums, routines.SUM_LOOPS)[:-1])
+        tiles = [tile for tile in routines.TILES if tile[2:] == (left_has_lanes, simple) and lanes % tile.lanes == 0]
         free_axes = [name for name in sizes if name not in right.axes]  # a tile's rows share vectors of `right`
         tile, row_axis = min(
             product(tiles, reversed(free_axes)), key=lambda pair: pair[0].cost(sizes[pair[1]], lanes) / sizes[pair[1]]
         )
         right_loops = [_loop(operands, name, size) for name, size in sizes.items() if name in right.axes]
         right_loops.append(_loop(operands, lane_axis, lanes // tile.lanes, tile.lanes))
-        sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
 
         whole_tiles, spare = divmod(sizes[row_axis], tile.rows)
         for first_row, count, rows in ((0, whole_tiles, tile.rows), (whole_tiles * tile.rows, 1, spare)):
@@ -164,6 +180,8 @@ class Program:
         row_axis: str = "",
         in_use: int = 0,
     ) -> None:
+        if not all(loop.trips for loop in loops):
+            return
         nest = _fit_loops(loops, routines.OUTER_LOOPS) + _fit_loops(sums, routines.SUM_LOOPS)
         self._instructions.append(
             [
@@ -178,7 +196,8 @@ class Program:
         steps = np.array([(0, self._scratch_size), *self._buffer_steps[1:]], np.int64) * _FLOAT_BYTES
         tasks = np.array(sorted(self._tasks, key=lambda task: task[2]), np.int64)
         instructions = np.array(self._instructions, np.int64)
-        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size)
+        constants = np.array(self._constants, np.float32)
+        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size, constants)
 
 
 class Executable(NamedTuple):
@@ -190,10 +209,11 @@ class Executable(NamedTuple):
     tasks: np.ndarray
     buffer_steps: np.ndarray
     scratch_size: int
+    constants: np.ndarray
 
     def run(self, **arguments: np.ndarray) -> None:
         """Run on contiguous float32 arrays of the declared sizes."""
-        arrays = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *(arguments[name] for name in self.names)]
+        arrays = [allocate(self.workers, self.scratch_size), self.constants, *(arguments[name] for name in self.names)]
         bases = np.array([array.ctypes.data for array in arrays], np.int64)
         addresses = np.empty((self.workers, len(arrays)), np.int64)
         launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)

@@ -6,6 +6,7 @@ An instruction is an int64 table with one column for a count and one for each op
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import llvmlite.binding
@@ -25,6 +26,8 @@ class Tile(NamedTuple):
     rows: int
     lanes: int
     left_has_lanes: bool
+    simple: bool
+    """Starts from zero and sums over one loop, which is much quicker to set up."""
 
     def cost(self, rows: int, lanes: int) -> float:
         """The rough cycles that a `rows` x `lanes` block takes per summed term."""
@@ -46,10 +49,10 @@ class Map(NamedTuple):
 
 _TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
-    _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (4, 16), (8, 32), (4, 32))
+    _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 32), (6, 32), (4, 32))
 else:
     _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
-TILES = tuple(Tile(*shape, left_has_lanes) for shape in _TILE_SHAPES for left_has_lanes in (False, True))
+TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
 MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
 ROUTINES: tuple[Tile | Map, ...] = (*TILES, *MAPS)  # in the order of their numbers
 
@@ -100,14 +103,17 @@ class _Emitter:
                 builder.store(self.multiply_add(factor, self.load(right, vector, lane), builder.load(total)), total)
 
         def fill_tile(pointers: Values) -> None:
-            result, start, *factors = pointers
+            result, left, right, *start = pointers
             for total, cell in zip(totals, start_cells, strict=True):
-                builder.store(self.load(start, vector, *cell), total)
-            self.nest([(trips, left, right) for trips, _, _, left, right in self.sum_loops], factors, add_products)
+                builder.store(self.load(start[0], vector, *cell) if start else vector(None), total)
+            self.nest(sum_loops, (left, right), add_products)
             for total, cell in zip(totals, result_cells, strict=True):
                 self.store(builder.load(total), result, *cell)
 
-        self.nest(self.outer_loops, self.pointers, fill_tile)
+        sum_loops = [(trips, *factors) for trips, _, _, *factors in self.sum_loops[-1 if tile.simple else 0 :]]
+        operands = (0, 2, 3) if tile.simple else (0, 2, 3, 1)
+        outer_loops = [(trips, *(strides[index] for index in operands)) for trips, *strides in self.outer_loops]
+        self.nest(outer_loops, [self.pointers[index] for index in operands], fill_tile)
 
     def map(self, routine: Map) -> None:
         """`result = relu(start + left * right)` if it activates, or else `result = start`."""

@@ -25,13 +25,25 @@ def count_workers() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
+def _cached(compiler: Any, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+    """A Numba decorator that caches on disk, unless no folder can be written to."""
+
+    def decorate(function: Any) -> Any:
+        try:
+            return compiler(*arguments, cache=True, **options)(function)
+        except RuntimeError:
+            return compiler(*arguments, **options)(function)
+
+    return decorate
+
+
 def kernel(function: Callable[[int, int, Any], None]) -> Any:
     """Compile `function(worker, workers, arguments)` for `launch`, and cache it on disk."""
     # Numba notices edits to a kernel's own file only, but kernels also contain code from this folder.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources + binding.get_host_cpu_features().flatten().encode()):x}"
     signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
-    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    return _cached(numba.cfunc, signature, error_model="numpy")(function)
 
 
 @numba.njit(inline="always")
@@ -63,7 +75,7 @@ def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
             numba.set_num_threads(numba_threads)
 
 
-@numba.njit(parallel=True, nogil=True, cache=True)
+@_cached(numba.njit, parallel=True, nogil=True)
 def _in_parallel(function: int, workers: int, arguments: int) -> None:
     for worker in numba.prange(workers):
         _call(function, worker, workers, arguments)

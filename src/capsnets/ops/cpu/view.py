@@ -55,5 +55,16 @@ class View:
         """Add an axis `name` that moves `step` places along another: a window's taps."""
         return replace(self, axes={name: Axis(size, step * self.stride(along)), **self.axes})
 
+    def split(self, name: str, **sizes: int) -> Self:
+        """Replace an axis by several that together count through it, the last fastest."""
+        parts = {
+            part: Axis(size, stride * self.stride(name)) for part, (size, stride) in View.dense(0, **sizes).axes.items()
+        }
+        return replace(self, axes={**parts, **{other: axis for other, axis in self.axes.items() if other != name}})
+
+    def placed(self, **starts: int) -> Self:
+        """Number the places along these axes from `starts` instead of from 0."""
+        return replace(self, offset=self.offset - sum(start * self.stride(name) for name, start in starts.items()))
+
     def rename(self, old: str, new: str) -> Self:
         return replace(self, axes={new if name == old else name: axis for name, axis in self.axes.items()})

@@ -3,9 +3,10 @@
 from torch import Tensor
 
 from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, take_moments
+from capsnets.ops.checks import Size
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.preactivated import operator
-from capsnets.ops.pt.functional import Pair, check_layer, check_window_fits, pt_conv2d
+from capsnets.ops.pt.functional import check_layer, check_window, pt_conv2d
 
 
 def preactivated_pt_conv2d(
@@ -20,9 +21,9 @@ def preactivated_pt_conv2d(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
 ) -> Tensor:
     """`capsule_batch_norm` with a ReLU, then `pt_conv2d`. Shapes and options are theirs.
 
@@ -34,8 +35,8 @@ def preactivated_pt_conv2d(
         return pt_conv2d(activated, prediction_weight, tuning_weight, stride=stride, padding=padding, dilation=dilation)
 
     check_layer(capsules, prediction_weight, tuning_weight, tune_first=False)
-    check_window_fits(capsules, tuning_weight, stride, padding, dilation)
+    geometry = check_window(capsules, tuning_weight, stride, padding, dilation)
     check_norm(capsules, *norm, training)
     mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
-    layer = (prediction_weight.squeeze((3, 4)), tuning_weight, stride, padding, dilation)
+    layer = (prediction_weight.squeeze((3, 4)), tuning_weight, *geometry)
     return operator.preactivated_pt(capsules, weight, bias, mean, var, training, eps, *layer)

@@ -6,10 +6,13 @@ from torch import Tensor
 
 from capsnets.ops.cpu.memory import allocate, as_map, as_stored
 from capsnets.ops.cpu.threads import count_workers
-from capsnets.ops.pt.plans import Layer, plan_backward, plan_forward
+from capsnets.ops.pt import winograd
+from capsnets.ops.pt.layer import Layer
+from capsnets.ops.pt.plans import plan_backward, plan_forward
 from capsnets.ops.pt.windows import Window
 
 _PREDICTION_AXES, _TUNING_AXES = "cnm", "mdcij"
+_MIN_WORKER_PIXELS = 16  # each worker reads all the weights, and has a gradient of its own for them
 
 
 def predict_and_tune(
@@ -21,8 +24,7 @@ def predict_and_tune(
     """
     layer, arrays = _prepare(capsules, prediction, tuning, geometry, affine)
     outputs = allocate(*layer.output_sizes.values())
-    packed = _pack(tuning, _TUNING_AXES, layer.tuning_sizes())
-    plan_forward(layer, count_workers()).run(outputs=outputs, tuning=packed, **arrays)
+    plan_forward(layer).run(outputs=outputs, tuning=_pack_tuning(tuning, layer, transposed=False), **arrays)
     return as_map(outputs)
 
 
@@ -36,24 +38,26 @@ def predict_and_tune_backward(
     affine: np.ndarray | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the layer's input and of both weights. Those that are not wanted are empty."""
-    (layer, arrays), workers = _prepare(capsules, prediction, tuning, geometry, affine), count_workers()
+    layer, arrays = _prepare(capsules, prediction, tuning, geometry, affine)
     input_grad = allocate(*layer.input_sizes.values()) if wants_input_grad else allocate(0)
-    prediction_grad = allocate(workers, *layer.prediction_sizes.values())
-    tuning_grad = allocate(workers, *layer.tuning_sizes().values())
-    plan_backward(layer, workers, wants_input_grad).run(
+    prediction_shares = allocate(layer.workers, *layer.prediction_sizes.values())
+    tuning_shares = allocate(layer.workers, *layer.tuning_sizes(transformed=layer.uses_winograd).values())
+    plan_backward(layer, wants_input_grad).run(
         output_grad=as_stored(output_grad),
-        tuning=_pack(tuning, _TUNING_AXES, layer.tuning_sizes(transposed=True)),
+        tuning=_pack_tuning(tuning, layer, transposed=True),
         input_grad=input_grad,
-        prediction_grad=prediction_grad,
-        tuning_grad=tuning_grad,
+        prediction_grad=prediction_shares,
+        tuning_grad=tuning_shares,
         **arrays,
     )
+    if layer.uses_winograd:
+        tuning_shares = winograd.restore_gradient(tuning_shares)
     return (
         as_map(input_grad) if wants_input_grad else tuning.new_empty(0),
         tuning.new_empty(0)
         if prediction is None
-        else _gather(prediction_grad, layer.prediction_sizes, prediction, _PREDICTION_AXES),
-        _gather(tuning_grad, layer.tuning_sizes(), tuning, _TUNING_AXES),
+        else _gather(prediction_shares, layer.prediction_sizes, prediction, _PREDICTION_AXES),
+        _gather(tuning_shares, layer.tuning_sizes(), tuning, _TUNING_AXES),
     )
 
 
@@ -69,13 +73,20 @@ def _prepare(
     out_dim, out_capsules, _, *kernel_size = tuning.shape
     rows, columns = map(Window, size, kernel_size, *geometry)
     predicts, activates = prediction is not None, affine is not None
-    layer = Layer(batch, in_capsules, in_dim, out_capsules, out_dim, rows, columns, predicts, activates)
+    pixels = batch * rows.output_size * columns.output_size
+    workers = min(count_workers(), max(1, pixels // _MIN_WORKER_PIXELS))
+    layer = Layer(batch, in_capsules, in_dim, out_capsules, out_dim, rows, columns, predicts, activates, workers)
     arrays = {"inputs": as_stored(capsules)}
     if prediction is not None:
         arrays["prediction"] = _pack(prediction, _PREDICTION_AXES, layer.prediction_sizes)
     if affine is not None:
         arrays["affine"] = affine
     return layer, arrays
+
+
+def _pack_tuning(tuning: Tensor, layer: Layer, transposed: bool) -> np.ndarray:
+    packed = _pack(tuning, _TUNING_AXES, layer.tuning_sizes(transposed))
+    return winograd.transform_weights(packed, flipped=transposed) if layer.uses_winograd else packed
 
 
 def _pack(weight: Tensor, axes: str, sizes: dict[str, int]) -> np.ndarray:

@@ -4,13 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capsnets.ops.checks import check_capsule_map, check_capsule_set, check_shape
+from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.layout import from_storage_order, to_storage_order
 from capsnets.ops.pt import definition, operator
 from capsnets.ops.pt.windows import Window
-
-Pair = tuple[int, int]
 
 
 def pt_conv2d(
@@ -20,11 +18,11 @@ def pt_conv2d(
     prediction_bias: Tensor | None = None,
     tuning_bias: Tensor | None = None,
     *,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    prediction_stride: Pair = (1, 1),
-    prediction_padding: Pair = (0, 0),
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    prediction_stride: Size = 1,
+    prediction_padding: Size = 0,
     tune_first: bool = False,
 ) -> Tensor:
     """The locally connected PT layer: prediction, then tuning, or the reverse with `tune_first`.
@@ -44,13 +42,20 @@ def pt_conv2d(
         `[batch, out_capsules, out_dim, H', W']`.
     """
     check_layer(capsules, prediction_weight, tuning_weight, tune_first)
-    per_pixel = (*prediction_weight.shape[3:], *prediction_stride, *prediction_padding) == (1, 1, 1, 1, 0, 0)
+    types, _, out_dim = prediction_weight.shape[:3]
+    for name, bias, capsule_count, dim in (
+        ("prediction_bias", prediction_bias, types, out_dim),
+        ("tuning_bias", tuning_bias, tuning_weight.shape[1], tuning_weight.shape[0]),
+    ):
+        if bias is not None:
+            check_shape(name, bias, capsules=capsule_count, dim=dim)
+    per_pixel = (
+        prediction_weight.shape[3:] == (1, 1) and prediction_stride in (1, (1, 1)) and prediction_padding in (0, (0, 0))
+    )
 
     def predict(poses: Tensor) -> Tensor:
-        check_window_fits(poses, prediction_weight, prediction_stride, prediction_padding, (1, 1))
-        return _add_bias(
-            definition.predict(poses, prediction_weight, prediction_stride, prediction_padding), prediction_bias
-        )
+        geometry = check_window(poses, prediction_weight, prediction_stride, prediction_padding, 1)
+        return _add_bias(definition.predict(poses, prediction_weight, *geometry[:2]), prediction_bias)
 
     if tune_first:
         return predict(_add_bias(tune(capsules, tuning_weight, stride, padding, dilation), tuning_bias))
@@ -86,9 +91,7 @@ def pt_linear(
     return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
 
 
-def tune(
-    capsules: Tensor, weight: Tensor, stride: Pair = (1, 1), padding: Pair = (0, 0), dilation: Pair = (1, 1)
-) -> Tensor:
+def tune(capsules: Tensor, weight: Tensor, stride: Size = 1, padding: Size = 0, dilation: Size = 1) -> Tensor:
     """The tuning stage alone. On poses of size 1 it is an ordinary convolution.
 
     Args:
@@ -103,15 +106,14 @@ def tune(
 
 
 def _predict_and_tune(
-    capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair
+    capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
-    check_window_fits(capsules, tuning, stride, padding, dilation)
+    geometry = check_window(capsules, tuning, stride, padding, dilation)
     path = operator if kernels_take(capsules, matrices, tuning) else definition
-    result: Tensor = path.predict_and_tune(capsules, matrices, tuning, stride, padding, dilation)
-    return result
+    return path.predict_and_tune(capsules, matrices, tuning, *geometry)
 
 
-def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> Tensor:
+def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size) -> Tensor:
     """For poses of size 1, prediction only scales, so it folds into the tuning weights for free."""
     out_dim, out_capsules = tuning.shape[:2]
     filters = (tuning * matrices.permute(2, 1, 0)[..., None, None]).flatten(0, 1)
@@ -133,17 +135,22 @@ def check_layer(capsules: Tensor, prediction_weight: Tensor, tuning_weight: Tens
     check_capsule_map("pt_conv2d", capsules, tuning_weight.shape[2], in_dim)
 
 
-def check_window_fits(capsules: Tensor, weight: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> None:
-    if min(*stride, *dilation) < 1 or min(padding) < 0:
-        raise ValueError(
-            f"Stride and dilation start at 1 and padding at 0, but got {stride}, {dilation} and {padding}."
-        )
+def check_window(
+    capsules: Tensor, weight: Tensor, stride: Size, padding: Size, dilation: Size
+) -> tuple[Pair, Pair, Pair]:
+    """The stride, padding and dilation as pairs, once the window is known to fit the map."""
+    owner = "A PT layer"
+    geometry = (
+        as_pair(owner, "stride", stride),
+        as_pair(owner, "padding", padding, minimum=0),
+        as_pair(owner, "dilation", dilation),
+    )
     rows, columns = (
-        Window(capsules.shape[3 + axis], weight.shape[3 + axis], stride[axis], padding[axis], dilation[axis])
-        for axis in (0, 1)
+        Window(capsules.shape[3 + n], weight.shape[3 + n], *(pair[n] for pair in geometry)) for n in (0, 1)
     )
     if rows.input_size < rows.min_input_size or columns.input_size < columns.min_input_size:
         raise ValueError(
             f"A {rows.input_size}x{columns.input_size} map is too small for this window, "
             f"which needs at least {rows.min_input_size}x{columns.min_input_size}."
         )
+    return geometry

@@ -33,6 +33,7 @@ class Recipe:
     shift: int
     rotate: float
     zoom: float
+    settle: float
     flip: bool
 
     @classmethod

@@ -19,6 +19,7 @@ shared:
     shift: 2
     rotate: 0.0
     zoom: 0.0
+    settle: 0.0
   - &paper
     <<: *default
     optimizer: sgd
@@ -36,10 +37,17 @@ shared:
 pt_small:
   default:
     <<: *default
-    epochs: 10
+    epochs: 9
+    batch_size: 256
+    learning_rate: 0.25
+    muon_learning_rate: 0.02
+    muon_weight_decay: 0.25
+    shift: 1
+    settle: 0.4
     for_data:
-      fashion-mnist: {shift: 0}
-      fashion-mnist-sample: {shift: 0, epochs: 7}
+      mnist: &characters {rotate: 10.0, zoom: 0.1, settle: 0.0}
+      kmnist: *characters
+      fashion-mnist-sample: {epochs: 5, batch_size: 128, learning_rate: 0.2, muon_learning_rate: 0.01, shift: 0}
   # The paper states no momentum or weight decay for this network; these are its ResNet's.
   paper: {<<: *paper, epochs: 100, milestones: [0.5]}
 

@@ -1,0 +1,38 @@
+"""Every example in the docs runs. The README's `console` blocks, which install or train at length, do not."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from capsnets.cli import main
+from tests.files import stripes
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_examples_run(page):
+    for index, (image, label) in enumerate(zip(*stripes(30), strict=True)):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"photos/{label}/{index}.png")
+    names = {}
+    for language, code in EXAMPLE.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(code, names)
+        else:
+            for command, *arguments in map(shlex.split, code.splitlines()):
+                assert command == "capsnets"
+                main(arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
