@@ -27,4 +27,9 @@ def load_network(checkout: Path, model: str) -> nn.Module:
         model=SimpleNamespace(init_mode="kaiming_fan_out", **{name: SimpleNamespace(**settings)}),
         dataset=SimpleNamespace(n_channels=3, n_classes=10, image_size=32),
     )
-    return importlib.import_module(f"pt_capsnet_models.cifar.{name}").Network(config)
+    network = importlib.import_module(f"pt_capsnet_models.cifar.{name}").Network(config)
+    if (
+        model == "pt_densenet100"
+    ):  # as released, its pool has the ResNet's width and fails; the paper's count is a mean's
+        network.shrink = nn.AdaptiveAvgPool3d((None, 1, 1))
+    return network

@@ -78,6 +78,7 @@ def _serve(build: Callable[[], Workload], pipe: Connection) -> None:
     workload.finish(result)
     pipe.send((first_seconds, sum(saved) / 1e6, sum(weight.numel() for weight in workload.model.parameters())))
     while pipe.recv():
+        step()  # a turn starts with cold caches, and with memory given back to the system
         times = [step()]
         while sum(times) < 0.3:  # short steps are repeated, as they are in training
             times.append(step())

@@ -18,6 +18,7 @@ import capsnets
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
 from capsnets.ops import use_kernels
 from capsnets.ops.cpu import program, threads
+from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.threads import argument
 from capsnets.ops.pt import winograd
 from tests import oracles
@@ -80,10 +81,13 @@ def thread_count(request):
     ],
 )
 def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, batch, size, monkeypatch):
-    def poisoned(empty):
-        return lambda shape, dtype=float: np.full(shape, np.nan, dtype) if dtype == np.float32 else empty(shape, dtype)
+    def poisoned(*shape):
+        array = allocate(*shape)
+        array.fill(np.nan)
+        return array
 
-    monkeypatch.setattr(np, "empty", poisoned(np.empty))
+    for module in ("cpu.program", "pt.cpu", "pt.winograd", "batch_norm.cpu"):
+        monkeypatch.setattr(f"capsnets.ops.{module}.allocate", poisoned)
     conv = PTConv2d(*widths, *window)
     norm = unsettle(CapsuleBatchNorm(widths[0], activation="relu"))
     for layer in (conv, PreActivated(norm, conv)):
@@ -92,7 +96,7 @@ def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, ba
 
 @settings(max_examples=25)
 @given(
-    st.tuples(st.sampled_from([16, 19, 32]), st.integers(1, 3), st.sampled_from([16, 21, 24]), st.integers(1, 3)),
+    st.tuples(st.sampled_from([6, 8, 19, 32]), st.integers(1, 3), st.sampled_from([7, 16, 21, 24]), st.integers(1, 3)),
     st.tuples(st.integers(0, 3), st.integers(0, 3)),
     st.tuples(st.sampled_from([7, 8, 11, 12]), st.sampled_from([8, 12])),
     st.integers(17, 21),
@@ -137,7 +141,7 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
     def check(executable, **arrays):
         sizes = [
             executable.workers * executable.scratch_size,
-            executable.constants.size,
+            program._ZERO_VECTOR.size,
             *(arrays[name].size for name in executable.names),
         ]
         for start, stop, image in executable.tasks:
@@ -145,6 +149,8 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
                 routine = program.routines.ROUTINES[instruction[0, 0]]
                 for column in range(1, 5):
                     buffer, loops = instruction[0, column], instruction[2:, [0, column]]
+                    if hasattr(routine, "matrix"):
+                        loops[0, 0] = np.shape(routine.matrix)[min(column - 1, 1)]
                     spans = np.maximum(loops[:, 0] - 1, 0) * loops[:, 1]
                     lanes = 1 if column == 3 and not getattr(routine, "left_has_lanes", True) else routine.lanes
                     first = instruction[1, column] + executable.buffer_steps[buffer] @ (image, 0) // 4
@@ -169,25 +175,44 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
     assert len(checked) == 7 * 8
 
 
-def test_a_small_model_trains_the_same_with_and_without_kernels():
-    images, labels = torch.randn(12, 16, 3, 12, 12), torch.randint(10, (12, 16))
-
-    def losses(kernels):
-        torch.manual_seed(1)
-        model = capsnets.create_model("pt_resnet110", depth=8)
-        optimiser, curve = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+def loss_curve(model, kernels, before_step=lambda images, labels: None):
+    generator = torch.Generator().manual_seed(0)
+    batches = [
+        (torch.randn(16, 3, 16, 16, generator=generator), torch.randint(10, (16,), generator=generator)) for _ in "ab"
+    ]
+    optimiser, curve = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+    for images, labels in batches * 12:
+        before_step(images, labels)
         with use_kernels(kernels):
-            for step in range(24):
-                loss = F.cross_entropy(model(images[step % 2]), labels[step % 2])
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
-                curve.append(loss.item())
-        return curve
+            loss = F.cross_entropy(model(images), labels)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        curve.append(loss.item())
+    assert curve[-2] < curve[0] - 0.05
+    return curve
 
-    with_kernels = losses(True)
-    assert with_kernels == pytest.approx(losses(False), rel=1e-4)
-    assert with_kernels[-2] < with_kernels[0] - 0.05
+
+def test_a_smooth_model_trains_the_same_with_and_without_kernels():
+    model = capsnets.create_model("pt_resnet110", depth=8)
+    for layer in model.modules():
+        if isinstance(layer, CapsuleBatchNorm):
+            layer.activation = "swish"
+    assert loss_curve(copy.deepcopy(model), kernels=True) == pytest.approx(loss_curve(model, kernels=False), rel=1e-5)
+
+
+def test_a_relu_model_trains_the_same_with_and_without_kernels():
+    """Once rounding tips one ReLU, any two float32 runs drift by some 3e-4. At equal weights they must agree closely."""
+    model, at_equal_weights = capsnets.create_model("pt_resnet110", depth=8), []
+    independent = loss_curve(copy.deepcopy(model), kernels=False)
+
+    def ask_the_definition(images, labels):
+        with use_kernels(False):
+            at_equal_weights.append(F.cross_entropy(copy.deepcopy(model)(images), labels).item())
+
+    curve = loss_curve(model, kernels=True, before_step=ask_the_definition)
+    assert curve == pytest.approx(at_equal_weights, rel=2e-6)
+    assert curve == pytest.approx(independent, rel=1e-3)
 
 
 def test_operators_follow_torch_library_rules():

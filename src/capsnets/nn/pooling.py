@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
-from capsnets.ops.layout import apply_to_planes, to_storage_order
+from capsnets.ops.layout import apply_to_planes, from_storage_order, to_storage_order
 
 
 class MeanPool(nn.Module):
@@ -44,9 +44,9 @@ class GatedPool(nn.Module):
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("GatedPool", capsules, *self.weight.shape)
         # The gated poses are quadratic in the input, which soon overflows float16.
-        poses = capsules.to(torch.promote_types(capsules.dtype, torch.float32))
-        gates = (poses * self.weight[..., None, None]).sum(2, keepdim=True) + self.bias[:, None, None, None]
-        return ops.squash(_mean_pose(poses * gates)).to(capsules.dtype)
+        poses = to_storage_order(capsules).to(torch.promote_types(capsules.dtype, torch.float32))
+        gates = (poses * self.weight.T.contiguous()).sum(3, keepdim=True) + self.bias
+        return ops.squash(_mean_pose(from_storage_order(poses * gates))).to(capsules.dtype)
 
 
 class MeanPool2d(nn.Module):
@@ -82,4 +82,4 @@ class AdaptiveMeanPool2d(nn.Module):
 
 def _mean_pose(capsules: Tensor) -> Tensor:
     """Averaged in storage order, so that the gradient comes back in it."""
-    return to_storage_order(capsules).mean((1, 2)).transpose(1, 2)
+    return to_storage_order(capsules).flatten(3).mean((1, 2)).unflatten(1, (capsules.shape[2], capsules.shape[1])).mT

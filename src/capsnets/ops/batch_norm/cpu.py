@@ -18,9 +18,10 @@ _NONE = np.empty(0, np.float32)
 @silent_like_torch
 def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     """Each type's mean and biased variance."""
-    values = as_stored(capsules)
-    mean, mean_square = _run(passes.SUM_MOMENTS, values, _new_table(capsules)) / _samples(values)
-    return _to_tensor(mean), _to_tensor(np.maximum(mean_square - mean * mean, 0))
+    values, table = as_stored(capsules), _new_table(capsules)
+    table[passes.MEAN] = origin = values[0, 0, 0, 0]  # measured from a sample, a large mean cannot swamp the variance
+    offset, mean_square = _run(passes.SUM_MOMENTS, values, table) / _samples(values)
+    return _to_tensor(origin + offset), _to_tensor(np.maximum(mean_square - offset * offset, 0))
 
 
 @silent_like_torch
@@ -113,8 +114,8 @@ def _run(
     """Run one pass, and return its two sums for each type: `[2, capsules]` in float64."""
     workers = count_workers() if values.size >= 2 * _MIN_SHARE else 1
     sums = np.zeros((workers, 2, *table.shape[1:]))
-    options, spare = np.array([which, relu], np.int64), np.empty((workers, *table.shape[1:]), np.float32)
-    launch(passes.run_pass, workers, options, values, extra, output, result, table, sums, spare)
+    options, scratch = np.array([which, relu], np.int64), np.zeros((workers, 3, *table.shape[1:]), np.float32)
+    launch(passes.run_pass, workers, options, values, extra, output, result, table, sums, scratch)
     totals: np.ndarray = sums.sum((0, 2))
     return totals
 
@@ -124,4 +125,4 @@ def _samples(values: np.ndarray) -> int:
 
 
 def _to_tensor(vector: np.ndarray) -> Tensor:
-    return torch.from_numpy(vector).float()
+    return torch.from_numpy(vector.astype(np.float32))

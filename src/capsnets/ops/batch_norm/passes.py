@@ -16,14 +16,15 @@ SUM_MOMENTS, NORMALISE, SUM_GRADIENTS, PROPAGATE = range(4)
 TABLE_ROWS = 5
 MEAN, SCALE, SHIFT, GRAD_OFFSET, GRAD_SLOPE = range(TABLE_ROWS)
 _ZERO = np.float32(0)
+_STRIPS_PER_SUM = 32  # summed in float32 before they join the float64 totals
 
 _inlined = numba.njit(inline="always")
 
 
 @_inlined
-def _sum_moments(values: np.ndarray, sums: np.ndarray) -> None:
+def _sum_moments(values: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
     for k in range(len(values)):
-        value = np.float64(values[k])
+        value = values[k] - table[MEAN, k]
         sums[0, k] += value
         sums[1, k] += value * value
 
@@ -72,6 +73,14 @@ def _propagate(values: np.ndarray, gated: np.ndarray, result: np.ndarray, table:
         result[k] = table[SCALE, k] * gated[k] - through_moments
 
 
+@_inlined
+def _carry(sums: np.ndarray, totals: np.ndarray) -> None:
+    for row in range(2):
+        for k in range(totals.shape[1]):
+            totals[row, k] += sums[row, k]
+            sums[row, k] = 0
+
+
 @kernel
 def run_pass(worker: int, workers: int, arguments: Any) -> None:
     """Run a pass on one worker's strips. `extra` is the shortcut, or the output's gradient."""
@@ -81,15 +90,17 @@ def run_pass(worker: int, workers: int, arguments: Any) -> None:
     output, result = argument(arguments, 3, np.float32), argument(arguments, 4, np.float32)
     length = len(argument(arguments, 5, np.float32)) // TABLE_ROWS
     table = shaped_argument(arguments, 5, np.float32, (TABLE_ROWS, length))
-    sums = shaped_argument(arguments, 6, np.float64, (workers, 2, length))[worker]
-    spare = argument(arguments, 7, np.float32)[worker * length :]
+    totals = shaped_argument(arguments, 6, np.float64, (workers, 2, length))[worker]
+    scratch = shaped_argument(arguments, 7, np.float32, (workers, 3, length))[worker]
+    sums, spare = scratch, scratch[2]
 
     strips = (len(values) + length - 1) // length
-    for index in range(strips * worker // workers, strips * (worker + 1) // workers):
+    last = strips * (worker + 1) // workers
+    for index in range(strips * worker // workers, last):
         start, stop = index * length, (index + 1) * length
         own_values, own_extra, own_result = values[start:stop], extra[start:stop], result[start:stop]
         if which == SUM_MOMENTS:
-            _sum_moments(own_values, sums)
+            _sum_moments(own_values, table, sums)
         elif which == NORMALISE:
             _normalise(own_values, own_extra, own_result, table, relu)
         else:
@@ -99,3 +110,5 @@ def run_pass(worker: int, workers: int, arguments: Any) -> None:
                 _sum_gradients(own_values, gated, table, sums)
             else:
                 _propagate(own_values, gated, own_result, table)
+        if which in (SUM_MOMENTS, SUM_GRADIENTS) and (index % _STRIPS_PER_SUM == 0 or index == last - 1):
+            _carry(sums, totals)

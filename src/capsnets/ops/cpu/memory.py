@@ -1,28 +1,33 @@
 """Memory for the CPU kernels."""
 
+import ctypes
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsnets.ops.cpu.pool import Pool
 from capsnets.ops.layout import FROM_STORAGE_ORDER, to_storage_order
 
-CACHE_LINE_FLOATS = 16
+_MIN_POOLED_FLOATS = 2**18
+_pool = Pool()
 
 silent_like_torch = np.errstate(all="ignore")
 """Decorates a kernel's NumPy code: infinities and NaN pass through without a warning."""
 
 
 def allocate(*shape: int) -> np.ndarray:
-    """An uninitialised float32 array that starts on a cache line.
-
-    NumPy asks Linux for huge pages and torch does not, so first writes are several times cheaper.
-    """
+    """An uninitialised float32 array that starts on a cache line."""
     size = math.prod(shape)
-    block = np.empty(size + CACHE_LINE_FLOATS, np.float32)
-    start = -block.ctypes.data // block.itemsize % CACHE_LINE_FLOATS
-    return block[start : start + size].reshape(shape)
+    if size < _MIN_POOLED_FLOATS:
+        return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+    return _pool.take(size)[:size].reshape(shape)
+
+
+def address_of(array: np.ndarray) -> int:
+    """Of a contiguous array; several times quicker than `array.ctypes.data`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0  # type: ignore[arg-type]
 
 
 def as_stored(capsules: Tensor) -> np.ndarray:

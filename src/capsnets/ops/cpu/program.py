@@ -15,13 +15,15 @@ import numpy as np
 
 from capsnets.ops.cpu import routines
 from capsnets.ops.cpu.machine import run_tasks
-from capsnets.ops.cpu.memory import CACHE_LINE_FLOATS, allocate
+from capsnets.ops.cpu.memory import address_of, allocate
+from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
 from capsnets.ops.cpu.routines import LANES
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.view import Axis, View
 
-_SCRATCH, _CONSTANTS = 0, 1
-_FLOAT_BYTES = 4
+_SCRATCH, _ZEROS = 0, 1
+_ZERO_VECTOR = np.zeros(max(tile.lanes for tile in routines.TILES), np.float32)
+_FLOAT_BYTES = _ZERO_VECTOR.itemsize
 
 
 def pad_to_lanes(size: int) -> int:
@@ -49,21 +51,12 @@ class Program:
         self._instructions: list[list[tuple[int, ...]]] = []
         self._tasks: list[tuple[int, int, int]] = []
         self._scratch_used = self._scratch_size = 0
-        self._constants = [0.0] * max(tile.lanes for tile in routines.TILES)  # the first are a vector of zeros
 
     def argument(self, name: str, **sizes: int) -> View:
         """Declare a contiguous array that `run` is given as `name`. An axis `b` counts from the task's first image."""
         view = View.dense(len(self._buffer_steps), **sizes)
         self._names.append(name)
         self._buffer_steps.append((view.stride("b"), 0))
-        return view
-
-    def constant(self, values: np.ndarray, *axes: str) -> View:
-        """A small array that the program carries with it."""
-        view = replace(
-            View.dense(_CONSTANTS, **dict(zip(axes, values.shape, strict=True))), offset=len(self._constants)
-        )
-        self._constants += values.flatten().tolist()
         return view
 
     def accumulator(self, name: str, **sizes: int) -> View:
@@ -127,14 +120,14 @@ class Program:
 
     def clear(self, result: View) -> None:
         """`result = 0`."""
-        self.copy(result, View(_CONSTANTS, {name: Axis(size, 0) for name, size in result.sizes.items()}))
+        self.copy(result, View(_ZEROS, {name: Axis(size, 0) for name, size in result.sizes.items()}))
 
     def contract(self, result: View, left: View, right: View, accumulate: bool = False) -> None:
         """Set `result` to `left * right` summed over the axes of `left` that it lacks, or add that.
 
         No summed axis is empty. The last axis of `result` is a whole number of vectors, and is contiguous in `right`.
         """
-        operands = [result, result if accumulate else View(_CONSTANTS, {}), left, right]
+        operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
         sizes = result.sizes
         lane_axis = result.last_axis
         lanes = sizes.pop(lane_axis)
@@ -161,6 +154,16 @@ class Program:
                 shifted = _advance(operands, row_axis, first_row)
                 self._append(tile, shifted, loops, sums, row_axis, rows)
 
+    def transform(self, result: View, routine: routines.Transform, source: View) -> None:
+        """`result = matrix @ source`. Its rows and columns are the one axis that each has to itself."""
+        (row_axis,), (column_axis,) = result.axes.keys() - source.axes.keys(), source.axes.keys() - result.axes.keys()
+        operands, lane_axis = [result, *[source.rename(column_axis, row_axis)] * 3], result.last_axis
+        loops = [
+            _loop(operands, name, size) for name, size in result.sizes.items() if name not in (row_axis, lane_axis)
+        ]
+        loops.append(_loop(operands, lane_axis, result.sizes[lane_axis] // routine.lanes, routine.lanes))
+        self._append(routine, operands, loops, row_axis=row_axis)
+
     def _map(self, operands: Sequence[View], activates: bool) -> None:
         result, _, source, _ = operands
         lane_axis = result.last_axis
@@ -173,7 +176,7 @@ class Program:
 
     def _append(
         self,
-        routine: routines.Tile | routines.Map,
+        routine: routines.Routine,
         operands: Sequence[View],
         loops: Sequence[_Loop],
         sums: Sequence[_Loop] = (),
@@ -196,8 +199,7 @@ class Program:
         steps = np.array([(0, self._scratch_size), *self._buffer_steps[1:]], np.int64) * _FLOAT_BYTES
         tasks = np.array(sorted(self._tasks, key=lambda task: task[2]), np.int64)
         instructions = np.array(self._instructions, np.int64)
-        constants = np.array(self._constants, np.float32)
-        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size, constants)
+        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size)
 
 
 class Executable(NamedTuple):
@@ -209,12 +211,11 @@ class Executable(NamedTuple):
     tasks: np.ndarray
     buffer_steps: np.ndarray
     scratch_size: int
-    constants: np.ndarray
 
     def run(self, **arguments: np.ndarray) -> None:
         """Run on contiguous float32 arrays of the declared sizes."""
-        arrays = [allocate(self.workers, self.scratch_size), self.constants, *(arguments[name] for name in self.names)]
-        bases = np.array([array.ctypes.data for array in arrays], np.int64)
+        arrays = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *(arguments[name] for name in self.names)]
+        bases = np.array([address_of(array) for array in arrays], np.int64)
         addresses = np.empty((self.workers, len(arrays)), np.int64)
         launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)
 

@@ -13,6 +13,8 @@ import llvmlite.binding
 from llvmlite import ir
 from numba.core import cgutils
 
+from capsnets.ops.cpu.winograd_matrices import INPUT, OUTPUT
+
 LANES = 8
 OUTER_LOOPS, SUM_LOOPS = 5, 3
 # An instruction's rows. Their counts are the routine, nothing, the tile's rows in use, and each loop's trips.
@@ -47,6 +49,15 @@ class Map(NamedTuple):
     activates: bool
 
 
+class Transform(NamedTuple):
+    """A sparse constant matrix, applied to a few evenly spaced vectors."""
+
+    matrix: tuple[tuple[float, ...], ...]
+    lanes: int = LANES
+
+
+Routine = Tile | Map | Transform
+
 _TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
     _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 32), (6, 32), (4, 32))
@@ -54,7 +65,10 @@ else:
     _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
 MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
-ROUTINES: tuple[Tile | Map, ...] = (*TILES, *MAPS)  # in the order of their numbers
+TO_WINDOWS, TO_RESULTS, FROM_RESULTS = TRANSFORMS = tuple(
+    Transform(tuple(map(tuple, matrix.tolist()))) for matrix in (INPUT, OUTPUT, OUTPUT.T)
+)
+ROUTINES: tuple[Routine, ...] = (*TILES, *MAPS, *TRANSFORMS)  # in the order of their numbers
 
 _INT32, _INT64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Values = Sequence[ir.Value]
@@ -128,6 +142,28 @@ class _Emitter:
 
         self.nest([loop[: 1 + operands] for loop in self.outer_loops], self.pointers[:operands], fill_vector)
 
+    def transform(self, routine: Transform) -> None:
+        """`result = matrix @ start`, where each operand's vectors are a row stride apart."""
+        builder, vector = self.builder, ir.VectorType(_FLOAT, routine.lanes)
+        result_rows, start_rows = (
+            [builder.mul(_INT64(row), stride) for row in range(count)]
+            for count, stride in zip((len(routine.matrix), len(routine.matrix[0])), self.row_strides, strict=False)
+        )
+
+        def fill_vectors(pointers: Values) -> None:
+            values = [self.load(pointers[1], vector, row) for row in start_rows]
+            for row, factors in zip(result_rows, routine.matrix, strict=True):
+                # A factor of 1 goes first, where it costs nothing.
+                terms = sorted(
+                    (term for term in zip(factors, values, strict=True) if term[0]), key=lambda term: term[0] != 1
+                )
+                total = builder.fmul(vector([terms[0][0]] * routine.lanes), terms[0][1])
+                for factor, value in terms[1:]:
+                    total = self.multiply_add(vector([factor] * routine.lanes), value, total)
+                self.store(total, pointers[0], row)
+
+        self.nest([loop[:3] for loop in self.outer_loops], self.pointers[:2], fill_vectors)
+
     def nest(self, loops: Sequence[Values], pointers: Values, body: Callable[[Values], None]) -> None:
         """Emit nested loops of at least one trip, each of which advances every pointer by its own stride."""
         if not loops:
@@ -181,10 +217,12 @@ class _Emitter:
         return self.builder.bitcast(pointer, kind.as_pointer())
 
 
-def emit(function: ir.Function, routine: Tile | Map) -> None:
+def emit(function: ir.Function, routine: Routine) -> None:
     emitter = _Emitter(function)
     if isinstance(routine, Tile):
         emitter.contract(routine)
-    else:
+    elif isinstance(routine, Map):
         emitter.map(routine)
+    else:
+        emitter.transform(routine)
     emitter.builder.ret_void()

@@ -4,6 +4,7 @@ Kernels are C functions behind one parallel loop: Numba's `parallel=True` on eac
 triple the time that they take to compile.
 """
 
+import ctypes
 import threading
 import zlib
 from collections.abc import Callable
@@ -15,6 +16,8 @@ import numpy as np
 import torch
 from llvmlite import binding, ir
 from numba.extending import intrinsic
+
+from capsnets.ops.cpu.memory import address_of
 
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _pool_lock = threading.Lock()
@@ -60,19 +63,21 @@ def shaped_argument(arguments: Any, index: int, dtype: Any, shape: tuple[int, ..
 
 def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
     """Run a kernel once for each worker, on contiguous arrays."""
-    arguments = np.array([(array.ctypes.data, array.size) for array in arrays], np.int64)
+    arguments = (ctypes.c_int64 * (2 * len(arrays)))(*[n for array in arrays for n in (address_of(array), array.size)])
     if workers == 1:  # this also keeps forked processes, such as data loaders, out of OpenMP
-        compiled.ctypes(0, 1, arguments.ctypes.data_as(compiled.ctypes.argtypes[2]))
+        compiled.ctypes(0, 1, arguments)
         return
     with _pool_lock:
-        torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
+        team, torch_threads, numba_threads = count_workers(), torch.get_num_threads(), numba.get_num_threads()
         if torch.get_num_threads() != torch_threads:  # starting Numba's pool resets a shared OpenMP runtime
             torch.set_num_threads(torch_threads)
-        numba.set_num_threads(count_workers())  # a team of another size than torch's would restart threads
+        if team != numba_threads:  # a team of another size than torch's would restart threads
+            numba.set_num_threads(team)
         try:
-            _in_parallel(compiled.address, workers, arguments.ctypes.data)
+            _in_parallel(compiled.address, workers, ctypes.addressof(arguments))
         finally:
-            numba.set_num_threads(numba_threads)
+            if team != numba_threads:
+                numba.set_num_threads(numba_threads)
 
 
 @_cached(numba.njit, parallel=True, nogil=True)

@@ -60,7 +60,10 @@ class View:
         parts = {
             part: Axis(size, stride * self.stride(name)) for part, (size, stride) in View.dense(0, **sizes).axes.items()
         }
-        return replace(self, axes={**parts, **{other: axis for other, axis in self.axes.items() if other != name}})
+        axes: dict[str, Axis] = {}
+        for other, axis in self.axes.items():
+            axes |= parts if other == name else {other: axis}
+        return replace(self, axes=axes)
 
     def placed(self, **starts: int) -> Self:
         """Number the places along these axes from `starts` instead of from 0."""

@@ -7,6 +7,7 @@ Axes: `b` images, `h` rows, `w` columns, `i` and `j` taps, `c` input capsules, `
 from typing import NamedTuple
 
 from capsnets.ops.cpu.program import pad_apart, pad_to_lanes
+from capsnets.ops.cpu.winograd_matrices import SPAN
 from capsnets.ops.pt import winograd
 from capsnets.ops.pt.windows import Window
 
@@ -46,7 +47,7 @@ class Layer(NamedTuple):
         return {"m": self.out_dim, "n": self.in_dim, "c": pad_to_lanes(self.in_capsules)}
 
     def tuning_sizes(self, transposed: bool = False, transformed: bool = False) -> dict[str, int]:
-        rows, columns = (winograd.SPAN if transformed else window.kernel_size for window in (self.rows, self.columns))
+        rows, columns = (SPAN if transformed else window.kernel_size for window in (self.rows, self.columns))
         taps = {"m": self.out_dim, "i": rows, "j": columns}
         if transposed:
             return {**taps, "d": self.out_capsules, "c": pad_apart(self.in_capsules)}

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from capsnets.ops.cpu.program import Executable, Program, pad_to_lanes
 from capsnets.ops.cpu.view import View
+from capsnets.ops.cpu.winograd_matrices import TILE
 from capsnets.ops.pt import direct, tiled, winograd
 from capsnets.ops.pt.layer import Layer
 from capsnets.ops.pt.windows import source_span
@@ -47,10 +48,12 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
 
     for images, band in _tasks(program, layer, layer.rows.input_size):
         read = source_span(layer.rows.backward_runs(band))
-        upstream = _by_component(program, output_grad.select(b=images, h=read)).placed(h=read.start)
+        upstream = _by_component(program, output_grad.select(b=images, h=read))
         poses, hidden = _predict(program, inputs.select(b=images, h=band), affine, prediction)
         weights = tuning if prediction or input_grad else None
-        method.tune_backward(program, layer, band, hidden.placed(h=band.start), upstream, weights, tuning_grad)
+        method.tune_backward(
+            program, layer, band, hidden.placed(h=band.start), upstream.placed(h=read.start), weights, tuning_grad
+        )
         hidden_grad = hidden
         if prediction_grad:
             program.contract(prediction_grad, poses, hidden_grad, accumulate=True)
@@ -74,7 +77,7 @@ def _tasks(program: Program, layer: Layer, height: int) -> Iterator[tuple[range,
     """Open a task for each shape of piece, and yield its images and its rows out of `height`."""
     images = min(_images_per_task(layer), layer.batch / layer.workers)
     chunk = 2 ** int(math.log2(max(images, 1)))
-    step = winograd.TILE if layer.uses_winograd else 1
+    step = TILE if layer.uses_winograd else 1
     steps = math.ceil(height / step)
     bands = min(math.ceil(1 / images), max(1, layer.rows.input_size // (MIN_BAND_REACHES * layer.rows.reach)), steps)
     edges = [min(step * (steps * band // bands), height) for band in range(bands + 1)]
@@ -89,7 +92,7 @@ def _tasks(program: Program, layer: Layer, height: int) -> Iterator[tuple[range,
 def _images_per_task(layer: Layer) -> float:
     output_pixels = layer.rows.output_size * layer.columns.output_size
     if layer.uses_winograd:
-        return winograd.MIN_TILES * winograd.TILE**2 / output_pixels
+        return winograd.MIN_TILES * TILE**2 / output_pixels
     input_floats = layer.rows.input_size * layer.columns.input_size * pad_to_lanes(layer.in_capsules)
     image_floats = layer.out_dim * (input_floats + output_pixels * pad_to_lanes(layer.out_capsules))
     # Large weights are fetched again for every task, so they earn larger tasks.

@@ -5,17 +5,18 @@ for places within one. `i` and `j` count the 6x6 products.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from capsnets.ops.cpu.program import Program
+from capsnets.ops.cpu.routines import FROM_RESULTS, TO_RESULTS, TO_WINDOWS, Transform
 from capsnets.ops.cpu.view import View
+from capsnets.ops.cpu.winograd_matrices import SPAN, TILE
 from capsnets.ops.pt.layer import Layer
 from capsnets.ops.pt.windows import source_span
-from capsnets.ops.pt.winograd import INPUT_MATRIX, OUTPUT_MATRIX, SPAN, TILE
 
 
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:
-    tiling = _Tiling.covering(program, result, band)
+    tiling = _Tiling(program, result.sizes["b"], band, range(layer.columns.output_size))
     read, padding = source_span(layer.rows.forward_runs(band)), (layer.rows.padding, layer.columns.padding)
     for m in range(layer.out_dim):
         with program.temporaries():
@@ -27,7 +28,7 @@ def tune_backward(
     program: Program, layer: Layer, band: range, hidden: View, upstream: View, weights: View | None, weights_grad: View
 ) -> None:
     """The hidden gradient is a convolution of `upstream`, and the weights' gradient reuses its windows."""
-    tiling = _Tiling.covering(program, hidden, band)
+    tiling = _Tiling(program, hidden.sizes["b"], band, range(layer.columns.input_size))
     read, padding = source_span(layer.rows.backward_runs(band)), (2 - layer.rows.padding, 2 - layer.columns.padding)
     for m in range(layer.out_dim):
         with program.temporaries():
@@ -42,16 +43,9 @@ class _Tiling(NamedTuple):
     """Records the transforms of one task, a pose component at a time. All maps are `[b, h, w, capsules]`."""
 
     program: Program
-    input_matrix: View
-    output_matrix: View
     images: int
     rows: range
     columns: range
-
-    @classmethod
-    def covering(cls, program: Program, result: View, rows: range) -> Self:
-        matrices = (program.constant(matrix, "row", "column") for matrix in (INPUT_MATRIX, OUTPUT_MATRIX))
-        return cls(program, next(matrices), next(matrices), result.sizes["b"], rows, range(result.sizes["w"]))
 
     @property
     def grid(self) -> dict[str, int]:
@@ -59,11 +53,11 @@ class _Tiling(NamedTuple):
 
     def windows(self, source: View, rows: range, padding: tuple[int, int]) -> View:
         """The transformed 6x6 windows of `source`, which has only `rows` of the image."""
-        return self._transform(source, rows, padding, self.input_matrix.rename("row", "i").rename("column", "k"))
+        return self._transform(source, rows, padding, TO_WINDOWS)
 
     def tiles(self, source: View) -> View:
         """The task's own 4x4 tiles of `source`, taken backwards through the output transform."""
-        return self._transform(source, self.rows, (0, 0), self.output_matrix.rename("row", "k").rename("column", "i"))
+        return self._transform(source, self.rows, (0, 0), FROM_RESULTS)
 
     def convolve(self, result: View, windows: View, weights: View) -> None:
         """Multiply `windows` by `weights` `[i, j, capsules, result's capsules]`, and transform that into `result`."""
@@ -73,20 +67,18 @@ class _Tiling(NamedTuple):
         summed = windows.last_axis
         program.contract(products, windows.select(**{summed: range(weights.sizes[summed])}), weights)
         halfway = program.scratch(k=TILE, j=SPAN, t=windows.sizes["t"], **lanes)
-        program.contract(halfway, self.output_matrix.rename("row", "k").rename("column", "i"), products)
+        program.transform(halfway, TO_RESULTS, products)
         result = result.select(h=self.rows)
         sizes = {"b": self.images, "h": TILE * grid["y"], "w": TILE * grid["x"], **lanes}
         whole = result if result.sizes == sizes else program.scratch(**sizes)
         by_tile = whole.split("h", y=grid["y"], k=TILE).split("w", x=grid["x"], l=TILE)
-        program.contract(
-            by_tile, self.output_matrix.rename("row", "l").rename("column", "j"), halfway.split("t", **grid)
-        )
+        program.transform(by_tile, TO_RESULTS, halfway.split("t", **grid))
         if whole is not result:
             program.copy(result, whole.select(h=range(len(self.rows)), w=self.columns))
 
-    def _transform(self, source: View, rows: range, padding: tuple[int, int], matrix: View) -> View:
+    def _transform(self, source: View, rows: range, padding: tuple[int, int], routine: Transform) -> View:
         """`matrix @ patch @ matrix.T` for a patch every `TILE` pixels: `[i, j, t, capsules]`."""
-        program, grid, side = self.program, self.grid, matrix.sizes["k"]
+        program, grid, side = self.program, self.grid, len(routine.matrix[0])
         lanes = {source.last_axis: source.sizes[source.last_axis]}
         height, width = (TILE * (grid[axis] - 1) + side for axis in "yx")
         top, left = self.rows.start - padding[0], -padding[1]
@@ -94,10 +86,10 @@ class _Tiling(NamedTuple):
 
         halfway = program.scratch(i=SPAN, b=self.images, y=grid["y"], w=width, **lanes)
         patch_rows = padded.slide("k", "h", side, 1).select(h=range(0, TILE * grid["y"], TILE)).rename("h", "y")
-        program.contract(halfway, matrix, patch_rows)
+        program.transform(halfway, routine, patch_rows)
         result = program.scratch(i=SPAN, j=SPAN, t=math.prod(grid.values()), **lanes)
         patches = halfway.slide("k", "w", side, 1).select(w=range(0, TILE * grid["x"], TILE)).rename("w", "x")
-        program.contract(result.split("t", **grid), matrix.rename("i", "j"), patches)
+        program.transform(result.split("t", **grid), routine, patches)
         return result
 
     def _padded(self, source: View, held: range, rows: range, columns: range) -> View:

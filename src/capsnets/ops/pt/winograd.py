@@ -1,6 +1,6 @@
-"""Wide 3x3 tuning by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016): 36 products for 16 outputs, not 144.
+"""3x3 tuning by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016): 36 products for 16 outputs, not 144.
 
-A tile's result is `A @ ((G @ w @ G.T) * (B @ x @ B.T)) @ A.T`, for the output, filter and input matrices.
+This file says when that pays, and transforms the weights; `tiled.py` does the rest.
 """
 
 import math
@@ -9,24 +9,14 @@ import numpy as np
 import torch
 
 from capsnets.ops.cpu.memory import allocate
+from capsnets.ops.cpu.winograd_matrices import FILTER, SPAN, TILE
 from capsnets.ops.pt.windows import Window
 
-TILE, SPAN = 4, 6
-MIN_CAPSULES = 16  # on narrower layers the transforms cost more than the products save
+MIN_CAPSULES = 6  # narrower layers leave too much of a vector empty
 MIN_TILES = 32  # per task, to pay for fetching weights that are four times as large
 
-# Toom-Cook interpolation. These points round less than the usual 0, 1, -1, 2, -2.
-_POINTS = np.array([0, 0.75, -0.75, 1.5, -1.5])
-
-
-def _evaluation(terms: int) -> np.ndarray:
-    """From a polynomial's coefficients to its values at the points and at infinity: `[SPAN, terms]`."""
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-
-INPUT_MATRIX = np.linalg.inv(_evaluation(SPAN)).T
-OUTPUT_MATRIX = _evaluation(TILE).T
-_FILTER = torch.tensor(np.kron(_evaluation(3), _evaluation(3)), dtype=torch.float32, device="cpu")
+_FILTER = torch.tensor(np.kron(FILTER, FILTER), dtype=torch.float32, device="cpu")
+_FLIPPED = _FILTER.flip(1)
 
 
 def suits(capsules: int, rows: Window, columns: Window, images_per_worker: float) -> bool:
@@ -40,16 +30,17 @@ def suits(capsules: int, rows: Window, columns: Window, images_per_worker: float
 
 def transform_weights(packed: np.ndarray, flipped: bool) -> np.ndarray:
     """`[..., 3, 3, rows, columns]` -> `[..., 6, 6, rows, columns]`. Backward slides a flipped window."""
-    return _mix_taps(_FILTER.flip(1) if flipped else _FILTER, packed, SPAN)
+    return _mix_taps(_FLIPPED if flipped else _FILTER, packed, SPAN)
 
 
 def restore_gradient(packed: np.ndarray) -> np.ndarray:
     """Take a gradient back through `transform_weights` with `flipped`."""
-    return _mix_taps(_FILTER.flip(1).T, packed, 3)
+    return _mix_taps(_FLIPPED.T, packed, 3)
 
 
 def _mix_taps(matrix: torch.Tensor, packed: np.ndarray, side: int) -> np.ndarray:
     result = allocate(*packed.shape[:-4], side, side, *packed.shape[-2:])
-    source, target = (torch.from_numpy(array).flatten(-2).flatten(-3, -2).flatten(0, -3) for array in (packed, result))
-    torch.bmm(matrix.expand(len(source), -1, -1), source, out=target)
+    count, columns = math.prod(packed.shape[:-4]), math.prod(packed.shape[-2:])
+    source, target = (torch.from_numpy(array.reshape(count, -1, columns)) for array in (packed, result))
+    torch.bmm(matrix.expand(count, -1, -1), source, out=target)
     return result
