@@ -16,6 +16,8 @@ NETWORKS = {
         {"depth": 100, "block_type": "bottleneck", "growth_rate": 6, "drop_rate": 0.0, "compression_rate": 0.5},
     ),
 }
+# As released, these gated pools have the ResNet's width, and fail. The paper's counts are those of a mean pool.
+_BROKEN_POOLS = {"pt_wrn28": "SAR", "pt_densenet100": "shrink"}
 
 
 def load_network(checkout: Path, model: str) -> nn.Module:
@@ -28,8 +30,6 @@ def load_network(checkout: Path, model: str) -> nn.Module:
         dataset=SimpleNamespace(n_channels=3, n_classes=10, image_size=32),
     )
     network = importlib.import_module(f"pt_capsnet_models.cifar.{name}").Network(config)
-    if (
-        model == "pt_densenet100"
-    ):  # as released, its pool has the ResNet's width and fails; the paper's count is a mean's
-        network.shrink = nn.AdaptiveAvgPool3d((None, 1, 1))
+    if model in _BROKEN_POOLS:
+        setattr(network, _BROKEN_POOLS[model], nn.AdaptiveAvgPool3d((None, 1, 1)))
     return network

@@ -202,7 +202,7 @@ def test_a_smooth_model_trains_the_same_with_and_without_kernels():
 
 
 def test_a_relu_model_trains_the_same_with_and_without_kernels():
-    """Once rounding tips one ReLU, any two float32 runs drift by some 3e-4. At equal weights they must agree closely."""
+    """Once rounding tips one ReLU, any two float32 runs drift by some 3e-4. At equal weights they must not."""
     model, at_equal_weights = capsnets.create_model("pt_resnet110", depth=8), []
     independent = loss_curve(copy.deepcopy(model), kernels=False)
 
