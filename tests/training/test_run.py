@@ -10,7 +10,8 @@ import torch
 import capsnets
 from capsnets.ops import use_kernels
 from capsnets.training import run as run_module
-from capsnets.training.config_file import read_settings
+from capsnets.training.config import TrainConfig
+from capsnets.training.config_file import combine_settings, read_settings
 from tests.files import stripes, write_idx, write_parquet
 
 
@@ -46,6 +47,11 @@ def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_e
     assert counts == (15, 15, 15, 15, 30)
     assert run.metrics["epoch"] == 2
     assert [torch.equal(weights[-1], epoch) for epoch in weights[:-1]] == [False, True, False, False]
+
+
+@pytest.mark.parametrize(("accuracy", "expected"), [(0.95, True), (0.891, True), (0.889, False)])
+def test_a_later_epoch_wins_within_one_standard_error_of_the_best(accuracy, expected):
+    assert run_module.is_as_good({"accuracy": accuracy, "count": 900}, [0.5, 0.9, 0.892]) == expected
 
 
 def test_the_test_images_have_no_say_in_the_weights(run, tiny, tmp_path):
@@ -112,7 +118,7 @@ def test_divergence_stops_the_run(tiny):
         ({"epoch": 3}, "no setting named 'epoch'. Did you mean epochs"),
         ({"epochs": 0}, "epochs must be a whole number of at least 1, but got 0"),
         ({"learning_rate": float("nan")}, "learning_rate must be a number above 0"),
-        ({"optimizer": "adam"}, "optimizer must be sgd or muon, but got 'adam'"),
+        ({"optimizer": "adam"}, "optimizer must be sgd or muon, but got the text 'adam'"),
         ({"recipe": "fast"}, "'default', 'paper' for recipe, but got 'fast'"),
         ({"device": "tpu"}, "'tpu' is not available here. Use auto or cpu"),
         ({"options": {"channels": 3}}, "channel counts for channels"),
@@ -143,12 +149,22 @@ def test_config_files_as_people_write_them(content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("epochs:2", "space after each colon"), ("epochs: 2\nEpochs: 3", "given twice"), ("a: [", "not valid YAML")],
+    [
+        ("epochs:2", "space after each colon"),
+        ("epochs: 2\nEpochs: 3", "given twice"),
+        ("a: [", "not valid YAML"),
+        ("", "must hold lines such as"),
+    ],
 )
 def test_broken_config_files(content, message):
     Path("settings.yaml").write_text(content)
     with pytest.raises(ValueError, match=message):
         read_settings("settings.yaml")
+
+
+def test_an_empty_value_leaves_a_setting_unset():
+    Path("settings.yaml").write_text("options:\nseed:\nepochs: 2")
+    assert combine_settings("settings.yaml", {}) == TrainConfig(epochs=2)
 
 
 def test_arguments_override_the_config_file(run):

@@ -1,5 +1,6 @@
 """The `capsnets` command. Each subcommand imports torch only when it runs, so that help is instant."""
 
+import io
 import os
 import re
 import sys
@@ -27,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command.add_arguments(subparser)
         subcommands.add_subcommand(name, subparser, help=command.__doc__)
     parsed = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _COMMANDS[parsed.command].run(**parsed[parsed.command].as_dict())
         sys.stdout.flush()

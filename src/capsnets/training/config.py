@@ -61,7 +61,8 @@ class TrainConfig:
             for name in names.split():
                 value = getattr(self, name)
                 if not (accepts(value) or (value is None and getattr(TrainConfig, name, ...) is None)):
-                    raise ValueError(f"{name} must be {wanted}, but got {value!r}.")
+                    given = f"the text {value!r}" if isinstance(value, str) else repr(value)
+                    raise ValueError(f"{name} must be {wanted}, but got {given}.")
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:

@@ -39,7 +39,7 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
                     f"{path} holds every setting of the {name} {from_file[name]!r}, which would override those of "
                     f"{given[name]!r}. Leave the file out, or keep only the lines that you want in a copy of it."
                 )
-    merged = from_file | given
+    merged = {name: value for name, value in from_file.items() if value is not None} | given
     if isinstance(from_file.get("options"), dict) and isinstance(given.get("options"), dict):
         merged["options"] = from_file["options"] | given["options"]
     return TrainConfig.from_settings(merged)
@@ -50,7 +50,7 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file. Give a YAML file of settings, such as a run's config.yaml.")
     try:
-        settings = yaml.load(path.read_bytes(), _Loader) or {}
+        settings = yaml.load(path.read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(settings, dict):

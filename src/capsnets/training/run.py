@@ -51,7 +51,7 @@ class Run:
 
 
 def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True, **settings: Any) -> Run:
-    """Train a model, keep the epoch that is best on the validation split, and test that one.
+    """Train a model, choose an epoch on the validation split, and test that one.
 
     Args:
         config: a YAML file of settings, such as an earlier run's `config.yaml`.
@@ -110,7 +110,7 @@ def _wants_bfloat16(config: TrainConfig, device: torch.device) -> bool:
 def _fit(
     loop: Loop, predictor: Predictor, validation: Split, folder: Path, display: TrainingProgress
 ) -> tuple[list[EpochRecord], dict[str, Any]]:
-    """Run all epochs, saving each that is the best so far. Returns the history and the best one's metrics."""
+    """Run all epochs, saving each that is as good as any before. Returns the history and the last saved's metrics."""
     history: list[EpochRecord] = []
     best: dict[str, Any] = {}
     for epoch in range(1, loop.recipe.epochs + 1):
@@ -123,7 +123,7 @@ def _fit(
         except FloatingPointError as error:
             kept = f" The weights of epoch {best['epoch']} are kept in {folder}." if best else ""
             raise FloatingPointError(f"{error} Try a lower learning rate.{kept}") from None
-        if not best or metrics["accuracy"] >= best["validation"]["accuracy"]:
+        if is_as_good(metrics, [record.validation_accuracy for record in history]):
             best = {"epoch": epoch, "validation": metrics}
             weights.save(predictor, folder / weights.WEIGHTS_FILE)
         history.append(
@@ -132,6 +132,15 @@ def _fit(
         run_folder.write_history(folder, history)
         display.after_epoch(history[-1])
     return history, best
+
+
+def is_as_good(metrics: dict[str, Any], earlier_accuracies: list[float]) -> bool:
+    """Whether the accuracy is within one standard error of the best so far.
+
+    A lead of a few images is noise, and should not beat an epoch that has trained and annealed for longer.
+    """
+    top = max(earlier_accuracies, default=0.0)
+    return metrics["accuracy"] >= top - math.sqrt(top * (1 - top) / metrics["count"])
 
 
 def _describe(
