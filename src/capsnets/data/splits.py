@@ -1,6 +1,5 @@
 """The train, validation and test splits as tensors."""
 
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -33,22 +32,6 @@ class TrainingData(NamedTuple):
     train: Split
     validation: Split
     test: Split
-
-
-class Holdout(NamedTuple):
-    """What it takes to hold out the same images again."""
-
-    checksum: int
-    """Of the training files' labels, in order, and their first image's shape, wherever the files lie."""
-    fraction: float
-
-    @classmethod
-    def of(cls, source: Source, fraction: float) -> "Holdout":
-        images, labels, *_ = source.splits["train"]
-        return cls(zlib.crc32(f"{labels.tolist()} {images[0].shape}".encode()), fraction)
-
-    def applies_to(self, source: Source) -> bool:
-        return "train" in source.splits and Holdout.of(source, self.fraction) == self
 
 
 def load_training_data(source: Source, holdout: float, size: tuple[int, int] | None = None) -> TrainingData:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsnets.data.holdout import Holdout
 from capsnets.data.images import stack_images
 from capsnets.data.inputs import ImageInput, expand_inputs, read_input
 from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.splits import Holdout
 from capsnets.models import Classifier
 from capsnets.tasks import classification
 from capsnets.tasks.classification import Prediction

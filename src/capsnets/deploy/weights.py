@@ -9,8 +9,8 @@ import safetensors
 import safetensors.torch
 import torch
 
+from capsnets.data.holdout import Holdout
 from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.splits import Holdout
 from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
@@ -55,9 +55,7 @@ def _read(path: Path) -> Predictor:
         )
     preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
     classes, options = tuple(description["classes"]), description["options"]
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # drawing the weights that are replaced next must not move the caller's seed
+    with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
         model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
     model.load_state_dict(safetensors.torch.load_file(path))
     return Predictor(model, options, classes, preprocessing, Holdout(**description["holdout"]))

@@ -30,7 +30,7 @@ def evaluate(
     check_choice("evaluate", "split", split, (None, *SPLITS))
     predictor = weights.load(run, device)
     source = open_source(read_data_location(weights.find_weights(run).parent) if data is None else data)
-    is_own = predictor.holdout.applies_to(source)
+    is_own = predictor.holdout.applies_to(source.splits)
     held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
     if split is None:
         split = next(iter(source.splits)) if data is not None and not is_own and len(source.splits) == 1 else "test"

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
+from capsnets.data.holdout import Holdout
 from capsnets.data.inputs import ImageInput
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.source import open_source
-from capsnets.data.splits import Holdout, Split, TrainingData, load_training_data
+from capsnets.data.splits import Split, TrainingData, load_training_data
 from capsnets.deploy import weights
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
@@ -70,7 +71,7 @@ def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True
     source = open_source(wanted.data)
     data = load_training_data(source, wanted.holdout, size)
     full = apply_recipe(wanted, source.named)
-    predictor = _new_predictor(full, data, Holdout.of(source, wanted.holdout))
+    predictor = _new_predictor(full, data, Holdout.of(source.splits["train"], wanted.holdout))
     full = fit_to_data(wanted, full, predictor.model, len(data.train.labels))
     full = replace(full, data=source.location, options=predictor.options)
     recipe, bfloat16 = Recipe.of(full), _wants_bfloat16(full, device)

@@ -134,7 +134,11 @@ class Program:
         left_has_lanes = lane_axis in left.axes
         sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
         simple = not accumulate and all(loop.trips == 1 for loop in _fit_loops(sums, routines.SUM_LOOPS)[:-1])
-        tiles = [tile for tile in routines.TILES if tile[2:] == (left_has_lanes, simple) and lanes % tile.lanes == 0]
+        tiles = [
+            tile
+            for tile in routines.TILES
+            if (tile.left_has_lanes, tile.simple) == (left_has_lanes, simple) and lanes % tile.lanes == 0
+        ]
         free_axes = [name for name in sizes if name not in right.axes]  # a tile's rows share vectors of `right`
         tile, row_axis = min(
             product(tiles, reversed(free_axes)), key=lambda pair: pair[0].cost(sizes[pair[1]], lanes) / sizes[pair[1]]
