@@ -1,8 +1,12 @@
-"""Parameter and MAC counts of the paper's networks. They round to its Tables 3-5, but for PT-ResNet's Fashion MACs."""
+"""Parameter and MAC counts. They round to the papers' tables, but for PT-ResNet's Fashion MACs."""
+
+from types import SimpleNamespace
 
 import pytest
 
 import capsnets
+from capsnets.training.config import TrainConfig
+from capsnets.training.recipes import apply_recipe
 
 CIFAR100 = {"num_classes": 100}
 FASHION = {"in_channels": 1, "image_size": 28}
@@ -53,7 +57,68 @@ def test_cnn_twins(name, printed_parameters, digits, paper_macs):
         ("pt_small", {**FASHION, "logits": "lengths"}, 518_164),
         ("pt_small", {**FASHION, "tune_first": True}, 155_892),
         ("pt_small", {**FASHION, "tune_first": True, "logits": "lengths"}, 154_132),
+        ("mixcaps_hybrid", {"paths": "matrix"}, 311_045),
+        ("mixcaps_hybrid", {**CIFAR100, "dim": 36, "paths": "matrix"}, 694_285),
+        ("capsnet", {}, 7_992_576),
+        ("capsnet", FASHION, 6_804_224),
+        ("capsnet", {**FASHION, "decoder": "linear"}, 6_804_224 + 1_411_344),
     ],
 )
 def test_variants(name, form, parameters):
     assert sum(weight.numel() for weight in capsnets.create_model(name, **form).parameters()) == parameters
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("mixcaps_simple", (545_801, 1_074_761)),
+        ("mixcaps_resnet", (1_813_321, 2_411_401)),
+        ("inverted_simple", (561_297, 1_462_989)),
+        ("inverted_resnet", (1_828_817, 2_799_629)),
+    ],
+)
+def test_recipes_choose_the_papers_cifar_forms(name, recipe, counts):
+    for classes, expected in zip((10, 100), counts, strict=True):
+        config = apply_recipe(TrainConfig(name, recipe=recipe), SimpleNamespace(name=f"cifar{classes}", mirrors=True))
+        model = capsnets.create_model(name, classes, **config.options)
+        assert sum(weight.numel() for weight in model.parameters()) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "printed", "digits"),
+    [
+        ("mixcaps_hybrid", {}, 440_000, -4),
+        ("mixcaps_hybrid", {**CIFAR100, "dim": 36}, 990_000, -4),
+        ("resnet34", {}, 21_300_000, -5),
+        ("capsnet", CIFAR100, 31_590_000, -4),
+        ("capsnet", {"padded": True, "capsules": 64, "image_size": 24}, 22_500_000, -5),
+        ("em_capsnet", {"num_classes": 5, "in_channels": 1, "width": 32}, 316_000, -3),
+        ("em_capsnet", {"num_classes": 5, "in_channels": 1, "width": 64, "capsules": [8, 16, 16]}, 67_000, -3),
+        ("em_capsnet", {"backbone": "simple"}, 450_000, -4),
+        ("em_capsnet", {"backbone": "resnet"}, 1_710_000, -4),
+        ("em_capsnet", {**CIFAR100, "backbone": "resnet"}, 1_760_000, -4),
+        ("sr_capsnet", {"depth": 1}, 900_000, -5),
+        ("sr_capsnet", {}, 3_200_000, -5),
+    ],
+)
+def test_counts_that_are_known_only_rounded(name, form, printed, digits):
+    assert round(sum(weight.numel() for weight in capsnets.create_model(name, **form).parameters()), digits) == printed
+
+
+def test_mixcaps_table_vii():
+    layers = capsnets.summary("mixcaps_simple", 100, batch_size=1, dim=36, width=128).layers
+    assert [(layer.parameters, 2 * layer.macs) for layer in layers if layer.kind.startswith("Mix")] == [
+        (564_544, 65_028_096),
+        (60_248, 22_579_200),
+        (298_712, 117_964_800),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("inverted_simple", {"iterations": 3}), ("em_capsnet", {"decoder": "transposed"})]
+)
+def test_a_summary_counts_every_parameter_once(name, options):
+    total = capsnets.summary(name, batch_size=1, **options).total
+    assert total.parameters == sum(weight.numel() for weight in capsnets.create_model(name, **options).parameters())
+    assert total.output_shape == (1, 10)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
-from capsnets.models import model_info
 from capsnets.models.summary import record_saved_bytes
 from tests.agreement import assert_near
 
@@ -23,11 +22,28 @@ SMALL = {
     "wrn28": {"depth": 16, "widths": [8, 12, 16]},
     "pt_densenet100": {"depth": 16, "growth": 3},
     "densenet100": {"depth": 16, "growth": 4},
+    "resnet34": {"width": 4},
+    "mixcaps_simple": {"width": 8, "capsules": 4},
+    "mixcaps_resnet": {"width": 8, "capsules": 4},
+    "mixcaps_hybrid": {"width": 8, "capsules": 4},
+    "inverted_simple": {"width": 8, "capsules": 4},
+    "inverted_resnet": {"width": 8, "capsules": 4},
+    "capsnet": {"width": 8, "capsules": 4},
+    "em_capsnet": {"width": 8, "capsules": [4, 4, 4]},
+    "sr_capsnet": {"width": 8, "capsules": 4},
 }
+CNNS = {"resnet110", "wrn28", "densenet100", "resnet34"}
+# Where each child has a matrix for each class, these many weights come with every class.
+WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16}
 FORMS = [(name, {}) for name in capsnets.list_models()] + [
     ("pt_resnet110", {"head": "strided"}),
     ("pt_densenet100", {"pooling": "mean", "dim": 2}),
     ("pt_small", {"activation": "squash", "logits": "lengths", "tune_first": True}),
+    ("mixcaps_simple", {"paths": "vector"}),
+    ("inverted_simple", {"routing": "sequential", "hidden_capsules": 4}),
+    ("capsnet", {"backbone": "simple", "padded": True, "leaky": True, "bias": True}),
+    ("em_capsnet", {"backbone": "resnet"}),
+    ("sr_capsnet", {"backbone": "simple", "depth": 1}),
 ]
 every_model = pytest.mark.parametrize("name", capsnets.list_models())
 
@@ -102,7 +118,10 @@ def test_large_images_and_many_classes_stay_within_reason(name):
         return sum(saved)
 
     assert costs(10, 224) == costs(10, 32)
-    assert costs(1000, 224) - costs(10, 224) < 10_000_000
+    if name in WEIGHTS_PER_CLASS:
+        assert costs(1000, 224) - costs(10, 224) == 990 * WEIGHTS_PER_CLASS[name]
+    else:
+        assert costs(1000, 224) - costs(10, 224) < 10_000_000
     assert kept(224) <= 49 * kept(32)
 
 
@@ -143,13 +162,19 @@ def test_a_size_either_works_or_is_refused_with_one_that_does(build, size):
 @every_model
 def test_class_capsules_are_what_the_scores_come_from(name):
     model, images = capsnets.create_model(name, 7, **SMALL[name]).eval(), torch.randn(2, 3, 32, 32)
-    if "twin" in model_info(name).description:
+    if name in CNNS:
         with pytest.raises(TypeError, match="has no class capsules"):
             model.class_capsules(images)
     else:
-        poses = model.class_capsules(images).poses
+        poses, couplings, activations = model.class_capsules(images)
         assert poses.shape[:-1] == (2, 7)
-        assert torch.equal(model.readout(poses), model(images))
+        if activations is None:
+            assert torch.equal(model.readout(poses), model(images))
+        else:
+            assert torch.equal(activations, model.to_activations(model(images)))
+        if not name.startswith("pt_"):
+            assert couplings.shape[::2] == (2, 7)
+            torch.testing.assert_close(couplings.sum(2), torch.ones(couplings.shape[:2]))
 
 
 @every_model

@@ -12,6 +12,8 @@ def test_lists_the_papers_classifiers_and_their_twins():
         "pt_small",
         "pt_capsnet",
         *twins,
+        *(f"mixcaps_{form}" for form in ("simple", "resnet", "hybrid")),
+        *("inverted_simple", "inverted_resnet", "capsnet", "em_capsnet", "sr_capsnet", "resnet34"),
         *(f"pt_{twin}" for twin in twins),
     }
 
@@ -19,7 +21,7 @@ def test_lists_the_papers_classifiers_and_their_twins():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("pt_resnet", {}, "no model named 'pt_resnet'. Did you mean pt_resnet110\\? The models are densenet100, "),
+        ("pt_resnet", {}, "no model named 'pt_resnet'. Did you mean pt_resnet110\\? The models are capsnet, "),
         ("pt_resnet110", {"dept": 20}, "no option 'dept'. Its options are depth, widths, head"),
         ("pt_resnet110", {"depth": 50 + 1}, r"depth of 6n \+ 2, such as 50 or 56, but got 51"),
         ("pt_wrn28", {"depth": 4}, r"depth of 6n \+ 4, such as 10 or 16"),
@@ -27,6 +29,11 @@ def test_lists_the_papers_classifiers_and_their_twins():
         ("resnet110", {"widths": [[8, 4]]}, "channel counts for widths"),
         ("pt_small", {"logits": "l2"}, "'generated', 'lengths' for logits, but got 'l2'"),
         ("pt_small", {"tune_first": "no"}, "False, True for tune_first"),
+        ("mixcaps_simple", {"paths": "all"}, "'both', 'matrix', 'vector' for paths"),
+        ("mixcaps_hybrid", {"dim": 8}, "square dim such as 16 or 36, but got 8"),
+        ("em_capsnet", {"backbone": "vgg"}, "'own', 'simple', 'resnet' for backbone"),
+        ("em_capsnet", {"capsules": [8, 8]}, "three numbers for capsules"),
+        ("capsnet", {"decoder": True}, "None, 'linear', 'transposed' for decoder"),
         ("pt_small", {"num_classes": 0}, "at least 1 for num_classes"),
         ("pt_densenet100", {"image_size": (2, 9)}, "2x9 images are too small .* 4x9 would work"),
     ],

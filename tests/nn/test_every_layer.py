@@ -4,8 +4,26 @@ import pytest
 import torch
 
 from capsnets import nn
+from tests.routing_oracles import join
 
-MAP, SET = (3, 6, 4, 5, 7), (3, 6, 4)
+
+class Joined(torch.nn.Module):
+    """Lets a layer of activated capsules take and return one tensor."""
+
+    def __init__(self, layer, prepare=lambda features: features):
+        super().__init__()
+        self.layer, self.prepare = layer, prepare
+
+    def forward(self, inputs):
+        return join(*self.layer(self.prepare(inputs)))
+
+
+def activated(layer):
+    """All-zero poses get activations of zero too."""
+    return Joined(layer, lambda poses: (poses, poses.select(min(2, poses.ndim - 1), 0).tanh().square()))
+
+
+MAP, SET, FEATURES = (3, 6, 4, 5, 7), (3, 6, 4), (3, 6, 5, 7)
 # How to build each layer, what it takes, and whether it knows how many capsules to expect.
 LAYERS = {
     "AdaptiveMeanPool2d": (lambda: nn.AdaptiveMeanPool2d(2), MAP, False),
@@ -25,11 +43,29 @@ LAYERS = {
     ),
     "ScalarConv2d": (lambda: nn.ScalarConv2d(6, 3, 3), (3, 6, 1, 5, 7), True),
     "Squash": (nn.Squash, SET, False),
-    "ToCapsuleMap": (lambda: nn.ToCapsuleMap(2), (3, 6, 5, 7), False),
+    "ToCapsuleMap": (lambda: nn.ToCapsuleMap(2), FEATURES, False),
     "ToFeatureMap": (nn.ToFeatureMap, MAP, False),
     "UnflattenPositions": (lambda: nn.UnflattenPositions(1, 3), SET, False),
+    "ActivatedPrimaryCapsules": (lambda: Joined(nn.ActivatedPrimaryCapsules(6, 3, 4, batch_norm=True)), FEATURES, True),
+    "ConcurrentRouting": (lambda: nn.ConcurrentRouting(nn.InvertedConv2d(6, 4, 3, 4, 3, iterations=1)), MAP, True),
+    "DynamicConv2d": (lambda: nn.DynamicConv2d(6, 4, 3, 2, 3, padding=1, bias=True), MAP, True),
+    "DynamicLinear": (lambda: nn.DynamicLinear(6, 4, 3, 2), SET, True),
+    "EMConv2d": (lambda: activated(nn.EMConv2d(6, 4, 3, 4, 3, 2, padding=1)), MAP, True),
+    "EMLinear": (lambda: activated(nn.EMLinear(6, 4, 3, 4)), SET, True),
+    "EMPool": (lambda: activated(nn.EMPool(6, 4, 3, 4)), MAP, True),
+    "InvertedConv2d": (lambda: nn.InvertedConv2d(6, 4, 3, 4, 3, padding=1), MAP, True),
+    "InvertedLinear": (lambda: nn.InvertedLinear(6, 4, 3, 4), SET, True),
+    "LinearDecoder": (lambda: nn.LinearDecoder(6, 4, 1, 5), SET, True),
+    "MixConv2d": (lambda: nn.MixConv2d(6, 4, 3, 2, 3, 2, input_size=(5, 7)), MAP, True),
+    "MixLinear": (lambda: nn.MixLinear(6, 4, 4, 2), SET, True),
+    "PoseNorm": (lambda: nn.PoseNorm(4), MAP, False),
+    "PrimaryCapsules": (lambda: nn.PrimaryCapsules(6, 3, 8, 3, bias=True, norm="halves"), FEATURES, True),
+    "SelfRoutingConv2d": (lambda: activated(nn.SelfRoutingConv2d(6, 4, 3, 2, 3, padding=1)), MAP, True),
+    "SelfRoutingLinear": (lambda: activated(nn.SelfRoutingLinear(6, 4, 3, 2)), SET, True),
+    "TransposedConvDecoder": (lambda: nn.TransposedConvDecoder(6, 4, 1, 5), SET, True),
 }
-pytestmark = pytest.mark.parametrize("name", nn.__all__)
+NOT_LAYERS = {"Activated", "RoutedConv2d", "RoutedLinear", "binary_cross_entropy_loss", "margin_loss", "spread_loss"}
+pytestmark = pytest.mark.parametrize("name", sorted({*nn.__all__} - NOT_LAYERS))
 
 
 def test_a_sample_does_not_depend_on_its_batch(name):

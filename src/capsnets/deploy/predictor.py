@@ -47,10 +47,10 @@ class Predictor:
 
     @torch.no_grad()
     def scores(self, images: Tensor) -> Tensor:
-        """uint8 `[count, channels, H, W]` -> `[count, classes]` on the same device, in evaluation mode."""
+        """uint8 `[count, channels, H, W]` -> logits `[count, classes]` on the same device, in evaluation mode."""
         device = next(self.model.eval().parameters()).device
         batches = (self.preprocessing.normalise(batch.to(device)) for batch in images.split(self._batch_size))
-        return torch.cat([self.model(batch) for batch in batches]).to(images.device)
+        return torch.cat([self.model.to_logits(self.model(batch)) for batch in batches]).to(images.device)
 
     @property
     def _batch_size(self) -> int:

@@ -1,6 +1,16 @@
 """The model zoo. Importing a family registers its models."""
 
-from capsnets.models import densenet, pt_capsnet, resnet, wide_resnet  # noqa: F401
+from capsnets.models import (  # noqa: F401
+    capsnet,
+    densenet,
+    em_capsnet,
+    inverted,
+    mixcaps,
+    pt_capsnet,
+    resnet,
+    sr_capsnet,
+    wide_resnet,
+)
 from capsnets.models.classifier import ClassCapsules, Classifier
 from capsnets.models.registry import create_model, list_models, model_info
 

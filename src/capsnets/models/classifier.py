@@ -1,10 +1,16 @@
 """What every classifier has: features, a head, and a check of its input."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from capsnets.nn import Activated
 from capsnets.ops.checks import check_shape
+from capsnets.ops.precision import widened
+
+ScoreKind = Literal["logits", "activations", "probabilities"]
+"""Activations each lie from 0 to 1, and probabilities also sum to 1."""
 
 
 class Problem(NamedTuple):
@@ -23,6 +29,15 @@ class ClassCapsules(NamedTuple):
     """`[batch, classes, dim]`."""
     couplings: Tensor | None
     """`[batch, children, classes]` where the last layer routes; PT layers do not."""
+    activations: Tensor | None = None
+    """`[batch, classes]`, where capsules have them apart from their poses."""
+
+
+class Reconstruction(NamedTuple):
+    scores: Tensor
+    """`[batch, classes]`."""
+    images: Tensor
+    """`[batch, in_channels, H, W]`, from 0 to 1."""
 
 
 class Classifier(nn.Module):
@@ -33,6 +48,8 @@ class Classifier(nn.Module):
         head: from that map to the scores or, given a `readout`, to the class capsules.
         readout: from class capsules `[batch, classes, dim]` to scores.
         min_size: the shortest side that the network takes, or `None` if its head ties it to one size.
+        score_kind: what the scores are, as the model's paper has them.
+        decoder: from class poses and labels to images.
     """
 
     def __init__(
@@ -42,23 +59,50 @@ class Classifier(nn.Module):
         head: nn.Module,
         readout: nn.Module | None = None,
         min_size: int | None = 1,
+        score_kind: ScoreKind = "logits",
+        decoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.problem, self.min_size = problem, min_size
+        self.problem, self.min_size, self.score_kind = problem, min_size, score_kind
         self._check_size(*problem.image_size)
-        self.features, self.head, self.readout = features, head, readout
+        self.features, self.head, self.readout, self.decoder = features, head, readout, decoder
 
     def forward(self, images: Tensor) -> Tensor:
-        encoded = self._encode(images)
+        encoded = self.head(self._features(images))
         return encoded if self.readout is None else self.readout(encoded)
 
     def class_capsules(self, images: Tensor) -> ClassCapsules:
         """The class capsules of images `[batch, in_channels, H, W]`."""
         if self.readout is None:
             raise TypeError(f"{self.problem.model_name} is a CNN, and has no class capsules.")
-        return ClassCapsules(self._encode(images), couplings=None)
+        features = self._features(images)
+        capsules, find_couplings = self.head(features), getattr(self.head, "couplings", None)
+        couplings = None if find_couplings is None else find_couplings(features)
+        if isinstance(capsules, Activated):
+            return ClassCapsules(capsules.poses, couplings, self.to_activations(capsules.activations))
+        return ClassCapsules(capsules, couplings)
 
-    def _encode(self, images: Tensor) -> Tensor:
+    def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Reconstruction:
+        """The scores, and the images as drawn from the capsules of `labels` `[batch]` or else of the predictions."""
+        if self.decoder is None or self.readout is None:
+            raise TypeError(f"This {self.problem.model_name} was created without a decoder.")
+        capsules = self.head(self._features(images))
+        scores, poses = self.readout(capsules), capsules.poses if isinstance(capsules, Activated) else capsules
+        return Reconstruction(scores, self.decoder(poses, scores.argmax(1) if labels is None else labels))
+
+    def to_logits(self, scores: Tensor) -> Tensor:
+        """This model's scores `[batch, classes]` as what a softmax or a cross-entropy takes."""
+        if self.score_kind == "logits":
+            return scores
+        scores, limits = widened(scores), torch.finfo(torch.float32)
+        logs = scores.clamp(min=limits.tiny**0.5).log()
+        return logs if self.score_kind == "probabilities" else logs - (1 - scores).clamp(min=limits.eps).log()
+
+    def to_activations(self, scores: Tensor) -> Tensor:
+        """This model's scores `[batch, classes]` from 0 to 1, as the margin and spread losses take them."""
+        return widened(scores).sigmoid() if self.score_kind == "logits" else scores
+
+    def _features(self, images: Tensor) -> Tensor | Activated:
         name = self.problem.model_name
         if not isinstance(images, Tensor):
             raise TypeError(f"{name} takes a torch.Tensor, but got a {type(images).__name__}.")
@@ -66,7 +110,7 @@ class Classifier(nn.Module):
         if not images.is_floating_point():
             raise ValueError(f"{name} takes normalised floating-point images, but got {images.dtype}.")
         self._check_size(*images.shape[2:])
-        return self.head(self.features(images))
+        return self.features(images)
 
     def _check_size(self, height: int, width: int) -> None:
         name, (built_height, built_width) = self.problem.model_name, self.problem.image_size

@@ -1,4 +1,4 @@
-"""The two sets of parts from which one topology makes a capsule network or its CNN twin."""
+"""The sets of parts from which one topology makes a capsule network or its CNN twin."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,16 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.nn import CapsuleBatchNorm, MeanPool, MeanPool2d, PreActivated, PTConv2d, PTLinear, ToCapsuleMap
+from capsnets.nn import (
+    CapsuleBatchNorm,
+    MeanPool,
+    MeanPool2d,
+    PreActivated,
+    PTConv2d,
+    PTLinear,
+    ScalarConv2d,
+    ToCapsuleMap,
+)
 from capsnets.nn.pt import Init
 
 
@@ -20,7 +29,9 @@ class Width(NamedTuple):
     dim: int = 1
 
 
-class Kit(Protocol):
+class Parts(Protocol):
+    """What residual blocks are made of."""
+
     def entry(self) -> nn.Module:
         """From images to this kit's maps."""
 
@@ -33,6 +44,10 @@ class Kit(Protocol):
     def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
         """A batch norm, a ReLU and a convolution."""
 
+
+class Kit(Parts, Protocol):
+    """What whole networks are made of."""
+
     def halve(self) -> nn.Module:
         """2x2 mean pooling."""
 
@@ -40,6 +55,10 @@ class Kit(Protocol):
 
     def classifier(self, problem: Problem, features: nn.Module, width: Width, min_size: int = 1) -> Classifier:
         """Finish `features` with a mean pool and one fully connected layer."""
+
+
+Block = Callable[[Parts, Width, Width, int], nn.Module]
+"""Builds a block from one width to another, with a stride."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +95,22 @@ class PTKit:
         return Classifier(problem, features, head, nn.Flatten(), min_size)
 
 
+class ScalarKit:
+    """A CNN's layers as capsules of size 1, which run on the tuned path."""
+
+    def entry(self) -> nn.Module:
+        return ToCapsuleMap()
+
+    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+        return ScalarConv2d(source.capsules, target.capsules, kernel_size, stride, _padding(kernel_size))
+
+    def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
+        return CapsuleBatchNorm(width.capsules, activation=activation)
+
+    def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
+        return nn.Sequential(self.norm(source), self.conv(source, target, kernel_size, stride))
+
+
 class CNNKit:
     """Plain `torch.nn` layers, channels-last."""
 
@@ -105,19 +140,20 @@ class CNNKit:
 
 
 def unit(
-    kit: Kit, source: Width, target: Width, kernel_size: int, stride: int = 1, activation: str | None = "relu"
+    kit: Parts, source: Width, target: Width, kernel_size: int, stride: int = 1, activation: str | None = "relu"
 ) -> nn.Module:
     """A convolution, a batch norm and an activation."""
     return nn.Sequential(kit.conv(source, target, kernel_size, stride), kit.norm(target, activation))
 
 
 def stages(
-    block: Callable[[Kit, Width, Width, int], nn.Module], kit: Kit, source: Width, widths: list[Width], blocks: int
+    block: Block, kit: Parts, source: Width, widths: list[Width], blocks: int | Sequence[int]
 ) -> Iterator[nn.Module]:
-    """A run of `blocks` for each width. Every run after the first starts with a stride of 2."""
-    for index, width in enumerate(widths):
+    """A run of `blocks` (one count, or one each) for each width. Every later run starts with a stride of 2."""
+    depths = blocks if isinstance(blocks, Sequence) else [blocks] * len(widths)
+    for index, (width, depth) in enumerate(zip(widths, depths, strict=True)):
         first = block(kit, source, width, 2 if index else 1)
-        yield nn.Sequential(first, *(block(kit, width, width, 1) for _ in range(blocks - 1)))
+        yield nn.Sequential(first, *(block(kit, width, width, 1) for _ in range(depth - 1)))
         source = width
 
 

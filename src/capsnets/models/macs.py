@@ -1,4 +1,4 @@
-"""Counting a layer's multiplications as the PT-CapsNet paper does, whichever path really runs."""
+"""Counting a layer's multiplications as the papers do, whichever path really runs."""
 
 import math
 from functools import singledispatch
@@ -6,9 +6,24 @@ from typing import NamedTuple
 
 from torch import Size, nn
 
-from capsnets.nn import CapsuleBatchNorm, GatedPool, PreActivated, PTConv2d, PTLinear, ScalarConv2d
+from capsnets.nn import (
+    CapsuleBatchNorm,
+    EMPool,
+    GatedPool,
+    MixConv2d,
+    MixLinear,
+    PoseNorm,
+    PreActivated,
+    PrimaryCapsules,
+    PTConv2d,
+    PTLinear,
+    RoutedConv2d,
+    RoutedLinear,
+    ScalarConv2d,
+    SelfRoutingLinear,
+)
 from capsnets.nn.pt import PTLayer
-from capsnets.ops.pt.windows import Window
+from capsnets.ops.taps import Window
 
 
 class Macs(NamedTuple):
@@ -17,13 +32,18 @@ class Macs(NamedTuple):
     weights: int = 0
     """Multiplications by weights."""
     elementwise: int = 0
-    """What the paper's tables add to those: 2 per normalised value and 1 per biased capsule value."""
+    """What PT-CapsNet's tables add to those: 2 per normalised value and 1 per biased capsule value."""
 
 
 @singledispatch
 def count_macs(layer: nn.Module, input_shape: Size, output_shape: Size) -> Macs:
-    """The work of one layer. Pooling, reshaping and activations are free."""
+    """The work of one layer. Pooling, reshaping and activations are free, and so is routing once the votes are made."""
     return Macs()
+
+
+def counts_as_one(layer: nn.Module) -> bool:
+    """Whether its rule covers its children."""
+    return count_macs.dispatch(type(layer)) is not count_macs.dispatch(object)
 
 
 @count_macs.register
@@ -32,7 +52,7 @@ def _(layer: nn.Conv2d | nn.Linear | ScalarConv2d, input_shape: Size, output_sha
 
 
 @count_macs.register
-def _(layer: nn.BatchNorm2d | CapsuleBatchNorm, input_shape: Size, output_shape: Size) -> Macs:
+def _(layer: nn.BatchNorm2d | CapsuleBatchNorm | PoseNorm, input_shape: Size, output_shape: Size) -> Macs:
     return Macs(elementwise=2 * math.prod(output_shape[1:]))
 
 
@@ -63,6 +83,39 @@ def _(layer: PTConv2d, input_shape: Size, output_shape: Size) -> Macs:
 def _(layer: PreActivated, input_shape: Size, output_shape: Size) -> Macs:
     norm, conv = count_macs(layer.norm, input_shape, input_shape), count_macs(layer.conv, input_shape, output_shape)
     return Macs(conv.weights, norm.elementwise + conv.elementwise)
+
+
+@count_macs.register
+def _(layer: nn.ConvTranspose2d, input_shape: Size, output_shape: Size) -> Macs:
+    return Macs(math.prod(input_shape[2:]) * layer.weight.numel())
+
+
+@count_macs.register
+def _(layer: PrimaryCapsules, input_shape: Size, output_shape: Size) -> Macs:
+    norm = count_macs(layer.norm, output_shape, output_shape)
+    return Macs(count_macs(layer.conv, input_shape, output_shape).weights, norm.elementwise)
+
+
+@count_macs.register
+def _(layer: MixLinear | MixConv2d, input_shape: Size, output_shape: Size) -> Macs:
+    children, features = layer.links.shape
+    return Macs(children * layer.out_capsules * (len(layer.blueprint) + features), 2 * math.prod(output_shape[1:]))
+
+
+@count_macs.register
+def _(layer: RoutedLinear, input_shape: Size, output_shape: Size) -> Macs:
+    return Macs(layer.in_capsules * layer.out_capsules * layer.out_dim * layer.weight.shape[1])
+
+
+@count_macs.register
+def _(layer: SelfRoutingLinear, input_shape: Size, output_shape: Size) -> Macs:
+    return Macs(layer.gate_weight.numel() * (layer.out_dim + 1))
+
+
+@count_macs.register
+def _(layer: RoutedConv2d | EMPool, input_shape: Size, output_shape: Size) -> Macs:
+    positions = math.prod((input_shape if isinstance(layer, EMPool) else output_shape)[3:])
+    return Macs(positions * count_macs(layer.router, input_shape, output_shape).weights)
 
 
 def _two_stages(layer: PTLayer, predicted_pixels: int, tuned_pixels: int) -> Macs:

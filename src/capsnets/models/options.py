@@ -1,5 +1,6 @@
 """Reading the options that several model families share."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -37,6 +38,13 @@ def blocks_per_stage(model: str, depth: int, stages: int, other_layers: int) -> 
             f"{model} takes a depth of {step}n + {other_layers}, such as {near} or {near + step}, but got {depth}."
         )
     return blocks
+
+
+def check_square(model: str, dim: int) -> None:
+    """Require the size of a matrix pose."""
+    check_positive(model, dim=dim)
+    if dim == 1 or math.isqrt(dim) ** 2 != dim:
+        raise ValueError(f"{model} has matrix poses, so it takes a square dim such as 16 or 36, but got {dim}.")
 
 
 def _is_list(value: Any) -> bool:

@@ -1,21 +1,21 @@
-"""PT-CapsResNet and its twin, the CIFAR ResNet."""
+"""PT-CapsResNet and the CIFAR ResNets."""
 
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.models.kits import CNNKit, Kit, PTKit, Width, stages, unit
+from capsnets.models.kits import Block, CNNKit, Kit, Parts, PTKit, ScalarKit, Width, stages, unit
 from capsnets.models.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
-from capsnets.nn import AdaptiveMeanPool2d, FlattenPositions, GatedPool, GeneratedLogits
-from capsnets.ops.checks import check_choice
+from capsnets.nn import AdaptiveMeanPool2d, FlattenPositions, GatedPool, GeneratedLogits, MeanPool
+from capsnets.ops.checks import check_choice, check_positive
 
 
 class ResidualBlock(nn.Module):
     """The types change in the first layer, and the pose size in the second."""
 
-    def __init__(self, kit: Kit, source: Width, target: Width, stride: int) -> None:
+    def __init__(self, kit: Parts, source: Width, target: Width, stride: int) -> None:
         super().__init__()
         middle = Width(target.capsules, source.dim)
         self.first = kit.conv(source, middle, 3, stride)
@@ -28,10 +28,17 @@ class ResidualBlock(nn.Module):
         return self.norm(self.second(self.first(inputs)), self.shortcut(inputs))
 
 
+def residual_trunk(
+    kit: Parts, in_channels: int, widths: list[Width], blocks: int | Sequence[int], block: Block = ResidualBlock
+) -> nn.Sequential:
+    """A 3x3 stem, then a stage of residual blocks for each width."""
+    stem = unit(kit, Width(in_channels), widths[0], 3)
+    return nn.Sequential(kit.entry(), stem, *stages(block, kit, widths[0], widths, blocks))
+
+
 def _features(kit: Kit, problem: Problem, depth: int, widths: list[Width]) -> nn.Module:
     blocks = blocks_per_stage(problem.model_name, depth, len(widths), other_layers=2)
-    stem = unit(kit, Width(problem.in_channels), widths[0], 3)
-    return nn.Sequential(kit.entry(), stem, *stages(ResidualBlock, kit, widths[0], widths, blocks))
+    return residual_trunk(kit, problem.in_channels, widths, blocks)
 
 
 @register("classification")
@@ -69,3 +76,16 @@ def resnet110(problem: Problem, depth: int = 110, widths: Sequence[int] = (16, 3
     """ResNet-110, the CNN twin of pt_resnet110."""
     kit, stage_widths = CNNKit(), channel_widths(problem.model_name, "widths", widths)
     return kit.classifier(problem, _features(kit, problem, depth, stage_widths), stage_widths[-1])
+
+
+@register("classification")
+def resnet34(problem: Problem, width: int = 64) -> Classifier:
+    """ResNet-34 in its CIFAR form, the CNN that MixCaps is compared with.
+
+    `width` is the first stage's, and each of the other three doubles it.
+    """
+    check_positive(problem.model_name, width=width)
+    widths = [Width(width * 2**stage) for stage in range(4)]
+    features = residual_trunk(ScalarKit(), problem.in_channels, widths, (3, 4, 6, 3))
+    head = nn.Sequential(MeanPool(), nn.Flatten(), nn.Linear(widths[-1].capsules, problem.num_classes))
+    return Classifier(problem, features, head)

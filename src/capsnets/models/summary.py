@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.macs import count_macs
+from capsnets.models.classifier import Classifier
+from capsnets.models.macs import count_macs, counts_as_one
 from capsnets.models.registry import create_model
-from capsnets.nn import PreActivated
 from capsnets.ops.checks import check_positive
 
 _TIMED_PASSES = 3
@@ -55,7 +55,7 @@ def summary(
     layers = [min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*passes, strict=True)]
     costs = ("parameters", "macs", "paper_macs", "forward_ms", "saved_bytes")
     totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
-    return Summary(layers, LayerSummary("total", name, layers[-1].output_shape, **totals))
+    return Summary(layers, LayerSummary("total", name, (batch_size, num_classes), **totals))
 
 
 @contextmanager
@@ -76,15 +76,15 @@ def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
 
 
 def _layers(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
-    """The modules that do the work, with their names. A fused pair counts as one."""
-    if list(module.children()) and not isinstance(module, PreActivated):
+    """The modules that do the work, with their names."""
+    if list(module.children()) and not counts_as_one(module):
         for child_name, child in module.named_children():
             yield from _layers(child, f"{name}.{child_name}".lstrip("."))
     elif not isinstance(module, nn.Identity):
         yield module, name
 
 
-def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
+def _measure(model: Classifier, images: Tensor) -> list[LayerSummary]:
     names = dict(_layers(model, ""))
     layers: list[LayerSummary] = []
     started = 0.0
@@ -93,10 +93,12 @@ def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
         nonlocal started
         started = time.perf_counter()
 
-    def finish(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def finish(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         milliseconds = 1000 * (time.perf_counter() - started)
-        macs = count_macs(layer, inputs[0].shape, output.shape)
-        parameters = sum(parameter.numel() for parameter in layer.parameters())
+        given, output = (value if isinstance(value, Tensor) else value.poses for value in (inputs[0], output))
+        macs = count_macs(layer, given.shape, output.shape)
+        repeats = any(earlier.name == names[layer] for earlier in layers)  # as in concurrent routing
+        parameters = 0 if repeats else sum(parameter.numel() for parameter in layer.parameters())
         kind = type(layer).__name__.lstrip("_")
         layers.append(
             LayerSummary(
@@ -109,5 +111,5 @@ def _measure(model: nn.Module, images: Tensor) -> list[LayerSummary]:
         for layer in names:
             hooks.enter_context(layer.register_forward_pre_hook(start))
             hooks.enter_context(layer.register_forward_hook(finish))
-        model(images)
+        model(images) if model.decoder is None else model.reconstruct(images)
     return layers

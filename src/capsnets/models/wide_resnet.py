@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from capsnets.models.classifier import Classifier, Problem
-from capsnets.models.kits import CNNKit, Kit, PTKit, Width, stages
+from capsnets.models.kits import CNNKit, Kit, Parts, PTKit, Width, stages
 from capsnets.models.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
 
@@ -13,7 +13,7 @@ from capsnets.models.registry import register
 class WideBlock(nn.Module):
     """A pre-activation block. The types change in the first layer, and the pose size in the second."""
 
-    def __init__(self, kit: Kit, source: Width, target: Width, stride: int) -> None:
+    def __init__(self, kit: Parts, source: Width, target: Width, stride: int) -> None:
         super().__init__()
         middle = Width(target.capsules, source.dim)
         self.norm: nn.Module

@@ -1,29 +1,62 @@
 """Capsule layers. A map is `[batch, capsules, dim, H, W]` and a set is `[batch, capsules, dim]`."""
 
 from capsnets.nn.activation import Squash
+from capsnets.nn.decoders import LinearDecoder, TransposedConvDecoder
+from capsnets.nn.dynamic import DynamicConv2d, DynamicLinear
+from capsnets.nn.em import EMConv2d, EMLinear, EMPool
+from capsnets.nn.inverted import ConcurrentRouting, InvertedConv2d, InvertedLinear
+from capsnets.nn.losses import binary_cross_entropy_loss, margin_loss, spread_loss
+from capsnets.nn.mix import MixConv2d, MixLinear
 from capsnets.nn.norm import CapsuleBatchNorm
 from capsnets.nn.pooling import AdaptiveMeanPool2d, GatedPool, MeanPool, MeanPool2d
+from capsnets.nn.pose_norm import PoseNorm
 from capsnets.nn.preactivated import PreActivated
+from capsnets.nn.primary import ActivatedPrimaryCapsules, PrimaryCapsules
 from capsnets.nn.pt import PTConv2d, PTLinear
 from capsnets.nn.readout import GeneratedLogits, Lengths
 from capsnets.nn.reshape import FlattenPositions, ToCapsuleMap, ToFeatureMap, UnflattenPositions
+from capsnets.nn.routed import Activated, RoutedConv2d, RoutedLinear
 from capsnets.nn.scalar import ScalarConv2d
+from capsnets.nn.self_routing import SelfRoutingConv2d, SelfRoutingLinear
 
 __all__ = [
+    "Activated",
+    "ActivatedPrimaryCapsules",
     "AdaptiveMeanPool2d",
     "CapsuleBatchNorm",
+    "ConcurrentRouting",
+    "DynamicConv2d",
+    "DynamicLinear",
+    "EMConv2d",
+    "EMLinear",
+    "EMPool",
     "FlattenPositions",
     "GatedPool",
     "GeneratedLogits",
+    "InvertedConv2d",
+    "InvertedLinear",
     "Lengths",
+    "LinearDecoder",
     "MeanPool",
     "MeanPool2d",
+    "MixConv2d",
+    "MixLinear",
     "PTConv2d",
     "PTLinear",
+    "PoseNorm",
     "PreActivated",
+    "PrimaryCapsules",
+    "RoutedConv2d",
+    "RoutedLinear",
     "ScalarConv2d",
+    "SelfRoutingConv2d",
+    "SelfRoutingLinear",
     "Squash",
     "ToCapsuleMap",
     "ToFeatureMap",
+    "TransposedConvDecoder",
     "UnflattenPositions",
+    "binary_cross_entropy_loss",
+    "margin_loss",
+    "spread_loss",
 ]

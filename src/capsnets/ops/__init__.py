@@ -10,14 +10,26 @@ from capsnets.ops.layout import (
     unflatten_positions,
 )
 from capsnets.ops.length import lengths, squash
+from capsnets.ops.mix.functional import mix_conv2d, mix_couplings, mix_linear
+from capsnets.ops.pose_norm.functional import pose_norm
 from capsnets.ops.preactivated.functional import preactivated_pt_conv2d
 from capsnets.ops.pt.functional import pt_conv2d, pt_linear, tune
+from capsnets.ops.votes.functional import Gaussians, Moments, Votes
+from capsnets.ops.windows import Windows
 
 __all__ = [
+    "Gaussians",
+    "Moments",
+    "Votes",
+    "Windows",
     "capsule_batch_norm",
     "concatenate_capsules",
     "flatten_positions",
     "lengths",
+    "mix_conv2d",
+    "mix_couplings",
+    "mix_linear",
+    "pose_norm",
     "preactivated_pt_conv2d",
     "pt_conv2d",
     "pt_linear",

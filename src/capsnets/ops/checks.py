@@ -1,7 +1,8 @@
 """Checks of shapes and options. Each error says what was given and what would work."""
 
+import math
 from collections.abc import Collection, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 from torch import Tensor
 
@@ -28,10 +29,10 @@ def check_capsule_set(owner: str, tensor: Tensor, capsules: int | None = None, d
     check_shape(owner, tensor, batch=None, capsules=capsules, dim=dim)
 
 
-def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None) -> None:
+def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None, dim: int | None = None) -> None:
     """Require a capsule map or a capsule set."""
     check = check_capsule_set if tensor.ndim <= 3 else check_capsule_map
-    check(owner, tensor, capsules)
+    check(owner, tensor, capsules, dim)
 
 
 def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> Pair:
@@ -52,3 +53,9 @@ def check_positive(owner: str, **sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, Integral) or size < 1:
             raise ValueError(f"{owner} takes a whole number of at least 1 for {name}, but got {size!r}.")
+
+
+def check_above_zero(owner: str, **values: float) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Real) or not 0 < value < math.inf:
+            raise ValueError(f"{owner} takes a number above 0 for {name}, but got {value!r}.")

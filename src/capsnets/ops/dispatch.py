@@ -30,11 +30,17 @@ def kernels_take(*tensors: Tensor | None) -> bool:
             for tensor in tensors
         )
         and not torch.is_autocast_enabled("cpu")
-        # Exported graphs must stand alone, and these transforms need rules that only definitions have.
-        and not torch.compiler.is_exporting()
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+        and not is_transformed()
+    )
+
+
+def is_transformed() -> bool:
+    """Whether only plain PyTorch will do: an exported graph must stand alone, and a transform needs torch's rules."""
+    return (
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
     )
 
 

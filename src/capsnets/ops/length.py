@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.checks import check_capsules
+from capsnets.ops.precision import widened
 
 _SQUASH_EPSILON = 1e-7
 
@@ -14,7 +15,7 @@ def lengths(capsules: Tensor) -> Tensor:
     The gradient at a zero pose is zero.
     """
     check_capsules("lengths", capsules)
-    return torch.linalg.vector_norm(_widened(capsules), dim=2).to(capsules.dtype)
+    return torch.linalg.vector_norm(widened(capsules), dim=2).to(capsules.dtype)
 
 
 def squash(capsules: Tensor) -> Tensor:
@@ -23,13 +24,9 @@ def squash(capsules: Tensor) -> Tensor:
     Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`.
     """
     check_capsules("squash", capsules)
-    poses = _widened(capsules)
+    poses = widened(capsules)
     # Long poses are divided by their largest component first, so that no square overflows.
     scale = poses.detach().abs().amax(2, keepdim=True).clamp(min=1)
     poses, unit = poses / scale, scale.reciprocal().square()
     squared = poses.square().sum(2, keepdim=True)
     return (poses * (squared / (unit + squared) * torch.rsqrt(squared + _SQUASH_EPSILON * unit))).to(capsules.dtype)
-
-
-def _widened(capsules: Tensor) -> Tensor:
-    return capsules.to(torch.promote_types(capsules.dtype, torch.float32))

@@ -1,11 +1,15 @@
 """One label per image."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from capsnets import nn
+from capsnets.models import Classifier
 
 
 class Prediction(NamedTuple):
@@ -16,19 +20,36 @@ class Prediction(NamedTuple):
     """The softmax probability of `label`."""
 
 
-def loss(scores: Tensor, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
-    """The mean cross-entropy of scores `[batch, classes]` against labels `[batch]`, in float32."""
-    return F.cross_entropy(scores.float(), labels, label_smoothing=label_smoothing)
+def loss(
+    name: str, model: Classifier, scores: Tensor, labels: Tensor, label_smoothing: float, progress: float
+) -> Tensor:
+    """The mean loss of `model`'s scores `[batch, classes]` against labels `[batch]`, in float32.
+
+    Args:
+        label_smoothing: for the two cross-entropies; the other losses have margins.
+        progress: the fraction of the run that is done, with which the spread loss's margin grows.
+    """
+    if name == "margin":
+        return nn.margin_loss(model.to_activations(scores), labels)
+    if name == "spread":
+        margin = 0.2 + 0.79 / (1 + math.exp(4 - 12 * progress))
+        return nn.spread_loss(model.to_activations(scores), labels, margin)
+    logits = model.to_logits(scores).float()
+    if name == "cross_entropy":
+        return F.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+    share = label_smoothing / logits.shape[1]
+    targets = torch.full_like(logits, share).scatter_(1, labels[:, None], 1 - label_smoothing + share)
+    return nn.binary_cross_entropy_loss(logits, targets)
 
 
 def decode(scores: Tensor, classes: Sequence[str], paths: Sequence[str | None]) -> list[Prediction]:
-    """The likeliest class for each row of `[batch, classes]`."""
+    """The likeliest class for each row of logits `[batch, classes]`."""
     probabilities, indices = scores.float().softmax(1).max(1)
     return list(map(Prediction, paths, (classes[index] for index in indices.tolist()), probabilities.tolist()))
 
 
 def measure(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
-    """Metrics, as fractions, of scores `[count, classes]` against labels `[count]`.
+    """Metrics, as fractions, of logits `[count, classes]` against labels `[count]`.
 
     A class with no images has no recall, and one that is never predicted has no precision.
     """
@@ -49,7 +70,7 @@ def measure(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str,
     return {
         "accuracy": sum(correct) / len(labels),
         "balanced_accuracy": sum(recalls) / len(recalls),
-        "loss": loss(scores, labels).item(),
+        "loss": F.cross_entropy(scores.float(), labels).item(),
         "count": len(labels),
         "per_class": per_class,
     }

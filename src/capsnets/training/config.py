@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
-Optimizer = Literal["sgd", "muon"]
-Schedule = Literal["cycle", "steps"]
+Optimizer = Literal["sgd", "adam", "muon", "muon_adam"]
+Schedule = Literal["cycle", "steps", "exponential"]
+Loss = Literal["cross_entropy", "binary_cross_entropy", "margin", "spread"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -32,18 +33,20 @@ class TrainConfig:
     epochs: int | None = _setting("Passes over the training split.")
     batch_size: int | None = _setting("Images per step.")
     optimizer: Optimizer | None = _setting(
-        "Nesterov SGD, or Muon on the tuning and convolution weights with SGD on the rest."
+        "Nesterov SGD or Adam; or Muon on the tuning and convolution weights, with one of those on the rest."
     )
-    learning_rate: float | None = _setting("SGD's peak rate.")
-    weight_decay: float | None = _setting("SGD's weight decay.")
-    momentum: float | None = _setting("For both optimisers.")
+    learning_rate: float | None = _setting("The peak rate of SGD or Adam.")
+    weight_decay: float | None = _setting("Their weight decay, which is added to the gradient.")
+    momentum: float | None = _setting("For every optimiser; it is Adam's first beta.")
     muon_learning_rate: float | None = _setting("Muon's peak rate.")
     muon_weight_decay: float | None = _setting("Muon's decoupled weight decay.")
-    schedule: Schedule | None = _setting("One linear cycle, or steps down at the milestones.")
+    schedule: Schedule | None = _setting("One linear cycle, steps down at the milestones, or a steady decay.")
     warmup: float | None = _setting("The fraction of the run for which a cycle rises.")
     milestones: list[float] | None = _setting("The fractions of the run at which the steps come.")
-    decay: float | None = _setting("What each step multiplies the rate by.")
-    label_smoothing: float | None = _setting("The share of each target that is spread over all classes.")
+    decay: float | None = _setting("What each step, or the whole steady decay, multiplies the rate by.")
+    loss: Loss | None = _setting("Any model trains with any of these.")
+    label_smoothing: float | None = _setting("The share of each target that a cross-entropy spreads over all classes.")
+    reconstruction: float | None = _setting("The weight of the mean squared pixel error, if the model has a decoder.")
     shift: int | None = _setting("Move training images by up to this many pixels.")
     rotate: float | None = _setting("Turn training images by up to this many degrees.")
     zoom: float | None = _setting("Scale training images up or down by up to this fraction.")
@@ -89,7 +92,7 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("epochs", "a whole number of at least 1", _number(1, kind=int)),
     ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
-    ("learning_rate muon_learning_rate decay", "a number above 0", _number(_JUST_ABOVE_ZERO)),
+    ("learning_rate muon_learning_rate decay reconstruction", "a number above 0", _number(_JUST_ABOVE_ZERO)),
     ("weight_decay muon_weight_decay rotate", "a number of at least 0", _number(0)),
     ("momentum warmup label_smoothing zoom settle", "at least 0 and below 1", _number(0, 1)),
     ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
@@ -102,5 +105,6 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),
     ("optimizer", *_one_of(Optimizer)),
     ("schedule", *_one_of(Schedule)),
+    ("loss", *_one_of(Loss)),
     ("precision", *_one_of(Precision)),
 )

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.data.augment import Augmentation, warp
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.splits import Split
+from capsnets.models import Classifier
 from capsnets.nn import CapsuleBatchNorm
 from capsnets.tasks import classification
 from capsnets.training.optimisation import Optimisation
@@ -21,7 +23,7 @@ class Loop:
     """Trains `model` on a split that lies on the model's device, an epoch at a time."""
 
     def __init__(
-        self, model: nn.Module, split: Split, preprocessing: Preprocessing, recipe: Recipe, seed: int, bfloat16: bool
+        self, model: Classifier, split: Split, preprocessing: Preprocessing, recipe: Recipe, seed: int, bfloat16: bool
     ) -> None:
         self.model, self.split, self.preprocessing, self.recipe, self.bfloat16 = (
             model,
@@ -55,8 +57,7 @@ class Loop:
         order = torch.randperm(len(self.split.labels), generator=self.generator, device=self.device)
         for rows in order.split(self.batch_size)[: self.steps_per_epoch]:
             images, labels = self.split.select(rows)
-            augmented = warp(images, self._augmentation().draw(len(labels), self.generator))
-            yield self.preprocessing.normalise(augmented), labels
+            yield warp(images, self._augmentation().draw(len(labels), self.generator)), labels
 
     def _augmentation(self) -> Augmentation:
         recipe = self.recipe
@@ -70,9 +71,16 @@ class Loop:
         for norm, momentum in self.norm_momenta.items():
             if (self.steps_done - 1) * momentum < 1:
                 norm.momentum = max(momentum, 1 / self.steps_done)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            scores = self.model(images)
-        loss = classification.loss(scores, labels, self.recipe.label_smoothing)
+        loss = self._loss(images, labels)
         loss.backward()
         self.optimisation.step()
         return loss.detach()
+
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Of `[batch, channels, H, W]` with values from 0 to 255."""
+        model, recipe, inputs = self.model, self.recipe, self.preprocessing.normalise(images)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            scores, drawn = (model(inputs), None) if model.decoder is None else model.reconstruct(inputs, labels)
+        progress = self.steps_done / self.total_steps
+        loss = classification.loss(recipe.loss, model, scores, labels, recipe.label_smoothing, progress)
+        return loss if drawn is None else loss + recipe.reconstruction * F.mse_loss(drawn.float(), images / 255)

@@ -25,6 +25,17 @@ def allocate(*shape: int) -> np.ndarray:
     return _pool.take(size)[:size].reshape(shape)
 
 
+def zeros(*shape: int) -> np.ndarray:
+    array = allocate(*shape)
+    torch.from_numpy(array).zero_()
+    return array
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Contiguous; copies only if it must."""
+    return tensor.detach().contiguous().numpy()
+
+
 def address_of(array: np.ndarray) -> int:
     """Of a contiguous array; several times quicker than `array.ctypes.data`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0  # type: ignore[arg-type]
@@ -32,7 +43,7 @@ def address_of(array: np.ndarray) -> int:
 
 def as_stored(capsules: Tensor) -> np.ndarray:
     """`[batch, capsules, dim, H, W]` -> contiguous `[batch, H, W, dim, capsules]`; copies only if it must."""
-    return to_storage_order(capsules.detach()).contiguous().numpy()
+    return as_array(to_storage_order(capsules))
 
 
 def as_map(stored: np.ndarray) -> Tensor:

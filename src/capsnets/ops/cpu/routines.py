@@ -33,7 +33,7 @@ class Tile(NamedTuple):
 
     def cost(self, rows: int, lanes: int) -> float:
         """The rough cycles that a `rows` x `lanes` block takes per summed term."""
-        vectors = math.ceil(self.lanes / _REGISTER_LANES)
+        vectors = math.ceil(self.lanes / REGISTER_LANES)
         loads = vectors + self.rows * (vectors if self.left_has_lanes else 1)
         # Two loads and two multiply-adds start each cycle, and one multiply-add takes four.
         cycles = max(4, loads / 2, self.rows * vectors / 2) + 0.5
@@ -60,9 +60,9 @@ Routine = Tile | Map | Transform
 
 _TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
-    _REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 32), (6, 32), (4, 32))
+    REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 32), (6, 32), (4, 32))
 else:
-    _REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
+    REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
 MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
 TO_WINDOWS, TO_RESULTS, FROM_RESULTS = TRANSFORMS = tuple(
@@ -94,7 +94,7 @@ class _Emitter:
 
     def contract(self, tile: Tile) -> None:
         """`result = start + sum(left * right)`, a tile at a time."""
-        builder, width = self.builder, min(tile.lanes, _REGISTER_LANES)
+        builder, width = self.builder, min(tile.lanes, REGISTER_LANES)
         vector = ir.VectorType(_FLOAT, width)
         lanes = [_INT64(lane) for lane in range(0, tile.lanes, width)]
         # Spare rows repeat the first, so a partial tile needs no code of its own.

@@ -9,7 +9,7 @@ from capsnets.ops.cpu.threads import count_workers
 from capsnets.ops.pt import winograd
 from capsnets.ops.pt.layer import Layer
 from capsnets.ops.pt.plans import plan_backward, plan_forward
-from capsnets.ops.pt.windows import Window
+from capsnets.ops.taps import Window
 
 _PREDICTION_AXES, _TUNING_AXES = "cnm", "mdcij"
 _MIN_WORKER_PIXELS = 16  # each worker reads all the weights, and has a gradient of its own for them

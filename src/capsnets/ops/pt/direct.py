@@ -5,7 +5,7 @@ from itertools import product
 from capsnets.ops.cpu.program import Program
 from capsnets.ops.cpu.view import View
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.pt.windows import Run
+from capsnets.ops.taps import Run
 
 
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:

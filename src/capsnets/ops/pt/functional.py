@@ -8,7 +8,7 @@ from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_ca
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.layout import from_storage_order, to_storage_order
 from capsnets.ops.pt import definition, operator
-from capsnets.ops.pt.windows import Window
+from capsnets.ops.taps import Window, check_fit
 
 
 def pt_conv2d(
@@ -148,9 +148,5 @@ def check_window(
     rows, columns = (
         Window(capsules.shape[3 + n], weight.shape[3 + n], *(pair[n] for pair in geometry)) for n in (0, 1)
     )
-    if rows.input_size < rows.min_input_size or columns.input_size < columns.min_input_size:
-        raise ValueError(
-            f"A {rows.input_size}x{columns.input_size} map is too small for this window, "
-            f"which needs at least {rows.min_input_size}x{columns.min_input_size}."
-        )
+    check_fit(rows, columns)
     return geometry

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from capsnets.ops.cpu.program import pad_apart, pad_to_lanes
 from capsnets.ops.cpu.winograd_matrices import SPAN
 from capsnets.ops.pt import winograd
-from capsnets.ops.pt.windows import Window
+from capsnets.ops.taps import Window
 
 
 class Layer(NamedTuple):

@@ -9,8 +9,8 @@ from torch import Tensor
 from capsnets.ops.dispatch import differentiate_definition
 from capsnets.ops.layout import new_capsule_map
 from capsnets.ops.pt import definition
-from capsnets.ops.pt.windows import Window
 from capsnets.ops.registration import define_operator
+from capsnets.ops.taps import Window
 
 LAYER_OPERANDS = "Tensor? prediction, Tensor tuning, int[] stride, int[] padding, int[] dilation"
 _OPERANDS = f"Tensor capsules, {LAYER_OPERANDS}"

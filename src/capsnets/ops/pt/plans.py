@@ -13,7 +13,7 @@ from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import TILE
 from capsnets.ops.pt import direct, tiled, winograd
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.pt.windows import source_span
+from capsnets.ops.taps import source_span
 
 TASK_FLOATS = 48_000  # scratch that leaves room in a 512 kB cache
 AMPLE_PIXELS = 256  # enough outputs to pay for fetching any weights

@@ -12,7 +12,7 @@ from capsnets.ops.cpu.routines import FROM_RESULTS, TO_RESULTS, TO_WINDOWS, Tran
 from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import SPAN, TILE
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.pt.windows import source_span
+from capsnets.ops.taps import source_span
 
 
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:

@@ -10,7 +10,7 @@ import torch
 
 from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.winograd_matrices import FILTER, SPAN, TILE
-from capsnets.ops.pt.windows import Window
+from capsnets.ops.taps import Window
 
 MIN_CAPSULES = 6  # narrower layers leave too much of a vector empty
 MIN_TILES = 32  # per task, to pay for fetching weights that are four times as large

@@ -10,7 +10,7 @@ import yaml
 from capsnets.data.named import NamedData
 from capsnets.models import model_info
 from capsnets.ops.checks import check_choice
-from capsnets.training.config import Optimizer, Schedule, TrainConfig
+from capsnets.training.config import Loss, Optimizer, Schedule, TrainConfig
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Recipe:
     warmup: float
     milestones: list[float]
     decay: float
+    loss: Loss
     label_smoothing: float
+    reconstruction: float
     shift: int
     rotate: float
     zoom: float

@@ -15,7 +15,9 @@ shared:
     warmup: 0.05
     milestones: [0.5, 0.75]
     decay: 0.1
+    loss: cross_entropy
     label_smoothing: 0.1
+    reconstruction: 0.392
     shift: 2
     rotate: 0.0
     zoom: 0.0
@@ -33,6 +35,19 @@ shared:
   - &wrn {<<: *paper, epochs: 200, milestones: [0.3, 0.6, 0.8], decay: 0.2, weight_decay: 5.0e-4}
   - &resnet_forms {cifar100: {options: {head: strided}}}
   - &densenet_forms {cifar100: {options: {growth: 4, dim: 6, pooling: mean}}}
+  - &routed
+    <<: *default
+    batch_size: 64
+    optimizer: muon_adam
+    learning_rate: 0.005
+    weight_decay: 0.0
+    muon_weight_decay: 0.1
+    settle: 0.2
+  # Augmentation only slows a run of a few epochs.
+  - &brief {epochs: 1, shift: 0, flip: false}
+  - &inverted_paper {<<: *paper, epochs: 350, milestones: [0.428571, 0.714286], weight_decay: 5.0e-4}
+  - &mixcaps_paper {<<: *inverted_paper, batch_size: 16, learning_rate: 0.01, loss: binary_cross_entropy}
+  - &adam_paper {<<: *default, optimizer: adam, schedule: exponential, weight_decay: 0.0, label_smoothing: 0.0}
 
 pt_small:
   default:
@@ -77,3 +92,80 @@ pt_densenet100:
 densenet100:
   default: *default
   paper: {<<: *paper, epochs: 300, batch_size: 64}
+
+resnet34:
+  default:
+    <<: *default
+    for_data: {fashion-mnist: {epochs: 1, shift: 0, learning_rate: 0.1, muon_learning_rate: 0.007}}
+  # MixCaps trains it as it does its own networks.
+  paper: {<<: *mixcaps_paper, loss: cross_entropy}
+
+mixcaps_simple:
+  default:
+    <<: *routed
+    epochs: 8
+    for_data:
+      cifar100: &narrow_36 {options: {dim: 36, width: 128}}
+      fashion-mnist: {<<: *brief, epochs: 4}
+  paper: {<<: *mixcaps_paper, for_data: {cifar100: *narrow_36}}
+mixcaps_resnet:
+  default:
+    <<: *routed
+    for_data:
+      cifar100: &dim_36 {options: {dim: 36}}
+      fashion-mnist: *brief
+  paper: {<<: *mixcaps_paper, for_data: {cifar100: *dim_36}}
+mixcaps_hybrid:
+  default: {<<: *routed, epochs: 8, for_data: {cifar100: *dim_36, fashion-mnist: {<<: *brief, epochs: 2}}}
+  paper: {<<: *mixcaps_paper, for_data: {cifar100: *dim_36}}
+
+inverted_simple:
+  default:
+    <<: *routed
+    epochs: 8
+    for_data:
+      cifar100: &inverted_simple_100 {options: {dim: 36, hidden_capsules: 20, width: 128}}
+      fashion-mnist: {<<: *brief, epochs: 2}
+  paper: {<<: *inverted_paper, for_data: {cifar100: *inverted_simple_100}}
+inverted_resnet:
+  default:
+    <<: *routed
+    for_data:
+      cifar100: &inverted_resnet_100 {options: {dim: 36, hidden_capsules: 20}}
+      fashion-mnist: *brief
+  paper: {<<: *inverted_paper, for_data: {cifar100: *inverted_resnet_100}}
+
+capsnet:
+  default:
+    <<: *routed
+    epochs: 8
+    batch_size: 128
+    learning_rate: 0.003
+    loss: margin
+    for_data: {fashion-mnist: *brief}
+  # 300,000 steps on MNIST and 600,000 on CIFAR-10, with x0.96 every 2,000 down to 1e-6.
+  paper:
+    <<: *adam_paper
+    epochs: 712
+    learning_rate: 0.001
+    decay: 0.0022
+    loss: margin
+    shift: 2
+    options: {decoder: linear, bias: true}
+    for_data:
+      cifar10: {epochs: 1709, decay: 0.001, shift: 4, options: {padded: true, capsules: 64, leaky: true, bias: true}}
+
+em_capsnet:
+  # The paper's one-convolution network takes many epochs to learn, so this is its small form on a narrow ResNet.
+  default:
+    <<: *routed
+    epochs: 8
+    learning_rate: 0.015
+    options: {backbone: resnet, width: 32, capsules: [8, 16, 16], iterations: 2, inverse_temperature: 0.03, min_variance: 0.05}
+    for_data: {fashion-mnist: {<<: *brief, epochs: 2}}
+  # The paper states no length. This is about 600,000 steps, over which its margin grows, with x0.96 every 20,000.
+  paper: {<<: *adam_paper, epochs: 800, batch_size: 64, learning_rate: 0.003, decay: 0.294, weight_decay: 2.0e-7, loss: spread, shift: 4}
+
+sr_capsnet:
+  default: {<<: *routed, for_data: {fashion-mnist: *brief}}
+  paper: {<<: *inverted_paper, batch_size: 64, weight_decay: 1.0e-4}

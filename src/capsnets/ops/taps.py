@@ -85,6 +85,14 @@ class Window(NamedTuple):
             )
 
 
+def check_fit(rows: Window, columns: Window) -> None:
+    if rows.input_size < rows.min_input_size or columns.input_size < columns.min_input_size:
+        raise ValueError(
+            f"A {rows.input_size}x{columns.input_size} map is too small for this window, "
+            f"which needs at least {rows.min_input_size}x{columns.min_input_size}."
+        )
+
+
 def source_span(runs: list[Run]) -> range:
     """The shortest stretch of sources that holds all that `runs` read."""
     ends = [

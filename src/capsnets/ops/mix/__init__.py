@@ -1,0 +1,1 @@
+"""The iteration-free routing of MixCaps."""

@@ -1,0 +1,76 @@
+"""Iteration-free routing as functions."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.ops.checks import Size, check_capsule_map, check_capsules, check_shape
+from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.mix import definition
+from capsnets.ops.pt.functional import tune
+from capsnets.ops.registration import define_primitive
+from capsnets.ops.windows import Windows
+
+_mix = define_primitive(
+    definition.mix,
+    "Tensor children, Tensor blueprint, Tensor links",
+    "capsnets.ops.mix.cpu",
+    lambda children, blueprint, links: children.new_empty(children.shape[0], blueprint.shape[1], links.shape[1]),
+)
+
+
+def mix_linear(capsules: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
+    """`softmax(x W)^T L`, with the softmax over the parents. The tuned path never stores the couplings.
+
+    Args:
+        capsules: `[batch, children, in_dim]`, or a map whose positions are read as `flatten_positions` does.
+        blueprint: `[in_dim, parents]`.
+        links: `[children, out_dim]`.
+
+    Returns:
+        `[batch, parents, out_dim]`.
+    """
+    children = _grouped(capsules, blueprint)
+    check_shape("mix_linear's links", links, children=children.shape[1] * children.shape[3], out_dim=None)
+    return _mix(children, blueprint, links)
+
+
+def mix_couplings(capsules: Tensor, blueprint: Tensor) -> Tensor:
+    """The couplings of `mix_linear`, as `[batch, children, parents]`."""
+    return definition.share_out(_grouped(capsules, blueprint), blueprint).mT
+
+
+def mix_conv2d(capsules: Tensor, blueprint: Tensor, links: Tensor, kernel_size: Size, stride: Size = 1) -> Tensor:
+    """`mix_linear` where a child is one tap of one type, and its pose is that tap's at all output positions.
+
+    Args:
+        capsules: `[batch, in_capsules, in_dim, H, W]`.
+        blueprint: `[parents, in_dim, H', W']`.
+        links: `[in_capsules * taps, features]`.
+
+    Returns:
+        `[batch, parents, features]`.
+    """
+    check_shape("mix_conv2d's blueprint", blueprint, parents=None, in_dim=None, H=None, W=None)
+    check_capsule_map("mix_conv2d", capsules, dim=blueprint.shape[1])
+    windows = Windows(capsules.shape[3:], kernel_size, stride)
+    if windows.grid != blueprint.shape[2:]:
+        raise ValueError(
+            f"This blueprint is for a grid of {tuple(blueprint.shape[2:])}, but the map gives {windows.grid}."
+        )
+    batch, types = capsules.shape[:2]
+    check_shape("mix_conv2d's links", links, children=types * windows.taps, features=None)
+    # Each type is an image whose channels are its pose. The blueprint is one filter, and its outputs are the taps.
+    unread = [extent - size for extent, size in zip(windows.extent, windows.size, strict=True)]
+    images = F.pad(capsules.movedim(2, 4), (0, 0, 0, unread[1], 0, unread[0])).contiguous().flatten(0, 1)
+    scores = tune(from_storage_order(images.unsqueeze(3)), blueprint.unsqueeze(0), dilation=stride)
+    couplings = to_storage_order(scores).reshape(batch, len(links), len(blueprint)).softmax(2)
+    return couplings.mT.contiguous() @ links
+
+
+def _grouped(capsules: Tensor, blueprint: Tensor) -> Tensor:
+    """A view `[batch, groups, dim, size]` that is contiguous for the usual layouts."""
+    check_capsules("mix_linear", capsules)
+    check_shape("mix_linear's blueprint", blueprint, in_dim=capsules.shape[2], parents=None)
+    if capsules.ndim == 5:
+        return to_storage_order(capsules).flatten(1, 2)
+    return capsules.unsqueeze(3) if capsules.stride(2) == 1 else capsules.mT.unsqueeze(1)

@@ -1,0 +1,1 @@
+"""Normalising each pose by itself."""

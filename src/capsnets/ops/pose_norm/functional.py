@@ -1,0 +1,40 @@
+"""The pose norm as a function."""
+
+from torch import Tensor
+
+from capsnets.ops.checks import check_capsules, check_shape
+from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.pose_norm import definition
+from capsnets.ops.registration import define_primitive
+
+_pose_norm = define_primitive(
+    definition.pose_norm,
+    "Tensor poses, Tensor weight, Tensor bias, int groups, float eps",
+    "capsnets.ops.pose_norm.cpu",
+    lambda poses, *_: poses.new_empty(poses.shape),
+)
+
+
+def pose_norm(capsules: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, eps: float = 1e-5) -> Tensor:
+    """A layer norm of each pose or, with more `groups`, of each of that many equal runs of it.
+
+    Args:
+        capsules: `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`, like the result.
+        weight: `[dim]`, like `bias`.
+    """
+    check_capsules("pose_norm", capsules)
+    check_groups("pose_norm", capsules.shape[2], groups)
+    for name, vector in (("weight", weight), ("bias", bias)):
+        check_shape(f"pose_norm's {name}", vector, dim=capsules.shape[2])
+    if capsules.ndim == 3:
+        return _pose_norm(capsules.mT, weight, bias, groups, eps).mT
+    stored = to_storage_order(capsules)
+    return from_storage_order(
+        _pose_norm(stored.flatten(0, 2), weight, bias, groups, eps).unflatten(0, stored.shape[:3])
+    )
+
+
+def check_groups(owner: str, dim: int, groups: int) -> None:
+    """A run of one number would be normalised to a constant."""
+    if groups < 1 or dim % groups or dim < 2 * groups:
+        raise ValueError(f"{owner} cannot normalise poses of size {dim} in {groups} equal runs of at least 2 numbers.")

@@ -1,0 +1,91 @@
+"""`vote_pass` as a registered operator, with its shape and gradient rules."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsnets.ops.dispatch import differentiate_definition
+from capsnets.ops.registration import define_operator
+from capsnets.ops.votes import definition
+
+OPTIONAL_OPERANDS = ("couplings", "mass", "priors", "factors", "centres")
+_OPERANDS = f"Tensor children, Tensor weight, {', '.join(f'Tensor? {name}' for name in OPTIONAL_OPERANDS)}"
+_OPTIONS = "*, str result, bool leaky"
+_KERNELS = "capsnets.ops.votes.cpu"
+
+
+def output_shape(
+    children: Tensor, weight: Tensor, *operands: Tensor | None, result: str, leaky: bool
+) -> tuple[int, ...]:
+    samples, count, in_dim = children.shape
+    _, in_columns, out_columns, parents = weight.shape
+    if result in ("scores", "evidence"):
+        return (samples, count, parents) if result == "scores" else (samples, count)
+    dim, centres = in_dim // in_columns * out_columns, operands[-1]
+    return samples, dim if centres is None else 2 * dim + 1, parents
+
+
+def _output_like(children: Tensor, *operands: Any, **options: Any) -> Tensor:
+    return children.new_empty(output_shape(children, *operands, **options))
+
+
+def _gradients_like(output_grad: Tensor, *tensors: Tensor | None, **_: Any) -> tuple[Tensor, ...]:
+    operands = tensors[-len(OPTIONAL_OPERANDS) :]
+    return tuple(output_grad.new_empty(0 if operand is None else operand.shape) for operand in operands)
+
+
+vote_pass = define_operator("vote_pass", f"({_OPERANDS}, {_OPTIONS}) -> Tensor", _KERNELS, _output_like)
+_vote_pass_backward = define_operator(
+    "vote_pass_backward",
+    f"(Tensor output_grad, Tensor(a!) children_grad, Tensor(b!) weight_grad, {_OPERANDS}, {_OPTIONS})"
+    f" -> ({', '.join(['Tensor'] * len(OPTIONAL_OPERANDS))})",
+    _KERNELS,
+    _gradients_like,
+)
+_zero_gradient = define_operator("zero_gradient", "(Tensor of) -> Tensor", _KERNELS, lambda of: of.new_empty(of.shape))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, Any], output: Any) -> None:
+    ctx.save_for_backward(*inputs)
+    ctx.options = keyword_only_inputs
+
+
+def _backward(ctx: Any, output_grad: Tensor | None, *later_grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    """`later_grads` are those of the children and the weight from the passes after this one, and are added to."""
+    operands, later_grads = ctx.saved_tensors, later_grads or (None, None)
+    if output_grad is None:
+        return *later_grads, *[None] * len(OPTIONAL_OPERANDS)
+    totals = [
+        _zero_gradient(operand.detach()) if grad is None else grad.contiguous()
+        for operand, grad in zip(operands[:2], later_grads, strict=True)
+    ]
+    if torch.is_grad_enabled():
+        grads = differentiate_definition(partial(definition.vote_pass, **ctx.options), operands, output_grad)
+        return *(
+            total if grad is None else total + grad for total, grad in zip(totals, grads[:2], strict=True)
+        ), *grads[2:]
+    grads = _vote_pass_backward(output_grad, *totals, *operands, **ctx.options)
+    return *totals, *(None if operand is None else grad for operand, grad in zip(operands[2:], grads, strict=True))
+
+
+torch.library.register_autograd(vote_pass, _backward, setup_context=_save)
+
+
+class ChainedPass(torch.autograd.Function):
+    """`vote_pass`, which also returns aliases of the children and the weight for the next pass, and for that alone.
+
+    Backward then hands one gradient of each down the chain. Separate passes would each make their own, and
+    a weight can fill gigabytes.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, options: dict[str, Any], children: Tensor, weight: Tensor, *operands: Tensor | None) -> Any:
+        ctx.set_materialize_grads(False)
+        _save(ctx, (children, weight, *operands), options, None)
+        return vote_pass(children, weight, *operands, **options), children.view_as(children), weight.view_as(weight)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        return None, *_backward(ctx, *grads)
