@@ -135,8 +135,7 @@ def mix(layer, children):
 
 def mix_conv2d(layer, capsules):
     windows, grid = cut(layer, capsules)
-    by_tap = torch.cat(windows, 2).unflatten(1, (-1, layer.in_capsules))
-    parents, _ = mix(layer, by_tap.transpose(1, 2).flatten(1, 2))
+    parents, _ = mix(layer, torch.cat(windows, 2))
     return parents.unflatten(2, (*grid, -1)).movedim(4, 2)
 
 

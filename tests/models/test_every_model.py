@@ -10,7 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
 from capsnets.models.summary import record_saved_bytes
+from capsnets.nn import binary_cross_entropy_loss
 from tests.agreement import assert_near
+from tests.files import stripes
 
 # Shallow and narrow forms, for the tests that do not need the full network.
 SMALL = {
@@ -61,7 +63,7 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     model = build(classes, channels, size)
     scores = model(torch.randn(2, channels, *size))
     assert scores.shape == (2, classes)
-    F.cross_entropy(scores, torch.tensor([0, 1])).backward()
+    binary_cross_entropy_loss(scores, torch.tensor([0, 1])).backward()  # a softmax would ignore a bias for all classes
     assert [
         name for name, weight in model.named_parameters() if not weight.grad.isfinite().all() or not weight.grad.any()
     ] == []
@@ -186,3 +188,24 @@ def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
     assert again.folder != first.folder
     assert (again.folder / "model.safetensors").read_bytes() == (first.folder / "model.safetensors").read_bytes()
     assert capsnets.evaluate(first, split="validation") == first.metrics["validation"]
+
+
+@pytest.mark.parametrize(
+    ("name", "decoder", "loss"),
+    [
+        ("capsnet", "linear", "margin"),
+        ("mixcaps_simple", "transposed", "binary_cross_entropy"),
+        ("em_capsnet", "linear", "spread"),
+    ],
+)
+def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder, loss, tiny):
+    options = SMALL[name] | {"decoder": decoder}
+    run = capsnets.train(
+        **tiny | {"model": name, "options": options, "loss": loss, "reconstruction": 5.0, "epochs": 16}
+    )
+    assert run.metrics["validation"]["accuracy"] > 0.8
+
+    images = torch.from_numpy(stripes(30, seed=2)[0])[:, None]
+    scores, drawn = run.predictor.model.reconstruct(run.predictor.preprocessing.normalise(images))
+    assert torch.equal(run.predictor.model.to_logits(scores), run.predictor.scores(images))
+    assert F.mse_loss(drawn, images / 255) < 0.8 * F.mse_loss(torch.full_like(drawn, 0.5), images / 255)

@@ -3,7 +3,12 @@ import math
 import pytest
 import torch
 
+from capsnets.models.classifier import Classifier, Problem
 from capsnets.tasks import classification
+
+
+def classifier(score_kind):
+    return Classifier(Problem("mock", 2, 1, (1, 1)), torch.nn.Identity(), torch.nn.Flatten(), score_kind=score_kind)
 
 
 def test_metrics_of_a_worked_example():
@@ -27,3 +32,37 @@ def test_scores_are_probabilities():
     assert classification.decode(torch.tensor([[1.0, 3.0]]).log(), "ab", ["x.png"]) == [
         ("x.png", "b", pytest.approx(0.75))
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "scores", "probabilities"),
+    [
+        ("logits", [0.0, math.log(3)], [0.25, 0.75]),
+        ("activations", [0.2, 0.5], [0.2, 0.8]),
+        ("activations", [0.0, 1.0], [0.0, 1.0]),
+        ("probabilities", [0.3, 0.7], [0.3, 0.7]),
+    ],
+)
+def test_every_kind_of_score_gives_probabilities(kind, scores, probabilities):
+    logits = classifier(kind).to_logits(torch.tensor([scores]))
+    assert logits.isfinite().all()
+    assert logits.softmax(1)[0].tolist() == pytest.approx(probabilities, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["logits", "activations"])
+@pytest.mark.parametrize(
+    ("name", "progress", "expected"),
+    [
+        ("cross_entropy", 0, -0.9 * math.log(0.8) - 0.1 * math.log(0.2)),
+        ("binary_cross_entropy", 0, -(0.9 * math.log(0.8) + 0.1 * math.log(0.2) + math.log(0.5)) / 2),
+        ("margin", 0, 0.4**2 + 0.5 * 0.1**2),
+        ("spread", 0, 0),
+        ("spread", 1 / 3, (0.595 - 0.3) ** 2),
+    ],
+)
+def test_each_loss_reads_the_scores_as_what_they_are(kind, name, progress, expected):
+    activations = torch.tensor([[0.2, 0.5]])
+    scores = activations.logit() if kind == "logits" else activations
+    assert classification.loss(name, classifier(kind), scores, torch.tensor([1]), 0.2, progress) == pytest.approx(
+        expected
+    )

@@ -34,6 +34,9 @@ def test_every_parameter_is_in_exactly_one_optimiser(name, recipe):
         ("pt_wrn28", 200, 128, 5e-4, {0: 0.1, 60: 0.02, 120: 0.004, 160: 0.0008}),
         ("pt_densenet100", 375, 64, 1e-4, {0: 0.07, 150: 0.014, 225: 0.0028, 300: 0.00056}),
         ("densenet100", 300, 64, 1e-4, {0: 0.1, 150: 0.01, 225: 0.001}),
+        ("mixcaps_resnet", 350, 16, 5e-4, {0: 0.01, 150: 0.001, 250: 0.0001}),
+        ("inverted_simple", 350, 128, 5e-4, {0: 0.1, 150: 0.01, 250: 0.001}),
+        ("sr_capsnet", 350, 64, 1e-4, {0: 0.1, 150: 0.01, 250: 0.001}),
     ],
 )
 def test_paper_recipes(name, epochs, batch_size, weight_decay, rates):
@@ -49,6 +52,22 @@ def test_paper_recipes(name, epochs, batch_size, weight_decay, rates):
     steps = [recipe.learning_rate * rate_factor(recipe, step, 7 * epochs) for step in range(7 * epochs)]
     changes = {step / 7: rate for step, rate in enumerate(steps) if step == 0 or rate != steps[step - 1]}
     assert changes == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(("name", "loss", "period"), [("capsnet", "margin", 2000), ("em_capsnet", "spread", 20_000)])
+def test_adam_recipes_decay_by_4_percent_a_period(name, loss, period):
+    recipe = recipe_for("mnist", model=name, recipe="paper")
+    steps = recipe.epochs * (54_000 // recipe.batch_size)
+    assert (recipe.optimizer, recipe.loss, recipe.flip) == ("adam", loss, False)
+    assert rate_factor(recipe, period, steps) == pytest.approx(0.96, abs=0.005)
+
+
+def test_muon_takes_the_primary_convolution_but_not_the_first_layer_or_the_decoder():
+    model = capsnets.create_model("capsnet", width=4, decoder="linear")
+    _, muon = Optimisation(model, recipe_for(model="capsnet"), total_steps=10).optimisers
+    assert [id(weight) for group in muon.param_groups for weight in group["params"]] == [
+        id(model.features[-1].conv.weight)
+    ]
 
 
 def test_a_cycle_rises_and_falls_without_wasting_a_step():

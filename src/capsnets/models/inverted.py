@@ -9,7 +9,7 @@ from capsnets.models.classifier import Classifier, Problem
 from capsnets.models.heads import build_decoder, shared_linear
 from capsnets.models.options import check_square
 from capsnets.models.registry import register
-from capsnets.nn import ConcurrentRouting, InvertedConv2d, InvertedLinear, PrimaryCapsules
+from capsnets.nn import ConcurrentRouting, InvertedConv2d, InvertedLinear, PoseNorm, PrimaryCapsules
 from capsnets.ops import Windows
 from capsnets.ops.checks import check_choice, check_positive
 
@@ -31,7 +31,10 @@ def _inverted(
     check_positive(problem.model_name, iterations=iterations)
     check_square(problem.model_name, dim)
     layers, channels, grid = shared_backbone(problem, backbone, width).fitted(_MIN_GRID)
-    features = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim, norm="layer"))
+    norm = PoseNorm(dim)
+    # Or a blank image stays zero through every norm, each of which multiplies its gradient by 300.
+    nn.init.normal_(norm.bias, std=0.1)
+    features = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim), norm)
 
     passes = iterations if routing == "sequential" else 1
     routed: list[InvertedLinear | InvertedConv2d] = []

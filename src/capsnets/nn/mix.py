@@ -70,7 +70,7 @@ class MixConv2d(MixLayer):
 
     Attributes:
         blueprint: `W`, `[H' * W' * in_dim, out_capsules]`.
-        links: `L`, `[in_capsules * taps, H' * W' * out_dim]`.
+        links: `L`, `[taps * in_capsules, H' * W' * out_dim]`.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class MixConv2d(MixLayer):
     def forward(self, capsules: Tensor) -> Tensor:
         height, width = self.input_size
         check_shape("MixConv2d", capsules, batch=None, capsules=self.in_capsules, dim=self.in_dim, H=height, W=width)
-        blueprint = self.blueprint.unflatten(0, (*self.output_size, self.in_dim)).permute(3, 2, 0, 1)
+        blueprint = self.blueprint.unflatten(0, (*self.output_size, self.in_dim))
         parents = self.norm(ops.mix_conv2d(capsules, blueprint, self.links, self.kernel_size, self.stride))
         return parents.unflatten(2, (*self.output_size, self.out_dim)).movedim(4, 2)
 

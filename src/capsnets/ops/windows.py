@@ -18,7 +18,6 @@ class Windows:
 
     Attributes:
         grid: the windows' rows and columns, `(H', W')`.
-        extent: how many rows and columns of the padded map they reach.
     """
 
     def __init__(self, size: Sequence[int], kernel_size: Size, stride: Size = 1, padding: Size = 0) -> None:
@@ -28,7 +27,6 @@ class Windows:
         rows, columns = map(Window, self.size, self.kernel_size, self.stride, self.padding, (1, 1))
         check_fit(rows, columns)
         self.grid, self.taps = (rows.output_size, columns.output_size), math.prod(self.kernel_size)
-        self.extent = tuple((axis.output_size - 1) * axis.stride + axis.kernel_size for axis in (rows, columns))
 
     def split(self, capsules: Tensor) -> Tensor:
         """`[batch, capsules, ..., H, W]` -> `[batch * H' * W', taps * capsules, ...]`. Padding is zero.

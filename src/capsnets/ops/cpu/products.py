@@ -1,5 +1,6 @@
 """Small matrix products for `jit` kernels. Each tile of results stays in registers while it is summed."""
 
+import math
 from collections.abc import Iterable
 
 from capsnets.ops.cpu.jit import Kernel
@@ -13,9 +14,10 @@ def multiply(
 ) -> None:
     """`result = left @ right`, or add that. `sizes` are the rows, the depth and the columns; `left` has any strides."""
     rows, depth, columns = sizes
-    for column, width in kernel.pieces(columns, 3 * LANES):
+    # Twelve vectors fill the registers. A strip of one vector would leave the multipliers waiting.
+    for column, width in kernel.pieces(columns, (2 if math.ceil(columns / LANES) == 4 else 3) * LANES):
         vectors = [(start, min(LANES, width - start)) for start in range(0, width, LANES)]
-        for row, height in kernel.pieces(rows, 4):
+        for row, height in kernel.pieces(rows, 4 if len(vectors) == 3 else _tile_height(rows)):
             target, factors, source = result.moved(row, column), left.moved(row), right.moved(0, column)
             tile = [
                 [kernel.register(target.first(lanes)[y, x] if add else -0.0) for x, lanes in vectors]
@@ -58,3 +60,7 @@ def copy(kernel: Kernel, result: Array, source: Array, size: int, add: bool = Fa
     for start, lanes in kernel.pieces(size, LANES):
         target, values = result.first(lanes), source.first(lanes)[start]
         target[start] = values + target[start] if add else values
+
+
+def _tile_height(rows: int) -> int:
+    return 4 if rows % 4 == 0 and rows % 6 else 6

@@ -1,6 +1,9 @@
 """Iteration-free routing in plain PyTorch: the specification, and the path for any device."""
 
+from collections.abc import Sequence
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -18,3 +21,18 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
         links: `[groups * size, out_dim]`.
     """
     return share_out(children, blueprint) @ links
+
+
+def score_taps(stored: Tensor, blueprint: Tensor, kernel_size: Sequence[int], stride: Sequence[int]) -> Tensor:
+    """`x W`, where a child is one tap of one type in all windows, as `[batch, taps, parents, types]`.
+
+    Args:
+        stored: `[batch, H, W, dim, types]`.
+        blueprint: `[H', W', dim, parents]`.
+    """
+    # Each type is an image whose channels are its pose. The blueprint is a dilated filter, and the taps its outputs.
+    images = stored.permute(0, 4, 3, 1, 2).flatten(0, 1)
+    scores = F.conv2d(images, blueprint.permute(3, 2, 0, 1), dilation=tuple(stride))[
+        ..., : kernel_size[0], : kernel_size[1]
+    ]
+    return scores.flatten(2).unflatten(0, (stored.shape[0], stored.shape[4])).transpose(1, 3)

@@ -1,12 +1,12 @@
 """Iteration-free routing as functions."""
 
-import torch.nn.functional as F
+import math
+
 from torch import Tensor
 
 from capsnets.ops.checks import Size, check_capsule_map, check_capsules, check_shape
-from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.layout import to_storage_order
 from capsnets.ops.mix import definition
-from capsnets.ops.pt.functional import tune
 from capsnets.ops.registration import define_primitive
 from capsnets.ops.windows import Windows
 
@@ -15,6 +15,14 @@ _mix = define_primitive(
     "Tensor children, Tensor blueprint, Tensor links",
     "capsnets.ops.mix.cpu",
     lambda children, blueprint, links: children.new_empty(children.shape[0], blueprint.shape[1], links.shape[1]),
+)
+_score_taps = define_primitive(
+    definition.score_taps,
+    "Tensor stored, Tensor blueprint, int[] kernel_size, int[] stride",
+    "capsnets.ops.mix.taps_cpu",
+    lambda stored, blueprint, kernel_size, _: stored.new_empty(
+        stored.shape[0], math.prod(kernel_size), blueprint.shape[3], stored.shape[4]
+    ),
 )
 
 
@@ -44,27 +52,22 @@ def mix_conv2d(capsules: Tensor, blueprint: Tensor, links: Tensor, kernel_size: 
 
     Args:
         capsules: `[batch, in_capsules, in_dim, H, W]`.
-        blueprint: `[parents, in_dim, H', W']`.
-        links: `[in_capsules * taps, features]`.
+        blueprint: `[H', W', in_dim, parents]`.
+        links: `[taps * in_capsules, features]`.
 
     Returns:
         `[batch, parents, features]`.
     """
-    check_shape("mix_conv2d's blueprint", blueprint, parents=None, in_dim=None, H=None, W=None)
-    check_capsule_map("mix_conv2d", capsules, dim=blueprint.shape[1])
+    check_shape("mix_conv2d's blueprint", blueprint, H=None, W=None, in_dim=None, parents=None)
+    check_capsule_map("mix_conv2d", capsules, dim=blueprint.shape[2])
     windows = Windows(capsules.shape[3:], kernel_size, stride)
-    if windows.grid != blueprint.shape[2:]:
+    if windows.grid != blueprint.shape[:2]:
         raise ValueError(
-            f"This blueprint is for a grid of {tuple(blueprint.shape[2:])}, but the map gives {windows.grid}."
+            f"This blueprint is for a grid of {tuple(blueprint.shape[:2])}, but the map gives {windows.grid}."
         )
-    batch, types = capsules.shape[:2]
-    check_shape("mix_conv2d's links", links, children=types * windows.taps, features=None)
-    # Each type is an image whose channels are its pose. The blueprint is one filter, and its outputs are the taps.
-    unread = [extent - size for extent, size in zip(windows.extent, windows.size, strict=True)]
-    images = F.pad(capsules.movedim(2, 4), (0, 0, 0, unread[1], 0, unread[0])).contiguous().flatten(0, 1)
-    scores = tune(from_storage_order(images.unsqueeze(3)), blueprint.unsqueeze(0), dilation=stride)
-    couplings = to_storage_order(scores).reshape(batch, len(links), len(blueprint)).softmax(2)
-    return couplings.mT.contiguous() @ links
+    check_shape("mix_conv2d's links", links, children=windows.taps * capsules.shape[1], features=None)
+    scores = _score_taps(to_storage_order(capsules), blueprint, windows.kernel_size, windows.stride)
+    return scores.transpose(1, 2).flatten(2).softmax(1) @ links
 
 
 def _grouped(capsules: Tensor, blueprint: Tensor) -> Tensor:
