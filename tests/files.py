@@ -67,3 +67,12 @@ def write_cifar(folder, names, hundred, binary):
         content = {"fine_label_names" if hundred else "label_names": names}
         (folder / ("meta" if hundred else "batches.meta")).write_bytes(pickle.dumps(content, 2))
     return (np.concatenate(images[:-1]), np.tile(labels, len(stems) - 1)), (images[-1], labels)
+
+
+def write_class_folders(folder, images, labels, names=("level", "plain", "upright")):
+    """Returns the files' paths from `folder`, with their classes."""
+    rows = [(f"{names[label]}/{index:03}.png", names[label]) for index, label in enumerate(labels)]
+    for (name, _), image in zip(rows, images, strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / name)
+    return rows

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from capsnets import nn, ops
+    from capsnets.deploy.exporting import export
     from capsnets.deploy.prediction import predict
     from capsnets.deploy.weights import load
     from capsnets.models import create_model, list_models
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
     from capsnets.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["create_model", "evaluate", "list_models", "load", "nn", "ops", "predict", "summary", "train"]
+__all__ = ["create_model", "evaluate", "export", "list_models", "load", "nn", "ops", "predict", "summary", "train"]
 
 _HOMES = {
     "create_model": "models",
     "evaluate": "training.evaluation",
+    "export": "deploy.exporting",
     "list_models": "models",
     "load": "deploy.weights",
     "predict": "deploy.prediction",

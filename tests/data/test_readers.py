@@ -7,15 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from capsnets.data.source import open_source
-from capsnets.data.splits import load_training_data
+from tests.data.loading import load, pixels
 from tests.files import encode, stripes, write_cifar, write_idx, write_parquet
 
 TRAIN, TEST = stripes(30), stripes(9, seed=1)
-
-
-def load(folder):
-    return load_training_data(open_source(folder), holdout=0.1)
 
 
 def assert_holds(data, train=TRAIN, test=TEST):
@@ -25,9 +20,9 @@ def assert_holds(data, train=TRAIN, test=TEST):
         return [(image.tobytes(), label) for image, label in zip(images, labels.tolist(), strict=True)]
 
     def loaded(split):
-        return rows(split.images.permute(0, 2, 3, 1).numpy(), split.labels)
+        return rows(pixels(split).permute(0, 2, 3, 1).numpy(), split.labels)
 
-    assert data.test.images.shape[2:] == test[0].shape[1:3]
+    assert data.test.image_shape[1:] == test[0].shape[1:3]
     assert loaded(data.test) == rows(*test)
     assert sorted(loaded(data.train) + loaded(data.validation)) == sorted(rows(*train))
 
@@ -228,7 +223,7 @@ def test_one_colour_image_makes_all_colour_and_odd_sizes_are_resized(tmp_path):
     orange = np.full((40, 7, 3), (250, 120, 10), np.uint8)
     write_parquet(tmp_path / "train.parquet", [*TRAIN[0], orange], [*TRAIN[1], 0])
     write_parquet(tmp_path / "test.parquet", [TEST[0][0], orange], [0, 1])
-    grey, colour = load(tmp_path).test.images
+    grey, colour = pixels(load(tmp_path).test)
     assert torch.equal(grey, torch.from_numpy(TEST[0][0]).expand(3, 12, 16))
     assert torch.equal(colour, torch.tensor([250, 120, 10], dtype=torch.uint8)[:, None, None].expand(3, 12, 16))
 
@@ -245,12 +240,12 @@ def test_photos_are_turned_upright(parquet):
     exif[0x0112] = 6  # stored a quarter turn anticlockwise
     Image.fromarray(np.rot90(TEST[0][0])).save(buffer, "JPEG", exif=exif, quality=100)
     write_parquet(parquet / "test.parquet", [buffer.getvalue()], [0])
-    assert (load(parquet).test.images[0, 0].numpy().astype(int) - TEST[0][0]).std() < 2
+    assert (pixels(load(parquet).test)[0, 0].numpy().astype(int) - TEST[0][0]).std() < 2
 
 
 def test_paths_that_hold_no_data(tmp_path):
     (tmp_path / "cifar-10-python.tar.gz").touch()
-    with pytest.raises(FileNotFoundError, match=r"holds no data set. It needs IDX files"):
+    with pytest.raises(FileNotFoundError, match=r"holds no data set. It needs a folder of images per class"):
         load(tmp_path)
     with pytest.raises(ValueError, match="unpacking any archive"):
         load(tmp_path / "cifar-10-python.tar.gz")

@@ -32,6 +32,6 @@ def test_too_few_images_are_refused():
 
 def test_normalised_training_images_are_standard():
     images = (torch.rand(50, 3, 4, 5) * torch.tensor([255, 40, 0])[:, None, None]).to(torch.uint8)
-    normalised = Preprocessing.fit(images).normalise(images)
+    normalised = Preprocessing.fit(images.split(20)).normalise(images)
     torch.testing.assert_close(normalised.mean((0, 2, 3)), torch.zeros(3))
     torch.testing.assert_close(normalised.std((0, 2, 3), correction=0), torch.tensor([1.0, 1.0, 0.0]))

@@ -65,10 +65,10 @@ def test_bad_inputs_are_named(run):
         ("missing.png", FileNotFoundError, "missing.png does not exist"),
         ("empty", FileNotFoundError, "empty holds no images"),
         ("broken.png", ValueError, "Could not decode broken.png"),
-        (IMAGES[0] / 255, ValueError, r"must be uint8 .* but got float64 \[12, 16\]"),
-        (np.zeros((3, 12, 16), np.uint8), ValueError, r"but got uint8 \[3, 12, 16\]"),
-        (torch.zeros(3, 12, 16, dtype=torch.uint8), ValueError, "but got a Tensor"),
-        (Image.new("P", (4, 4)), ValueError, "a path or a uint8 NumPy array"),
+        (IMAGES[0] / 1, ValueError, "float64, which must lie from 0 to 1, but it runs from 0 to 2"),
+        (np.zeros((12, 16, 5), np.uint8), ValueError, "Images of 1 and of 5 channels do not go together"),
+        (np.zeros(12, np.uint8), ValueError, r"but has the shape \[12\]"),
+        (7, ValueError, "must be an array, a tensor or a Pillow image, but is a int"),
     ):
         with pytest.raises(kind, match=message):
             run.predict(images)
@@ -98,3 +98,9 @@ def test_a_failed_write_leaves_the_old_weights(run, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         weights.save(run.predictor, Path("model.safetensors"))
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.safetensors": b"old"}
+
+
+def test_tensors_floats_and_pillow_images_are_read_as_arrays_are(run):
+    expected, tensors = run.predict(list(IMAGES)), torch.from_numpy(IMAGES)[:, None]
+    for images in (tensors, tensors / 255, [Image.fromarray(image).convert("P") for image in IMAGES]):
+        assert run.predict(images) == expected

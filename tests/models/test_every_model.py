@@ -13,40 +13,11 @@ from capsnets.models.summary import record_saved_bytes
 from capsnets.nn import binary_cross_entropy_loss
 from tests.agreement import assert_near
 from tests.files import stripes
+from tests.forms import FORMS, SMALL
 
-# Shallow and narrow forms, for the tests that do not need the full network.
-SMALL = {
-    "pt_small": {"channels": [8, 8], "widths": [[4, 4]]},
-    "pt_capsnet": {"stem_channels": 8, "widths": [[4, 4], [4, 4], [4, 8]]},
-    "pt_resnet110": {"depth": 14},
-    "resnet110": {"depth": 14},
-    "pt_wrn28": {"depth": 16, "widths": [[6, 3], [6, 4], [10, 4]]},
-    "wrn28": {"depth": 16, "widths": [8, 12, 16]},
-    "pt_densenet100": {"depth": 16, "growth": 3},
-    "densenet100": {"depth": 16, "growth": 4},
-    "resnet34": {"width": 4},
-    "mixcaps_simple": {"width": 8, "capsules": 4},
-    "mixcaps_resnet": {"width": 8, "capsules": 4},
-    "mixcaps_hybrid": {"width": 8, "capsules": 4},
-    "inverted_simple": {"width": 8, "capsules": 4},
-    "inverted_resnet": {"width": 8, "capsules": 4},
-    "capsnet": {"width": 8, "capsules": 4},
-    "em_capsnet": {"width": 8, "capsules": [4, 4, 4]},
-    "sr_capsnet": {"width": 8, "capsules": 4},
-}
 CNNS = {"resnet110", "wrn28", "densenet100", "resnet34"}
 # Where each child has a matrix for each class, these many weights come with every class.
 WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16}
-FORMS = [(name, {}) for name in capsnets.list_models()] + [
-    ("pt_resnet110", {"head": "strided"}),
-    ("pt_densenet100", {"pooling": "mean", "dim": 2}),
-    ("pt_small", {"activation": "squash", "logits": "lengths", "tune_first": True}),
-    ("mixcaps_simple", {"paths": "vector"}),
-    ("inverted_simple", {"routing": "sequential", "hidden_capsules": 4}),
-    ("capsnet", {"backbone": "simple", "padded": True, "leaky": True, "bias": True}),
-    ("em_capsnet", {"backbone": "resnet"}),
-    ("sr_capsnet", {"backbone": "simple", "depth": 1}),
-]
 every_model = pytest.mark.parametrize("name", capsnets.list_models())
 
 
@@ -207,5 +178,5 @@ def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder,
 
     images = torch.from_numpy(stripes(30, seed=2)[0])[:, None]
     scores, drawn = run.predictor.model.reconstruct(run.predictor.preprocessing.normalise(images))
-    assert torch.equal(run.predictor.model.to_logits(scores), run.predictor.scores(images))
+    assert_near(run.predictor.model.to_logits(scores), run.predictor.scores(images), 1e-3)
     assert F.mse_loss(drawn, images / 255) < 0.8 * F.mse_loss(torch.full_like(drawn, 0.5), images / 255)

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capsnets import nn, ops
-from capsnets.ops.votes import definition
+from capsnets.ops.votes import definition, operator
 from tests import routing_oracles as oracles
 from tests.agreement import assert_agrees, assert_near
 
@@ -132,6 +133,26 @@ def test_chained_passes_allow_unused_results_and_repeated_backward():
         assert_near(torch.autograd.grad(loss, layer.weight, retain_graph=True)[0], expected, 2e-5)
 
 
+@pytest.mark.parametrize("parents", [3, 16])
+def test_results_may_be_changed_in_place(parents):
+    layer = Primitive(lambda votes: votes.agree(votes.total().div_(2)).div_(2), 5, 3, 4, parents)
+
+    def exact(layer, children):
+        votes = oracles.votes_of(layer, children)
+        return oracles.agree(votes, votes.sum(1)) / 4
+
+    assert_agrees(layer, exact, [(2, 5, 3)], torch.float32)
+
+
+def test_frozen_weights_get_no_gradient_and_pass_the_childrens_on(monkeypatch):
+    layer, children = nn.DynamicLinear(23, 4, 10, 4), torch.randn(3, 23, 4, requires_grad=True)
+    (expected,) = torch.autograd.grad(layer(children).sum(), children)
+    made, make = [], operator._zero_gradient
+    monkeypatch.setattr(operator, "_zero_gradient", lambda of: made.append(of.shape) or make(of))
+    assert torch.equal(torch.autograd.grad(layer.requires_grad_(False)(children).sum(), children)[0], expected)
+    assert made == [children.shape]
+
+
 def stack():
     return torch.nn.Sequential(
         nn.PoseNorm(4), nn.InvertedConv2d(3, 4, 5, 4, 2), nn.DynamicConv2d(5, 4, 5, 4, 1), nn.MixLinear(20, 4, 6, 4)
@@ -180,6 +201,8 @@ def test_compile_export_and_transforms_give_the_same(build):
     exported = torch.export.export(layers, (capsules,))
     assert not [node for node in exported.graph.nodes if "capsnets" in str(node.target)]
     assert_near(exported.module()(capsules), expected, 1e-3)
+    with warnings.catch_warnings(action="ignore"):
+        assert_near(torch.jit.trace(layers, capsules)(capsules), expected, 1e-3)
     assert_near(torch.vmap(layers)(capsules[:, None])[:, 0], expected, 1e-3)
 
 
@@ -188,7 +211,7 @@ def test_operators_follow_torch_library_rules():
         return tuple(None if shape is None else torch.randn(shape, requires_grad=True) for shape in shapes)
 
     votes, parents, operators = [(2, 5, 6), (5, 3, 4, 7)], (2, 8, 7), torch.ops.capsnets
-    for operator, operands, options in (
+    for registered, operands, options in (
         (operators.mix, leaves((2, 3, 4, 5), (4, 7), (15, 6)), {}),
         (operators.score_taps, (*leaves((2, 5, 6, 4, 3), (2, 5, 4, 7)), [3, 2], [2, 1]), {}),
         (operators.pose_norm, (*leaves((2, 4, 5), (4,), (4,)), 2, 1e-5), {}),
@@ -200,7 +223,7 @@ def test_operators_follow_torch_library_rules():
             {"result": "sums", "leaky": False},
         ),
     ):
-        assert set(torch.library.opcheck(operator, operands, options).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(registered, operands, options).values()) == {"SUCCESS"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

@@ -63,6 +63,6 @@ def test_every_kind_of_score_gives_probabilities(kind, scores, probabilities):
 def test_each_loss_reads_the_scores_as_what_they_are(kind, name, progress, expected):
     activations = torch.tensor([[0.2, 0.5]])
     scores = activations.logit() if kind == "logits" else activations
-    assert classification.loss(name, classifier(kind), scores, torch.tensor([1]), 0.2, progress) == pytest.approx(
-        expected
-    )
+    assert classification.losses(
+        name, classifier(kind), scores, torch.tensor([1]), 0.2, progress
+    ).item() == pytest.approx(expected)

@@ -80,8 +80,10 @@ def test_a_cycle_rises_and_falls_without_wasting_a_step():
 
 @pytest.mark.parametrize("name", capsnets.list_models())
 def test_default_recipes_mirror_only_where_labels_survive(name):
-    flips = {data: recipe_for(data, model=name).flip for data in (None, "mnist", "kmnist", "fashion-mnist", "cifar10")}
-    assert flips == {None: False, "mnist": False, "kmnist": False, "fashion-mnist": True, "cifar10": True}
+    flips = {
+        data: recipe_for(data, model=name).flip for data in (None, "mnist", "kmnist", "fashion-mnist-sample", "cifar10")
+    }
+    assert flips == {None: False, "mnist": False, "kmnist": False, "fashion-mnist-sample": True, "cifar10": True}
     assert recipe_for(model=name, flip=True).flip
 
 

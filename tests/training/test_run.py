@@ -9,8 +9,9 @@ import torch
 
 import capsnets
 from capsnets.ops import use_kernels
+from capsnets.training import fitting
 from capsnets.training import run as run_module
-from capsnets.training.config import TrainConfig
+from capsnets.training.checkpoint import EpochRecord
 from capsnets.training.config_file import combine_settings, read_settings
 from tests.files import stripes, write_idx, write_parquet
 
@@ -21,6 +22,10 @@ def test_a_run_learns_and_fills_its_folder(run):
         "history.csv",
         "metrics.json",
         "model.safetensors",
+        "report.html",
+        "resume.pt",
+        "tensorboard",
+        "test_predictions.csv",
     }
     metrics = json.loads((run.folder / "metrics.json").read_text())
     assert metrics == run.metrics
@@ -35,13 +40,15 @@ def test_the_default_run_learns_real_images():
 
 
 def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_end(tiny, monkeypatch):
-    measure, calls, scripted = run_module.measure, [], iter([0.2, 0.9, 0.5, 0.6, 0.0])
+    score, measure, calls, scripted = run_module.score, fitting.measure, [], iter([0.2, 0.9, 0.5, 0.6])
 
-    def spy(predictor, split):
-        calls.append((len(split.labels), next(predictor.model.parameters()).detach().clone()))
-        return measure(predictor, split) | {"accuracy": next(scripted)}
+    def spy(predictor, split, cluster):
+        calls.append((len(split), next(predictor.model.parameters()).detach().clone()))
+        return score(predictor, split, cluster)
 
-    monkeypatch.setattr(run_module, "measure", spy)
+    monkeypatch.setattr("capsnets.training.evaluation.score", spy)
+    monkeypatch.setattr(run_module, "score", spy)
+    monkeypatch.setattr(fitting, "measure", lambda *arguments: measure(*arguments) | {"accuracy": next(scripted)})
     run = capsnets.train(**tiny)
     counts, weights = zip(*calls, strict=True)
     assert counts == (15, 15, 15, 15, 30)
@@ -51,7 +58,8 @@ def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_e
 
 @pytest.mark.parametrize(("accuracy", "expected"), [(0.95, True), (0.891, True), (0.889, False)])
 def test_a_later_epoch_wins_within_one_standard_error_of_the_best(accuracy, expected):
-    assert run_module.is_as_good({"accuracy": accuracy, "count": 900}, [0.5, 0.9, 0.892]) == expected
+    history = [EpochRecord(1, 0, 0, earlier, 0, 0) for earlier in (0.5, 0.9, 0.892)]
+    assert fitting.is_as_good({"accuracy": accuracy, "count": 900}, history, balanced=False) == expected
 
 
 def test_the_test_images_have_no_say_in_the_weights(run, tiny, tmp_path):
@@ -100,10 +108,10 @@ def test_bfloat16_trains(tiny):
 
 
 def test_an_existing_run_is_never_overwritten(run, tiny):
-    before = {path: path.read_bytes() for path in run.folder.iterdir()}
+    before = {path: path.read_bytes() for path in run.folder.glob("*.*")}
     with pytest.raises(FileExistsError, match="exists already"):
         capsnets.train(**tiny, out=run.folder, seed=3)
-    assert {path: path.read_bytes() for path in run.folder.iterdir()} == before
+    assert {path: path.read_bytes() for path in run.folder.glob("*.*")} == before
 
 
 def test_divergence_stops_the_run(tiny):
@@ -118,11 +126,11 @@ def test_divergence_stops_the_run(tiny):
         ({"epoch": 3}, "no setting named 'epoch'. Did you mean epochs"),
         ({"epochs": 0}, "epochs must be a whole number of at least 1, but got 0"),
         ({"learning_rate": float("nan")}, "learning_rate must be a number above 0"),
-        ({"optimizer": "adam"}, "optimizer must be sgd or muon, but got the text 'adam'"),
+        ({"optimizer": "lion"}, "optimizer must be sgd or adam .*, but got the text 'lion'"),
         ({"recipe": "fast"}, "'default', 'paper' for recipe, but got 'fast'"),
         ({"device": "tpu"}, "'tpu' is not available here. Use auto or cpu"),
         ({"options": {"channels": 3}}, "channel counts for channels"),
-        ({"image_size": 100_000}, "150 x 100,000 x 100,000 x 1 values, but the limits are 16 GiB"),
+        ({"image_size": 100_000}, "at most 4096 pixels a side"),
         ({"shift": 12}, "Keep it below 12"),
         ({"model": "pt_densenet100", "options": {}, "image_size": 3}, "4x4 would work"),
     ],
@@ -164,7 +172,7 @@ def test_broken_config_files(content, message):
 
 def test_an_empty_value_leaves_a_setting_unset():
     Path("settings.yaml").write_text("options:\nseed:\nepochs: 2")
-    assert combine_settings("settings.yaml", {}) == TrainConfig(epochs=2)
+    assert combine_settings("settings.yaml", {}) == {"epochs": 2}
 
 
 def test_arguments_override_the_config_file(run):

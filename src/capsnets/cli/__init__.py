@@ -10,9 +10,17 @@ from typing import NoReturn
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli import evaluate, models, predict, summary, train
+from capsnets.cli import evaluate, export, models, predict, summary, train
+from capsnets.deploy.text import printable
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "models": models, "summary": summary}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "export": export,
+    "models": models,
+    "summary": summary,
+}
 
 
 class _Parser(ArgumentParser):
@@ -43,9 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         _fail("Out of memory. Use a smaller --batch-size or --image-size, or a smaller model.")
     except KeyboardInterrupt:
-        _fail("Interrupted.", status=130)
+        _fail("Interrupted." + " Add --resume to go on." * (parsed.command == "train"), status=130)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    print(f"capsnets: {message}", file=sys.stderr)
+    print(f"capsnets: {printable(message)}", file=sys.stderr)
     sys.exit(status)

@@ -13,11 +13,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", help="A data set's name or path. By default the run's own.")
     parser.add_argument("--split", help="train, validation or test. By default test, or all of data that has one.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
+    parser.add_argument("--label-column", "--label_column", help="Of a CSV file. By default as in training.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON.")
 
 
-def run(run: str, data: str | None, split: str | None, device: str, json: bool) -> None:
-    metrics = capsnets.evaluate(run, data, split, device)
+def run(run: str, data: str | None, split: str | None, device: str, label_column: str | None, json: bool) -> None:
+    metrics = capsnets.evaluate(run, data, split, device, label_column)
     if json:
         print(dumps(metrics))
         return

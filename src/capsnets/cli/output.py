@@ -4,10 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+from capsnets.deploy.text import printable
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli.output import printable
+from capsnets.deploy.text import printable
 from capsnets.training.config import TrainConfig
 
 
@@ -20,11 +20,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         kind = None if setting.type in (str, str | None) else setting.type | None  # type: ignore[operator]
         bare: dict[str, Any] = {"nargs": "?", "const": True} if setting.type == bool | None else {}
         parser.add_argument(*flags, dest=setting.name, type=kind, help=setting.metadata["help"] + note, **bare)
+    parser.add_argument("--resume", action="store_true", help="Go on with the run in --out, or the latest like it.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
 
 
 def run(quiet: bool, **settings: Any) -> None:
+    from capsnets.training.cluster import is_first_process
+
     finished = capsnets.train(progress=not quiet, **settings)
-    validation, test = (finished.metrics[split]["accuracy"] for split in ("validation", "test"))
-    print(f"Test accuracy {test:.2%} (epoch {finished.metrics['epoch']}, validation {validation:.2%}).")
-    print(f"Saved in {printable(str(finished.folder))}")
+    if not is_first_process():
+        return
+    epoch, validation, test = (finished.metrics[name] for name in ("epoch", "validation", "test"))
+    print(
+        f"Test accuracy {test['accuracy']:.2%}, balanced {test['balanced_accuracy']:.2%} "
+        f"(epoch {epoch}, validation {validation['accuracy']:.2%})."
+    )
+    print(f"Saved in {printable(str(finished.folder))}; open report.html there.")

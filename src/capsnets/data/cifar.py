@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsnets.data.class_names import read_class_names
 from capsnets.data.files import find_files, require_one_data_set
 from capsnets.data.records import Records
+from capsnets.data.text import read_class_names
 
 _IMAGE_SHAPE = (3, 32, 32)
 _IMAGE_BYTES = 3 * 32 * 32

@@ -1,8 +1,11 @@
 """Finding a data set's files, and the split that each belongs to."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+
+from capsnets.data.listing import is_clutter
 
 _SPLIT_WORDS = {
     "train": "train",
@@ -15,24 +18,28 @@ _SPLIT_WORDS = {
     "testing": "test",
     "t10k": "test",
 }
-# Deep enough for `MNIST/raw/` and `mnist/train/`, shallow enough not to crawl a disk.
-_DEPTHS = ("*", "*/*", "*/*/*")
+_MAX_DEPTH = 3  # deep enough for `MNIST/raw/` and `mnist/train/`, shallow enough not to crawl a disk
 
 
 def find_files(folder: Path, wanted: Callable[[str], object]) -> list[Path]:
     """The least deeply nested files whose lower-case name is `wanted`. Hidden ones do not count."""
-    for pattern in _DEPTHS:
-        found = [
-            path for path in sorted(folder.glob(pattern)) if wanted(path.name.lower()) and is_visible_file(path, folder)
-        ]
+    folders = [os.fspath(folder)]
+    for _ in range(_MAX_DEPTH):
+        found, inner = [], []
+        for entry in (entry for parent in folders for entry in os.scandir(parent) if not is_clutter(entry.name)):
+            if entry.is_dir():
+                inner += [entry.path] * os.access(entry, os.R_OK)
+            elif wanted(entry.name.lower()):
+                found.append(Path(entry))
         if found:
-            return found
+            return sorted(found)
+        folders = inner
     return []
 
 
-def is_visible_file(path: Path, folder: Path) -> bool:
-    """False for folders, and for the likes of `._x.jpg` and `.cache/x.jpg` under `folder`."""
-    return not any(part.startswith(".") for part in path.relative_to(folder).parts) and path.is_file()
+def split_named(name: str) -> str | None:
+    """The split that a whole name means, such as "Valid" or "test_set"."""
+    return _SPLIT_WORDS.get(re.sub(r"[-_ ]?(set|data)$", "", name.strip().lower()))
 
 
 def split_of(path: Path) -> str | None:
@@ -40,11 +47,11 @@ def split_of(path: Path) -> str | None:
     splits = {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", path.name.lower()) if word in _SPLIT_WORDS}
     if len(splits) > 1:
         raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")
-    return splits.pop() if splits else _SPLIT_WORDS.get(path.parent.name.lower())
+    return splits.pop() if splits else split_named(path.parent.name)
 
 
 def require_one_data_set(paths: list[Path]) -> None:
     """The files must lie in one folder, or in its `train`, `test` and like subfolders."""
-    homes = {path.parent.parent if path.parent.name.lower() in _SPLIT_WORDS else path.parent for path in paths}
+    homes = {path.parent.parent if split_named(path.parent.name) else path.parent for path in paths}
     if len(homes) > 1:
         raise ValueError(f"There are data sets in {' and '.join(map(str, sorted(homes)))}. Give one of these folders.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from capsnets.data.files import find_files, require_one_data_set, split_of
-from capsnets.data.limits import check_split_size
+from capsnets.data.limits import check_idx_size
 from capsnets.data.records import Records
 
 _NAME = re.compile(r"(?P<stem>.*)(?P<kind>images|labels)[-._]idx\d[-._]ubyte(\.gz)?")
@@ -55,7 +55,7 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
                     f"{path} does not start as an IDX file of bytes with {axes} axes does. Download it again."
                 )
             shape = np.frombuffer(header, ">u4", offset=4).tolist()
-            check_split_size(path, *shape)
+            check_idx_size(path, *shape)
             content = file.read(math.prod(shape) + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(

@@ -1,19 +1,33 @@
 """From encoded images to tensors of one size."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import io
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from capsnets.data.records import Images
 
-MAX_INFERRED_SIDE = 224
-_SIZE_SAMPLES = 200
+MAX_INFERRED_SIDE = 64  # the models were designed for 32
+_SIZE_SAMPLES = 64
 _JPEG_START = b"\xff\xd8"
+
+
+class BrokenImageError(ValueError):
+    """An image that cannot be decoded."""
+
+
+def read_image(path: Path) -> np.ndarray:
+    """`decode_image` of a file."""
+    return decode_image(path.read_bytes(), str(path))
 
 
 def decode_image(content: bytes, origin: str) -> np.ndarray:
@@ -21,54 +35,63 @@ def decode_image(content: bytes, origin: str) -> np.ndarray:
     encoded = np.frombuffer(content, np.uint8)
     try:
         image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR)
-    except cv2.error:  # empty, or past OpenCV's limit on pixels
+    except cv2.error:  # empty, or past OpenCV's limits by its header
         image = None
     if image is None:
-        raise ValueError(f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image.")
-    # Only this mode keeps alpha, but it ignores EXIF rotation. JPEG has no alpha, and is spared the second pass.
+        raise BrokenImageError(
+            f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image "
+            "of at most a gigapixel."
+        )
+    # OpenCV gives alpha only without EXIF rotation, and for TIFF premultiplied. JPEG has none.
     layered: Any = None if content.startswith(_JPEG_START) else cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
-    if layered is not None and layered.shape[2:] == (4,) and layered.dtype.kind == "u":
-        colour, alpha = np.split(layered / np.float32(np.iinfo(layered.dtype).max), [3], axis=2)
-        if alpha.min() < 1:
-            image = np.rint(255 * (colour * alpha + 1 - alpha)).astype(np.uint8)
+    if layered is not None and layered.shape[2:] == (4,) and layered.dtype.kind == "u" and (~layered[..., 3]).any():
+        try:
+            return on_white(Image.open(io.BytesIO(content)))
+        except (OSError, Image.DecompressionBombError) as error:
+            raise BrokenImageError(f"Could not decode {origin}, which has transparent parts ({error}).") from error
     return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
-class EncodedImages(Sequence[np.ndarray]):
-    """Images that are decoded when they are asked for."""
-
-    def __init__(self, contents: list[bytes], origins: list[str]) -> None:
-        self._contents, self._origins = contents, origins
-
-    def __len__(self) -> int:
-        return len(self._contents)
-
-    def __getitem__(self, index: Any) -> Any:
-        return decode_image(self._contents[index], self._origins[index])
+def on_white(image: Image.Image) -> np.ndarray:
+    """Upright uint8 `[H, W, 3]`."""
+    layers = ImageOps.exif_transpose(image).convert("RGBA")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", layers.size, "white"), layers).convert("RGB"))
 
 
-def infer_size(images: Images) -> tuple[int, int]:
-    """The commonest height and width, scaled down to at most `MAX_INFERRED_SIDE`."""
-    samples = range(0, len(images), max(1, len(images) // _SIZE_SAMPLES))
-    height, width = Counter(images[index].shape[:2] for index in samples).most_common(1)[0][0]
+def infer_shape(images: Images) -> tuple[int, int, int]:
+    """The median height and width of a sample, scaled down to at most `MAX_INFERRED_SIDE`, and its most channels."""
+    shapes = []
+    for index in range(0, len(images), math.ceil(len(images) / _SIZE_SAMPLES)):
+        with suppress(BrokenImageError, OSError):  # loading them names all the broken ones
+            shapes.append(images[index].shape)
+    heights, widths, channels = zip(*shapes or [images[0].shape], strict=True)
+    height, width = median_high(heights), median_high(widths)
     scale = min(1, MAX_INFERRED_SIDE / max(height, width))
-    return max(1, round(height * scale)), max(1, round(width * scale))
+    return max(1, round(height * scale)), max(1, round(width * scale)), max(channels)
 
 
 def stack_images(images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None = None) -> Tensor:
     """Resize and join images as uint8 `[count, channels, *size]`. By default they are RGB if any one is."""
-    if isinstance(images, np.ndarray) and images.shape[1:3] == size and channels in (None, images.shape[3]):
-        stacked = images.copy()
-    else:
-        resized = [_resize(image, size) for image in images]
-        channels = channels or max(image.shape[2] for image in resized)
-        stacked = np.stack([_convert(image, channels) for image in resized])
-    return torch.from_numpy(stacked).permute(0, 3, 1, 2)
+    resized = [_resize(image, size) for image in images]
+    given = {image.shape[2] for image in resized}
+    channels = channels or max(given)
+    check_channels({*given, channels})
+    return torch.from_numpy(np.stack([_convert(image, channels) for image in resized])).permute(0, 3, 1, 2)
+
+
+def check_channels(counts: set[int]) -> None:
+    if len(counts) > 1 and counts != {1, 3}:
+        raise ValueError(
+            f"Images of {' and of '.join(map(str, sorted(counts)))} channels do not go together: only grey and RGB "
+            "are converted. One image is [H, W] or [H, W, channels] as an array, and [channels, H, W] as a tensor."
+        )
 
 
 def _resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if image.shape[:2] == size:
         return image
+    if image.shape[2] > 4:  # OpenCV's limit for area resampling
+        return np.dstack([_resize(plane, size) for plane in np.dsplit(image, image.shape[2])])
     shrinks = image.shape[0] > size[0] or image.shape[1] > size[1]
     resized = cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
     return resized.reshape(*size, -1)
@@ -77,6 +100,5 @@ def _resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def _convert(image: np.ndarray, channels: int) -> np.ndarray:
     if image.shape[2] == channels:
         return image
-    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY).reshape(
-        *image.shape[:2], -1
-    )
+    conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
+    return cv2.cvtColor(image, conversion).reshape(*image.shape[:2], -1)

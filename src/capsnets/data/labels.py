@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsnets.data.listing import folded
 from capsnets.data.records import Records
 from capsnets.data.source import Source
 
@@ -15,7 +16,7 @@ def find_classes(source: Source) -> tuple[str, ...]:
     if len(classes) < 2:
         raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
     # In a column of names, "Cat" beside "cat" is more often a slip than a class.
-    spellings = [name.casefold() if train.labels.dtype.kind == "U" else name for name in classes]
+    spellings = [folded(name) if train.labels.dtype.kind == "U" else name for name in classes]
     first_seen: dict[str, str] = {}
     for name, spelling in zip(classes, spellings, strict=True):
         if spelling in first_seen:
@@ -30,7 +31,7 @@ def find_classes(source: Source) -> tuple[str, ...]:
 def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor:
     """Each label's place in `classes`: int64 `[count]`.
 
-    Labels are matched by name. Bare integers are places already, unless the classes are numbers too.
+    Names match in any letter case. Bare integers are places already, unless the classes are numbers too.
     """
     records = source.splits[split]
     values, places = np.unique(records.labels, return_inverse=True)
@@ -43,7 +44,8 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
             f"but its {len(names)} classes take 0 to {len(names) - 1}."
         )
     found = [names[value] if names else str(value) for value in values]
-    index = {name: place for place, name in enumerate(classes)}
+    index = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
+    found = [folded(name) if name not in index and folded(name) in index else name for name in found]
     if unknown := [name for name in found if name not in index]:
         raise ValueError(
             f"The {split} split of {source.location} has the class {unknown[0]!r}, which is not among "

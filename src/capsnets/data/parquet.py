@@ -2,19 +2,21 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from capsnets.data.class_names import read_class_names
 from capsnets.data.files import find_files, require_one_data_set, split_of
-from capsnets.data.images import EncodedImages
 from capsnets.data.records import Records
+from capsnets.data.stores import SpooledImages
+from capsnets.data.text import read_class_names
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
+_ROWS_AT_ONCE = 256
 
 
 def read_parquet_folder(source: Path) -> dict[str, Records]:
@@ -33,54 +35,61 @@ def read_parquet_folder(source: Path) -> dict[str, Records]:
 
 
 def _read_split(paths: list[Path]) -> Records:
-    contents, labels, names = zip(*map(_read_table, paths), strict=True)
+    images = SpooledImages()
+    labels, names = zip(*(_read_table(path, images) for path in paths), strict=True)
     if len({(shard.dtype.kind, own) for shard, own in zip(labels, names, strict=True)}) > 1:
         raise ValueError(f"{', '.join(map(str, paths))} do not label their classes in the same way. Keep one data set.")
-    origins = [f"row {row} of {path}" for path, shard in zip(paths, contents, strict=True) for row in range(len(shard))]
-    images = EncodedImages([content for shard in contents for content in shard], origins)
     listing = next((path for path in paths[0].parent.iterdir() if path.name.lower() == "classes.txt"), None)
     if names[0] is None and listing:
         return Records(images, np.concatenate(labels), read_class_names(listing), listing)
     return Records(images, np.concatenate(labels), names[0])
 
 
-def _read_table(path: Path) -> tuple[list[bytes], np.ndarray, tuple[str, ...] | None]:
+def _read_table(path: Path, images: SpooledImages) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """Adds the images to `images`, and returns their labels and the names of those."""
+    images.start_part(str(path))
+    labels: list[int | str] = []
     try:
-        table = pq.ParquetFile(path).read()
-    except (pa.ArrowException, OSError) as error:
+        file = pq.ParquetFile(path, buffer_size=2**20)  # or a whole row group would be read at once
+        columns = [_find_column(file.schema_arrow, path, names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS)]
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns):
+            for content, cell in zip(*_read_cells(batch, path, *columns), strict=True):
+                label = cell.strip() if isinstance(cell, str) else cell
+                if content is None or label in (None, ""):
+                    column = columns[content is not None]
+                    raise ValueError(f"Row {len(labels)} of {path} has no {column}. Fill it in or remove the row.")
+                images.append(content)
+                labels.append(label if isinstance(label, str) else int(label))
+    except pa.ArrowException as error:
         raise ValueError(f"{path} is not a whole parquet file ({error}) Download or write it again.") from error
-    image_column, label_column = (_find_column(table, path, names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS))
+    except OSError as error:
+        raise OSError(f"Could not read {path} ({error}).") from error
+    return np.array(labels), _names_in_metadata(file.schema_arrow, columns[1])
 
-    images = table[image_column]
+
+def _read_cells(batch: pa.RecordBatch, path: Path, image_column: str, label_column: str) -> tuple[list[Any], list[Any]]:
+    images, labels = batch[image_column], batch[label_column].to_pylist()
     if pa.types.is_struct(images.type) and images.type.get_field_index("bytes") >= 0:
         images = pc.struct_field(images, "bytes")
     if not (pa.types.is_binary(images.type) or pa.types.is_large_binary(images.type)):
         raise ValueError(
             f"Column {image_column!r} of {path} holds {images.type}, but must hold encoded images as bytes."
         )
-    contents, values = images.to_pylist(), table[label_column].to_pylist()
-    for column, cells in ((image_column, contents), (label_column, values)):
-        for row, cell in enumerate(cells):
-            if cell is None or (isinstance(cell, str) and not cell.strip()):
-                raise ValueError(f"Row {row} of {path} has no {column}. Fill it in or remove the row.")
-    if values and not isinstance(values[0], int | str):
+    if not all(isinstance(label, int | str | None) for label in labels):
         raise ValueError(
-            f"Column {label_column!r} of {path} holds {table[label_column].type}, but must hold integers or names."
+            f"Column {label_column!r} of {path} holds {batch[label_column].type}, but must hold integers or names."
         )
-    labels = np.array([value.strip() if isinstance(value, str) else int(value) for value in values])
-    return contents, labels, _names_in_metadata(table, label_column)
+    return images.to_pylist(), labels
 
 
-def _find_column(table: pa.Table, path: Path, names: tuple[str, ...]) -> str:
-    columns = {column.strip().lower(): column for column in table.column_names}
+def _find_column(schema: pa.Schema, path: Path, names: tuple[str, ...]) -> str:
+    columns = {column.strip().lower(): column for column in schema.names}
     for name in names:
         if name in columns:
             return columns[name]
-    raise ValueError(
-        f"{path} has the columns {', '.join(table.column_names)}, but needs one named {' or '.join(names)}."
-    )
+    raise ValueError(f"{path} has the columns {', '.join(schema.names)}, but needs one named {' or '.join(names)}.")
 
 
-def _names_in_metadata(table: pa.Table, label_column: str) -> tuple[str, ...] | None:
-    metadata = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+def _names_in_metadata(schema: pa.Schema, label_column: str) -> tuple[str, ...] | None:
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     return tuple(metadata.get("info", {}).get("features", {}).get(label_column, {}).get("names", ())) or None

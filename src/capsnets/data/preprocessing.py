@@ -1,5 +1,6 @@
 """From uint8 images to what a model takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
@@ -17,9 +18,11 @@ class Preprocessing:
     std: tuple[float, ...]
 
     @classmethod
-    def fit(cls, images: Tensor) -> Self:
-        """Measure uint8 `[count, channels, H, W]`."""
-        counts = torch.stack([channel.flatten().bincount(minlength=256) for channel in images.unbind(1)]).double()
+    def fit(cls, batches: Iterable[Tensor]) -> Self:
+        """Measure batches of uint8 `[batch, channels, H, W]`."""
+        counts = torch.zeros((), dtype=torch.float64)
+        for images in batches:
+            counts = counts + torch.stack([channel.flatten().bincount(minlength=256) for channel in images.unbind(1)])
         shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256, dtype=torch.float64) / 255
         mean = shares @ levels
         std = (shares * (levels - mean[:, None]).square()).sum(1).sqrt().clamp(min=1 / 255)
@@ -31,8 +34,12 @@ class Preprocessing:
 
     def normalise(self, images: Tensor) -> Tensor:
         """`[batch, channels, H, W]` with values from 0 to 255 -> float32 of the same shape."""
-        mean, std = _levels(self.mean, self.std, images.device)
+        mean, std = self.levels(images.device)
         return (images - mean) / std
+
+    def levels(self, device: torch.device) -> tuple[Tensor, ...]:
+        """The mean and the deviation out of 255, each `[channels, 1, 1]`."""
+        return _levels(self.mean, self.std, device)
 
 
 @lru_cache

@@ -1,14 +1,20 @@
-"""Opening a data set by name or by path."""
+"""Opening a data set by name, by path or as Python objects."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from capsnets.data.cifar import read_cifar_folder
 from capsnets.data.idx import read_idx_folder
+from capsnets.data.image_folder import TABLE_SUFFIXES, read_image_folder
+from capsnets.data.in_python import read_objects
 from capsnets.data.named import NAMED_DATA, NamedData, fetch, find_named, recognise
 from capsnets.data.parquet import read_parquet_folder
 from capsnets.data.records import Records
+
+IN_PYTHON = "<python>"
+"""The location of data that was given as objects."""
 
 # Each returns no splits for a folder that is not in its format.
 _READERS = {"IDX": read_idx_folder, "parquet": read_parquet_folder, "CIFAR": read_cifar_folder}
@@ -19,25 +25,37 @@ class Source(NamedTuple):
     """A name or an absolute path, which opens this source again from anywhere."""
     named: NamedData | None
     splits: dict[str, Records]
+    notes: Sequence[str] = ()
+    """What the user should know about files that are not used."""
 
     @property
     def name(self) -> str:
-        return self.named.name if self.named else Path(self.location).stem
+        return self.named.name if self.named else Path(self.location).stem.strip("<>")
 
 
-def open_source(data: str | os.PathLike[str]) -> Source:
-    """Read the files of a named data set, a folder or a parquet file. An existing path wins over a name."""
-    path = Path(data).expanduser()
-    named = None if path.exists() else find_named(str(data))
-    if not str(data) or not (named or path.exists()):
-        raise FileNotFoundError(
-            f"{str(data)!r} is neither an existing path nor a named data set. "
-            f"The names are {', '.join(data.name for data in NAMED_DATA)}."
-        )
-    location = named.name if named else str(path.resolve())
-    splits = _read(fetch(named) if named else path)
+def open_source(data: Any, label_column: str | None = None) -> Source:
+    """Find the images and labels of a named data set, a path or Python objects. An existing path wins over a name.
+
+    Args:
+        label_column: of a CSV file in which it is not obvious.
+    """
+    named, notes = None, list[str]()
+    if not isinstance(data, str | os.PathLike):
+        location, splits = IN_PYTHON, read_objects(data)
+    elif data == IN_PYTHON:
+        raise ValueError("This run's data was given as Python objects, which it does not store. Give them again.")
+    else:
+        path = Path(data).expanduser()
+        named = None if path.exists() else find_named(os.fspath(data))
+        if not os.fspath(data) or not (named or path.exists()):
+            raise FileNotFoundError(
+                f"{os.fspath(data)!r} is neither an existing path nor a named data set. "
+                f"The names are {', '.join(data.name for data in NAMED_DATA)}."
+            )
+        location = named.name if named else str(path.resolve())
+        splits, notes = _read(fetch(named) if named else path, label_column)
     for split, records in splits.items():
-        if not len(records.labels) or 0 in records.images[0].shape:
+        if not len(records.labels) or 0 in getattr(records.images, "shape", ()):
             raise ValueError(f"The {split} split of {location} has no images. Fill it or remove its files.")
 
     named = named or recognise(splits.get("train") or next(iter(splits.values())))
@@ -46,22 +64,21 @@ def open_source(data: str | os.PathLike[str]) -> Source:
             split: records if records.names_file else records._replace(names=named.classes)
             for split, records in splits.items()
         }
-    return Source(location, named, splits)
+    return Source(location, named, splits, notes)
 
 
-def _read(path: Path) -> dict[str, Records]:
-    if path.is_file():
+def _read(path: Path, label_column: str | None) -> tuple[dict[str, Records], list[str]]:
+    if path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES:
         if path.suffix.lower() != ".parquet":
-            raise ValueError(
-                f"{path} is not a parquet file. For IDX or CIFAR files give their folder, unpacking any archive."
-            )
-        return read_parquet_folder(path)
-    found = {name: splits for name, read in _READERS.items() if (splits := read(path))}
+            raise ValueError(f"{path} is not a parquet file or a CSV file. Give a folder, unpacking any archive.")
+        return read_parquet_folder(path), []
+    found = {name: splits for name, read in _READERS.items() if path.is_dir() and (splits := read(path))}
     if len(found) > 1:
         raise ValueError(f"{path} holds both {' and '.join(found)} files. Give the folder of one data set.")
-    if not found:
+    splits, notes = (next(iter(found.values())), []) if found else read_image_folder(path, label_column)
+    if not splits:
         raise FileNotFoundError(
-            f"{path} holds no data set. It needs IDX files (train-images-idx3-ubyte.gz and so on), "
-            "parquet files with image and label columns, or an unpacked CIFAR archive."
+            f"{path} holds no data set. It needs a folder of images per class, images and a CSV file of labels, "
+            "parquet files, IDX files (train-images-idx3-ubyte.gz and so on), or an unpacked CIFAR archive."
         )
-    return next(iter(found.values()))
+    return splits, notes

@@ -1,30 +1,74 @@
-"""The train, validation and test splits as tensors."""
+"""The train, validation and test splits, in memory or streamed."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.images import infer_size, stack_images
+from capsnets.data.images import infer_shape
 from capsnets.data.labels import find_classes, index_labels
-from capsnets.data.limits import check_split_size
+from capsnets.data.limits import check_image_size
+from capsnets.data.records import Images
 from capsnets.data.source import Source
+from capsnets.data.stores import origin_of
+from capsnets.data.stream import ImageStream
 
 SPLITS = ("train", "validation", "test")
 
 
-class Split(NamedTuple):
-    images: Tensor
-    """uint8 `[count, channels, H, W]`."""
+class Loading(NamedTuple):
+    """How images are to be read. What is `None` is inferred."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    cache_gib: float = 2.0
+    """Files whose resized images take more than this are streamed."""
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some rows of one of a source's splits."""
+
+    pixels: Tensor | ImageStream
+    """All of that split's images, as uint8 `[count, channels, H, W]`."""
+    originals: Images
+    rows: Tensor
+    """int64 `[count]`."""
     labels: Tensor
     """int64 `[count]`."""
 
-    def select(self, rows: Tensor) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    def to(self, device: torch.device) -> "Split":
-        return Split(self.images.to(device), self.labels.to(device))
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width."""
+        if isinstance(self.pixels, ImageStream):
+            return self.pixels.channels or 0, *self.pixels.size
+        return self.pixels.shape[1], self.pixels.shape[2], self.pixels.shape[3]
+
+    def select(self, places: Tensor) -> Self:
+        return replace(self, rows=self.rows[places], labels=self.labels[places])
+
+    def images(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """uint8 `[batch, channels, H, W]` for each batch of places in this split."""
+        rows = (self.rows[places] for places in batches)
+        return self.pixels.read(rows) if isinstance(self.pixels, ImageStream) else map(self.pixels.__getitem__, rows)
+
+    def origins(self) -> list[str]:
+        """Each image's file or row."""
+        return [origin_of(self.originals, row) for row in self.rows.tolist()]
+
+    def to(self, device: torch.device) -> Self:
+        """A streamed split stays on the host."""
+        if isinstance(self.pixels, ImageStream):
+            return self
+        return replace(self, pixels=self.pixels.to(device), rows=self.rows.to(device), labels=self.labels.to(device))
 
 
 class TrainingData(NamedTuple):
@@ -34,29 +78,36 @@ class TrainingData(NamedTuple):
     test: Split
 
 
-def load_training_data(source: Source, holdout: float, size: tuple[int, int] | None = None) -> TrainingData:
-    """All three splits. One that the files lack is the fraction `holdout` of each training class."""
+def load_training_data(source: Source, holdout: float, loading: Loading) -> TrainingData:
+    """All three splits, with every image checked. One that the files lack is `holdout` of each training class."""
     if "train" not in source.splits:
         raise ValueError(
             f"{source.location} has {' and '.join(source.splits)} files, but none to train on. "
             "Add files with train in their names."
         )
-    classes = find_classes(source)
-    size = size or infer_size(source.splits["train"].images)
-    pool = load_split(source, "train", classes, size)
-    channels = pool.images.shape[1]
-    splits = {split: load_split(source, split, classes, size, channels) for split in source.splits if split != "train"}
-    splits |= {split: pool.select(rows) for split, rows in divide_training_rows(source, holdout).items()}
-    return TrainingData(classes, **splits)
+    classes, parts = find_classes(source), divide_training_rows(source, holdout)
+    for split in source.splits:  # before the images, which take far longer
+        index_labels(source, split, classes)
+    pool = load_split(source, "train", classes, loading)
+    loading = loading._replace(size=pool.image_shape[1:], channels=pool.image_shape[0])
+    splits = {split: load_split(source, split, classes, loading) for split in source.splits if split != "train"}
+    return TrainingData(classes, **splits | {split: pool.select(rows) for split, rows in parts.items()})
 
 
-def load_split(
-    source: Source, split: str, classes: tuple[str, ...], size: tuple[int, int], channels: int | None = None
-) -> Split:
+def load_split(source: Source, split: str, classes: tuple[str, ...], loading: Loading) -> Split:
     """One of the splits that the files have, whole."""
     images, labels = source.splits[split].images, index_labels(source, split, classes)
-    check_split_size(f"The {split} split of {source.location}", len(images), *size, channels or images[0].shape[2])
-    return Split(stack_images(images, size, channels), labels)
+    height, width, channels = (
+        (*loading.size, loading.channels) if loading.size and loading.channels else infer_shape(images)
+    )
+    size = loading.size or (height, width)
+    check_image_size(size)
+    stream = ImageStream(images, size, loading.channels, loading.workers)
+    if len(images) * math.prod(size) * channels > loading.cache_gib * 2**30:
+        return Split(stream.checked(), images, torch.arange(len(images)), labels)
+    is_ready = isinstance(images, np.ndarray) and images.shape[1:] == (*size, channels)
+    pixels = torch.tensor(images).movedim(3, 1) if is_ready else stream.load()
+    return Split(pixels, images, torch.arange(len(images)), labels)
 
 
 def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:

@@ -12,5 +12,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(f"Could not write {path} ({error.strerror or error}). What it held before is kept.") from error
     finally:
         partial.unlink(missing_ok=True)

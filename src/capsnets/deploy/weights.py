@@ -2,12 +2,15 @@
 
 import json
 import os
+import zlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from capsnets.data.holdout import Holdout
 from capsnets.data.preprocessing import Preprocessing
@@ -18,10 +21,11 @@ from capsnets.models import create_model
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "model.safetensors"
-_METADATA_KEY = "capsnets"
+METADATA_KEY = "capsnets"
 
 
-def save(predictor: Predictor, path: Path) -> None:
+def describe(predictor: Predictor) -> dict[str, Any]:
+    """All but the weights, in the types of JSON."""
     description = {
         "format_version": FORMAT_VERSION,
         "model": predictor.model.problem.model_name,
@@ -30,8 +34,22 @@ def save(predictor: Predictor, path: Path) -> None:
         "preprocessing": asdict(predictor.preprocessing),
         "holdout": predictor.holdout._asdict(),
     }
+    return json.loads(json.dumps(description))
+
+
+def rebuild(description: dict[str, Any]) -> Predictor:
+    """The inverse of `describe`, with fresh weights."""
+    preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
+    classes, options = tuple(description["classes"]), description["options"]
+    with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
+        model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
+    return Predictor(model, options, classes, preprocessing, Holdout(**description["holdout"]))
+
+
+def save(predictor: Predictor, path: Path) -> None:
     tensors = {name: tensor.contiguous() for name, tensor in predictor.model.state_dict().items()}
-    write_atomically(path, safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(description)}))
+    description = describe(predictor) | {"checksum": _checksum(tensors)}
+    write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
 
 
 def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
@@ -48,17 +66,24 @@ def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
 
 def _read(path: Path) -> Predictor:
     with safetensors.safe_open(path, "pt") as file:
-        description = json.loads((file.metadata() or {})[_METADATA_KEY])
+        description = json.loads((file.metadata() or {})[METADATA_KEY])
     if (version := description["format_version"]) > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
-    classes, options = tuple(description["classes"]), description["options"]
-    with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
-        model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
-    model.load_state_dict(safetensors.torch.load_file(path))
-    return Predictor(model, options, classes, preprocessing, Holdout(**description["holdout"]))
+    predictor, tensors = rebuild(description), safetensors.torch.load_file(path)
+    if description.get("checksum") not in (None, _checksum(tensors)):
+        raise RuntimeError("its weights do not have their checksum")
+    predictor.model.load_state_dict(tensors)
+    return predictor
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    """The CRC-32 of their bytes, in the order of their names."""
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].cpu().flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
 
 
 def find_weights(run: str | os.PathLike[str]) -> Path:

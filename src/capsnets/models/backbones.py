@@ -17,6 +17,8 @@ from capsnets.ops.layout import from_storage_order, to_storage_order
 SHARED_WIDTHS = {"simple": 256, "resnet": 128}
 """MixCaps' two backbones, on which every router can sit, and their widths on CIFAR-10."""
 SHARED_GRID = 16
+TWO_WINDOWS = 7
+"""The smallest side that holds a 3x3 window with a stride of 2, and then another."""
 
 
 class Backbone(NamedTuple):

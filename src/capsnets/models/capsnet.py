@@ -10,6 +10,7 @@ from capsnets.models.heads import build_decoder
 from capsnets.models.registry import register
 from capsnets.nn import DynamicLinear, Lengths, PrimaryCapsules
 from capsnets.ops import Windows
+from capsnets.ops.checks import check_positive
 
 _KERNEL_SIZE = 9
 _PAPER_SIDE = 24  # of the CIFAR-10 crops, and of the largest map
@@ -37,6 +38,7 @@ def capsnet(
     form has `padded=True`, `capsules=64` and `leaky=True`. `backbone` is "own", "simple" or "resnet". On the last
     two, which halve the image themselves, the primary capsules have a stride of 1.
     """
+    check_positive(problem.model_name, class_dim=class_dim)
     padding, own = _KERNEL_SIZE // 2 if padded else 0, is_own(problem, backbone)
     if own:
         first = convolution(problem, 256 if width is None else width, _KERNEL_SIZE, 1, padding, _PAPER_SIDE)

@@ -5,14 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from capsnets.models.backbones import convolution, is_own, shared_backbone
+from capsnets.models.backbones import TWO_WINDOWS, convolution, is_own, shared_backbone
 from capsnets.models.classifier import Classifier, Problem
 from capsnets.models.heads import Activations, build_decoder
 from capsnets.models.options import channel_widths, check_square
 from capsnets.models.registry import register
 from capsnets.nn import ActivatedPrimaryCapsules, EMConv2d, EMLinear, EMPool
 
-_MIN_GRID = 7  # for a 3x3 window with a stride of 2, then another
 _STEM = 5, 2
 _WEIGHT_STD, _CLASS_WEIGHT_STD = 0.3, 0.1
 
@@ -34,17 +33,17 @@ def em_capsnet(
     `width` is the paper's A and `capsules` are its B, C and D. Its smallNORB forms have `width=32`, and `width=64`
     with `capsules=(8, 16, 16)`. `backbone` is "own", "simple" or "resnet".
     """
-    types = [count for count, _ in channel_widths(problem.model_name, "capsules", capsules)]
-    if len(types) != 3:
+    if not isinstance(capsules, list | tuple) or len(capsules) != 3:
         raise ValueError(
-            f"{problem.model_name} takes three numbers for capsules, such as [8, 16, 16], but got {capsules}."
+            f"{problem.model_name} takes three numbers for capsules, such as [8, 16, 16], but got {capsules!r}."
         )
+    types = [count for count, _ in channel_widths(problem.model_name, "capsules", capsules)]
     check_square(problem.model_name, dim)
     if is_own(problem, backbone):
-        first = convolution(problem, 256 if width is None else width, *_STEM, min_side=2 * _MIN_GRID + 3)
+        first = convolution(problem, 256 if width is None else width, *_STEM, min_side=2 * TWO_WINDOWS + 3)
     else:
         first = shared_backbone(problem, backbone, width)
-    layers, channels, _ = first.fitted(_MIN_GRID)
+    layers, channels, _ = first.fitted(TWO_WINDOWS)
     options: dict[str, Any] = {
         "iterations": iterations,
         "inverse_temperature": inverse_temperature,

@@ -4,7 +4,7 @@ import math
 
 from torch import nn
 
-from capsnets.models.backbones import shared_backbone
+from capsnets.models.backbones import TWO_WINDOWS, shared_backbone
 from capsnets.models.classifier import Classifier, Problem
 from capsnets.models.heads import build_decoder, shared_linear
 from capsnets.models.options import check_square
@@ -12,8 +12,6 @@ from capsnets.models.registry import register
 from capsnets.nn import ConcurrentRouting, InvertedConv2d, InvertedLinear, PoseNorm, PrimaryCapsules
 from capsnets.ops import Windows
 from capsnets.ops.checks import check_choice, check_positive
-
-_MIN_GRID = 7  # for a 3x3 window with a stride of 2, then another
 
 
 def _inverted(
@@ -28,9 +26,11 @@ def _inverted(
     decoder: str | None,
 ) -> Classifier:
     check_choice(problem.model_name, "routing", routing, ("concurrent", "sequential"))
-    check_positive(problem.model_name, iterations=iterations)
+    check_positive(
+        problem.model_name, iterations=iterations, hidden_capsules=1 if hidden_capsules is None else hidden_capsules
+    )
     check_square(problem.model_name, dim)
-    layers, channels, grid = shared_backbone(problem, backbone, width).fitted(_MIN_GRID)
+    layers, channels, grid = shared_backbone(problem, backbone, width).fitted(TWO_WINDOWS)
     norm = PoseNorm(dim)
     # Or a blank image stays zero through every norm, each of which multiplies its gradient by 300.
     nn.init.normal_(norm.bias, std=0.1)

@@ -123,7 +123,7 @@ class CNNKit:
         return conv
 
     def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
-        return _BatchNorm2d(width.capsules, relu=activation == "relu")
+        return FeatureBatchNorm(width.capsules, relu=activation == "relu")
 
     def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
         return nn.Sequential(self.norm(source), self.conv(source, target, kernel_size, stride))
@@ -162,7 +162,9 @@ class _ChannelsLast(nn.Module):
         return images.to(memory_format=torch.channels_last)
 
 
-class _BatchNorm2d(nn.BatchNorm2d):
+class FeatureBatchNorm(nn.BatchNorm2d):
+    """A CNN's batch norm, with the shortcut and the ReLU that `CapsuleBatchNorm` has."""
+
     def __init__(self, channels: int, relu: bool) -> None:
         super().__init__(channels)
         self.relu = relu

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.models.classifier import Classifier
-from capsnets.models.macs import count_macs, counts_as_one
+from capsnets.models.macs import Macs, count_macs, counts_as_one
 from capsnets.models.registry import create_model
 from capsnets.ops.checks import check_positive
 
@@ -96,8 +96,8 @@ def _measure(model: Classifier, images: Tensor) -> list[LayerSummary]:
     def finish(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         milliseconds = 1000 * (time.perf_counter() - started)
         given, output = (value if isinstance(value, Tensor) else value.poses for value in (inputs[0], output))
-        macs = count_macs(layer, given.shape, output.shape)
         repeats = any(earlier.name == names[layer] for earlier in layers)  # as in concurrent routing
+        macs = Macs() if repeats else count_macs(layer, given.shape, output.shape)
         parameters = 0 if repeats else sum(parameter.numel() for parameter in layer.parameters())
         kind = type(layer).__name__.lstrip("_")
         layers.append(

@@ -34,7 +34,7 @@ class Decoder(nn.Module):
         check_capsule_set(type(self).__name__, poses, self.capsules, self.dim)
         if labels is None:
             labels = ops.lengths(poses).argmax(1)
-        check_shape(f"{type(self).__name__}'s labels", labels, batch=len(poses))
+        check_shape(f"{type(self).__name__}'s labels", labels, batch=poses.shape[0])
         kept = poses.new_zeros(poses.shape[:2]).scatter_(1, labels[:, None], 1.0)
         height, width = self.drawn_size
         images = self.layers((poses * kept[..., None]).flatten(1))[..., :height, :width].sigmoid()

@@ -180,7 +180,7 @@ class EMPool(nn.Module):
         votes, earlier, _ = self._fit(capsules)
         coordinates = self._coordinates(capsules[0])
         assignments = _assignments(votes, _at_each_position(earlier, coordinates))
-        return assignments.unflatten(0, (len(capsules[0]), len(coordinates))).flatten(1, 2).to(capsules[0].dtype)
+        return assignments.unflatten(0, (capsules[0].shape[0], len(coordinates))).flatten(1, 2).to(capsules[0].dtype)
 
     def _fit(self, capsules: tuple[Tensor, Tensor]) -> tuple[ops.Votes, Gaussians | None, Parents]:
         """The votes, with the positions in the batch, and the results of `EMLinear.fit`."""
@@ -191,7 +191,7 @@ class EMPool(nn.Module):
 
         def expect(fitted: Gaussians | None) -> Moments:
             moments = votes.moments(mass, _at_each_position(fitted, coordinates))
-            counts, offsets, squares = (sums.unflatten(0, (len(poses), len(coordinates))) for sums in moments)
+            counts, offsets, squares = (sums.unflatten(0, (poses.shape[0], len(coordinates))) for sums in moments)
             if fitted is None:  # there were no means to take the coordinates from
                 moved = offsets + counts[..., None] * coordinates
                 offsets, squares = moved, squares + coordinates * (offsets + moved)

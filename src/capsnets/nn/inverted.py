@@ -75,7 +75,7 @@ class InvertedConv2d(RoutedConv2d):
             check_shape(
                 "InvertedConv2d's parents",
                 parents,
-                batch=len(capsules),
+                batch=capsules.shape[0],
                 capsules=self.out_capsules,
                 dim=self.out_dim,
                 **sizes,

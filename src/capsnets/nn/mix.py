@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.nn.routed import check_children
+from capsnets.nn.routed import check_children, check_several_parents
 from capsnets.ops.checks import Size, as_pair, check_positive, check_shape
 
 
@@ -27,6 +27,7 @@ class MixLayer(nn.Module):
         self.blueprint = nn.Parameter(torch.empty(math.prod(grid) * in_dim, out_capsules))
         self.links = nn.Parameter(torch.empty(taps * in_capsules, math.prod(grid) * out_dim))
         self.norm = nn.GroupNorm(math.gcd(out_capsules, 2), out_capsules)
+        check_several_parents(name, out_capsules)
         if out_capsules * self.links.shape[1] == self.norm.num_groups:
             raise ValueError(f"{name} would normalise single numbers to a constant. Give it an out_dim of at least 2.")
         self.reset_parameters()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.ops.checks import check_capsules, check_positive
-from capsnets.ops.pose_norm.functional import check_groups
+from capsnets.ops.layer_norm.functional import check_groups
 
 
 class PoseNorm(nn.Module):

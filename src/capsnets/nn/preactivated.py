@@ -40,14 +40,16 @@ class PreActivated(nn.Module):
     def _fuses(self) -> bool:
         norm, conv = self.norm, self.conv
         hooked = any(
-            child._forward_pre_hooks or child._forward_hooks or child._backward_pre_hooks or child._backward_hooks
+            child._forward_pre_hooks
+            or child._forward_hooks
+            or child._backward_pre_hooks
+            or child._backward_hooks
+            or "forward" in vars(child)
             for child in (norm, conv)
         )
         return (
             not hooked
             and (type(norm), type(conv)) == (CapsuleBatchNorm, PTConv2d)
             and norm.activation == "relu"
-            and not conv.tune_first
-            and conv.tuning_bias is None
-            and (conv.prediction_stride, conv.prediction_padding) == ((1, 1), (0, 0))
+            and conv.is_plain
         )

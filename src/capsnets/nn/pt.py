@@ -170,6 +170,12 @@ class PTConv2d(PTLayer):
         prediction = self.prediction_weight.unflatten(3, self.prediction_kernel_size)
         return prediction, self.tuning_weight.unflatten(3, self.kernel_size), self.prediction_bias, self.tuning_bias
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the usual layer: bias-free, and predicting first and per pixel."""
+        window = (self.prediction_kernel_size, self.prediction_stride, self.prediction_padding)
+        return not self.tune_first and self.tuning_bias is None and window == ((1, 1), (1, 1), (0, 0))
+
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("PTConv2d", capsules, self.in_capsules, self.in_dim)
         return ops.pt_conv2d(

@@ -111,7 +111,20 @@ class RoutedConv2d(nn.Module):
 def check_children(owner: str, capsules: Tensor, count: int, dim: int) -> None:
     """Require a set of `count` capsules, or a map with that many in all."""
     if capsules.ndim != 5 or (capsules.shape[1] * math.prod(capsules.shape[3:]), capsules.shape[2]) != (count, dim):
-        check_capsule_set(owner, capsules, count, dim)
+        check_capsule_set(
+            f"{owner}, given no map with {count} capsules in all," if capsules.ndim == 5 else owner,
+            capsules,
+            count,
+            dim,
+        )
+
+
+def check_several_parents(owner: str, count: int) -> None:
+    """For layers whose output depends on the input through the couplings alone."""
+    if count < 2:
+        raise ValueError(
+            f"{owner} would give one parent the same for every input. It takes at least two, or two classes."
+        )
 
 
 def as_children(owner: str, capsules: Tensor, count: int, dim: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.nn.routed import Activated, RoutedConv2d, as_activated, as_activated_children
+from capsnets.nn.routed import Activated, RoutedConv2d, as_activated, as_activated_children, check_several_parents
 from capsnets.ops.checks import check_positive
 from capsnets.ops.precision import widened
 
@@ -34,6 +34,8 @@ class SelfRoutingLinear(nn.Module):
         check_positive(
             "SelfRoutingLinear", in_capsules=in_capsules, in_dim=in_dim, out_capsules=out_capsules, out_dim=out_dim or 1
         )
+        if not out_dim:
+            check_several_parents("SelfRoutingLinear", out_capsules)
         self.in_capsules, self.in_dim, self.out_capsules, self.out_dim = in_capsules, in_dim, out_capsules, out_dim or 0
         self.weight = nn.Parameter(torch.empty(in_capsules, in_dim, out_dim, out_capsules)) if out_dim else None
         self.gate_weight = nn.Parameter(torch.empty(in_capsules, in_dim, out_capsules))
@@ -65,7 +67,7 @@ class SelfRoutingLinear(nn.Module):
 
     def _couplings(self, poses: Tensor) -> Tensor:
         gates = ops.Votes(poses, self.gate_weight.unsqueeze(2))  # votes of one number each
-        return (gates.agree(poses.new_ones(len(poses), self.out_capsules, 1)) + self.gate_bias).softmax(2)
+        return (gates.agree(poses.new_ones(poses.shape[0], self.out_capsules, 1)) + self.gate_bias).softmax(2)
 
     def extra_repr(self) -> str:
         return f"{self.in_capsules}x{self.in_dim} -> {self.out_capsules}x{self.out_dim}"

@@ -2,6 +2,7 @@
 
 from capsnets.ops.batch_norm.functional import capsule_batch_norm
 from capsnets.ops.dispatch import use_kernels
+from capsnets.ops.layer_norm.functional import pose_norm
 from capsnets.ops.layout import (
     concatenate_capsules,
     flatten_positions,
@@ -11,7 +12,6 @@ from capsnets.ops.layout import (
 )
 from capsnets.ops.length import lengths, squash
 from capsnets.ops.mix.functional import mix_conv2d, mix_couplings, mix_linear
-from capsnets.ops.pose_norm.functional import pose_norm
 from capsnets.ops.preactivated.functional import preactivated_pt_conv2d
 from capsnets.ops.pt.functional import pt_conv2d, pt_linear, tune
 from capsnets.ops.votes.functional import Gaussians, Moments, Votes

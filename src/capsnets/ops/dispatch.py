@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+MAX_UNROLLED = 128  # beyond this, compiling takes many seconds
 _kernels_enabled = True
 
 
@@ -21,8 +22,12 @@ def use_kernels(enabled: bool) -> Iterator[None]:
         _kernels_enabled = before
 
 
-def kernels_take(*tensors: Tensor | None) -> bool:
-    """Whether the CPU kernels can stand in for a definition on these operands."""
+def kernels_take(*tensors: Tensor | None, unrolled: int = 0) -> bool:
+    """Whether the CPU kernels can stand in for a definition on these operands.
+
+    Args:
+        unrolled: the size of the poses that a kernel is compiled for, if it is.
+    """
     return (
         _kernels_enabled
         and all(
@@ -31,6 +36,7 @@ def kernels_take(*tensors: Tensor | None) -> bool:
         )
         and not torch.is_autocast_enabled("cpu")
         and not is_transformed()
+        and unrolled <= MAX_UNROLLED
     )
 
 

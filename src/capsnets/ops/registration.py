@@ -29,7 +29,11 @@ def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Calla
 
 
 def define_primitive(
-    definition: Callable[..., Tensor], operands: str, cpu_module: str, output_like: Callable[..., Tensor]
+    definition: Callable[..., Tensor],
+    operands: str,
+    cpu_module: str,
+    output_like: Callable[..., Tensor],
+    unrolled: Callable[..., int] = lambda *_: 0,
 ) -> Callable[..., Tensor]:
     """`definition`, or its kernel where that applies. For kernels whose backward pass needs only their operands.
 
@@ -37,6 +41,7 @@ def define_primitive(
         operands: the schema's, with the tensors first.
         cpu_module: has a function of `definition`'s name, and one with `_backward` after it, which takes the
             output's gradient and the operands, and returns each tensor's gradient. All results are contiguous.
+        unrolled: from the operands, what `kernels_take` is to be told.
     """
     name, count = definition.__name__, operands.count("Tensor")
     forward = define_operator(name, f"({operands}) -> Tensor", cpu_module, output_like)
@@ -60,4 +65,6 @@ def define_primitive(
         return *grads, *[None] * len(options)
 
     torch.library.register_autograd(forward, differentiate, setup_context=save)
-    return lambda *inputs: (forward if kernels_take(*inputs[:count]) else definition)(*inputs)
+    return lambda *inputs: (forward if kernels_take(*inputs[:count], unrolled=unrolled(*inputs)) else definition)(
+        *inputs
+    )

@@ -55,7 +55,9 @@ class Windows:
 
     def total_votes(self, capsules: Tensor, weight: Tensor) -> Tensor:
         """`join(Votes(split(capsules), weight).total())` as one convolution, with the poses' rows in the batch."""
+        check_shape("total_votes", capsules, batch=None, capsules=None, dim=None, H=self.size[0], W=self.size[1])
         batch, types, dim = capsules.shape[:3]
+        check_shape("total_votes' weight", weight, children=self.taps * types, in_dim=None, out_dim=None, parents=None)
         _, columns, out_columns, parents = weight.shape
         rows = dim // columns
         images = capsules.unflatten(2, (rows, columns)).permute(0, 2, 4, 5, 3, 1).flatten(4).flatten(0, 1)

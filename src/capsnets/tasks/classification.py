@@ -14,32 +14,32 @@ from capsnets.models import Classifier
 
 class Prediction(NamedTuple):
     path: str | None
-    """`None` for an image that was given as an array."""
+    """`None` for an image that was not given as a file."""
     label: str
     score: float
     """The softmax probability of `label`."""
 
 
-def loss(
+def losses(
     name: str, model: Classifier, scores: Tensor, labels: Tensor, label_smoothing: float, progress: float
 ) -> Tensor:
-    """The mean loss of `model`'s scores `[batch, classes]` against labels `[batch]`, in float32.
+    """Each image's loss, from `model`'s scores `[batch, classes]` and labels `[batch]`, in float32.
 
     Args:
         label_smoothing: for the two cross-entropies; the other losses have margins.
         progress: the fraction of the run that is done, with which the spread loss's margin grows.
     """
     if name == "margin":
-        return nn.margin_loss(model.to_activations(scores), labels)
+        return nn.margin_loss(model.to_activations(scores), labels, reduction="none")
     if name == "spread":
         margin = 0.2 + 0.79 / (1 + math.exp(4 - 12 * progress))
-        return nn.spread_loss(model.to_activations(scores), labels, margin)
+        return nn.spread_loss(model.to_activations(scores), labels, margin, reduction="none")
     logits = model.to_logits(scores).float()
     if name == "cross_entropy":
-        return F.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+        return F.cross_entropy(logits, labels, label_smoothing=label_smoothing, reduction="none")
     share = label_smoothing / logits.shape[1]
     targets = torch.full_like(logits, share).scatter_(1, labels[:, None], 1 - label_smoothing + share)
-    return nn.binary_cross_entropy_loss(logits, targets)
+    return nn.binary_cross_entropy_loss(logits, targets, reduction="none")
 
 
 def decode(scores: Tensor, classes: Sequence[str], paths: Sequence[str | None]) -> list[Prediction]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 Optimizer = Literal["sgd", "adam", "muon", "muon_adam"]
 Schedule = Literal["cycle", "steps", "exponential"]
 Loss = Literal["cross_entropy", "binary_cross_entropy", "margin", "spread"]
+ClassWeights = Literal["balanced"] | dict[Any, float]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -22,16 +23,19 @@ class TrainConfig:
 
     model: str = _setting("A name from `capsnets models`.", "pt_small")
     data: str = _setting(
-        "A data set's name, a folder of IDX, parquet or CIFAR files, or a parquet file.", "fashion-mnist-sample"
+        "A folder of images per class, a CSV file of labels, a data set's name, or IDX, parquet or CIFAR files.",
+        "fashion-mnist-sample",
     )
+    label_column: str | None = _setting("The CSV column with the labels, where that is not obvious.")
     out: str | None = _setting("The run folder, new or empty. By default a new one under runs/.")
+    weights: str | None = _setting("A run or a weights file to fine-tune. It gives the model and its options.")
     recipe: str = _setting('"default" is short; "paper" is the paper\'s own.', "default")
     options: dict[str, Any] = field(
         default_factory=dict, metadata={"help": "The model's options, such as {depth: 20}."}
     )
     image_size: int | tuple[int, int] | None = _setting("Resize the images to one side length, or to [height, width].")
     epochs: int | None = _setting("Passes over the training split.")
-    batch_size: int | None = _setting("Images per step.")
+    batch_size: int | None = _setting("Images per step, over all devices.")
     optimizer: Optimizer | None = _setting(
         "Nesterov SGD or Adam; or Muon on the tuning and convolution weights, with one of those on the rest."
     )
@@ -46,6 +50,7 @@ class TrainConfig:
     decay: float | None = _setting("What each step, or the whole steady decay, multiplies the rate by.")
     loss: Loss | None = _setting("Any model trains with any of these.")
     label_smoothing: float | None = _setting("The share of each target that a cross-entropy spreads over all classes.")
+    class_weights: ClassWeights | None = _setting('"balanced", or weights such as {cat: 3}; other classes get 1.')
     reconstruction: float | None = _setting("The weight of the mean squared pixel error, if the model has a decoder.")
     shift: int | None = _setting("Move training images by up to this many pixels.")
     rotate: float | None = _setting("Turn training images by up to this many degrees.")
@@ -57,7 +62,10 @@ class TrainConfig:
     holdout: float = _setting("The fraction of the training images that makes a missing validation or test split.", 0.1)
     seed: int = _setting("Sets the initial weights, the order of the images and the augmentation.", 0)
     device: str = _setting('"auto", "cpu", "cuda" or "cuda:1".', "auto")
+    devices: int | None = _setting("How many GPUs, or CPU processes, share each batch. torchrun and srun set it.")
     precision: Precision = _setting('"auto" is bfloat16 on GPUs that have it, and otherwise float32.', "auto")
+    cache_gib: float = _setting("Files whose resized images take more than this are streamed, not held in memory.", 2.0)
+    workers: int | None = _setting("Threads that decode images. By default one per core, up to 16.")
 
     def __post_init__(self) -> None:
         for names, wanted, accepts in _RULES:
@@ -88,18 +96,25 @@ def _one_of(choices: Any) -> tuple[str, Callable[[Any], bool]]:
 
 _JUST_ABOVE_ZERO = math.ulp(0)
 _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
-    ("model data out recipe device", "text", lambda value: isinstance(value, str)),
-    ("epochs", "a whole number of at least 1", _number(1, kind=int)),
+    ("model data label_column out weights recipe device", "text", lambda value: isinstance(value, str)),
+    ("epochs devices workers", "a whole number of at least 1", _number(1, kind=int)),
     ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
     ("learning_rate muon_learning_rate decay reconstruction", "a number above 0", _number(_JUST_ABOVE_ZERO)),
-    ("weight_decay muon_weight_decay rotate", "a number of at least 0", _number(0)),
+    ("weight_decay muon_weight_decay rotate cache_gib", "a number of at least 0", _number(0)),
     ("momentum warmup label_smoothing zoom settle", "at least 0 and below 1", _number(0, 1)),
     ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
     (
         "milestones",
         "a list of fractions of the run, such as [0.5, 0.75]",
         lambda value: isinstance(value, list | tuple) and all(map(_number(0, 1), value)),
+    ),
+    (
+        "class_weights",
+        "balanced, or a mapping from classes to numbers above 0",
+        lambda value: (
+            value == "balanced" or (isinstance(value, dict) and all(map(_number(_JUST_ABOVE_ZERO), value.values())))
+        ),
     ),
     ("flip", "true or false", lambda value: isinstance(value, bool)),
     ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),

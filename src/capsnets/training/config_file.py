@@ -3,13 +3,10 @@
 import json
 import os
 import re
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import yaml
-
-from capsnets.training.config import TrainConfig
 
 
 class _Loader(yaml.SafeLoader):
@@ -27,12 +24,12 @@ _Loader.add_implicit_resolver(
 )
 
 
-def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any]) -> TrainConfig:
-    """The settings in the file at `path`, if any, overridden by those `given`."""
+def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings in the file at `path`, if any, overridden by those `given`. Unset ones are left out."""
     from_file = {} if path is None else read_settings(path)
     # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
     given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
-    if all(setting.name in from_file for setting in fields(TrainConfig) if setting.name != "out"):
+    if {"model", "recipe", "options", "seed", "holdout", "device", "precision"} <= from_file.keys():  # as a run's has
         for name in ("model", "recipe"):
             if given.get(name, from_file[name]) != from_file[name]:
                 raise ValueError(
@@ -42,7 +39,7 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     merged = {name: value for name, value in from_file.items() if value is not None} | given
     if isinstance(from_file.get("options"), dict) and isinstance(given.get("options"), dict):
         merged["options"] = from_file["options"] | given["options"]
-    return TrainConfig.from_settings(merged)
+    return merged
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:

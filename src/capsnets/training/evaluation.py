@@ -3,33 +3,44 @@
 import os
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from capsnets.data.source import open_source
-from capsnets.data.splits import SPLITS, Split, divide_training_rows, load_split
+from capsnets.data.splits import SPLITS, Loading, Split, divide_training_rows, load_split
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops.checks import check_choice
 from capsnets.tasks import classification
-from capsnets.training.run_folder import read_data_location
+from capsnets.training.cluster import Cluster
+from capsnets.training.run_folder import CONFIG_FILE, read_config
 
 
 def evaluate(
     run: str | os.PathLike[str],
-    data: str | os.PathLike[str] | None = None,
+    data: Any = None,
     split: str | None = None,
     device: str = "auto",
+    label_column: str | None = None,
 ) -> dict[str, Any]:
     """Metrics, overall and per class, in the form that `metrics.json` gives each split.
 
     Args:
         run: a run folder or a weights file.
-        data: by default the run's own. The training files are known wherever they lie, and are
-            divided as they were in training.
+        data: as `train` takes it; by default the run's own. The training files are known wherever they
+            lie, and are divided as they were in training.
         split: "train", "validation" or "test". By default the test split, or all of other
             `data` that has only one.
+        label_column: of a CSV file; by default as in training.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
     predictor = weights.load(run, device)
-    source = open_source(read_data_location(weights.find_weights(run).parent) if data is None else data)
+    trained = read_config(weights.find_weights(run).parent)
+    if data is None and not isinstance(trained.get("data"), str):
+        raise FileNotFoundError(
+            f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data to measure on."
+        )
+    source = open_source(trained["data"] if data is None else data, label_column or trained.get("label_column"))
     is_own = predictor.holdout.applies_to(source.splits)
     held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
     if split is None:
@@ -40,10 +51,20 @@ def evaluate(
             f"Ask for the split {' or '.join(source.splits)}."
         )
 
-    size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
-    images = load_split(source, "train" if split in held_out else split, predictor.classes, size, channels)
-    return measure(predictor, images.select(held_out[split]) if split in held_out else images)
+    loading = Loading(predictor.preprocessing.size, predictor.preprocessing.channels)
+    images = load_split(source, "train" if split in held_out else split, predictor.classes, loading)
+    return measure(
+        predictor, images.select(held_out[split]) if split in held_out else images, Cluster(torch.device("cpu"))
+    )
 
 
-def measure(predictor: Predictor, split: Split) -> dict[str, Any]:
-    return classification.measure(predictor.scores(split.images), split.labels, predictor.classes)
+def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
+    return classification.measure(score(predictor, split, cluster), split.labels.cpu(), predictor.classes)
+
+
+def score(predictor: Predictor, split: Split, cluster: Cluster) -> Tensor:
+    """Logits `[count, classes]` on the CPU. Each image is scored by one process, and all get all."""
+    places = cluster.share(torch.arange(len(split), device=split.rows.device))
+    parts = list(predictor.score_batches(split.images(places.split(predictor.batch_size) if len(places) else ())))
+    own = torch.cat(parts) if parts else torch.empty(0, len(predictor.classes))
+    return cluster.join(own.float(), len(split)).cpu()

@@ -2,62 +2,81 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from capsnets.data.augment import Augmentation, warp
-from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.splits import Split
-from capsnets.models import Classifier
-from capsnets.nn import CapsuleBatchNorm
-from capsnets.tasks import classification
+from capsnets.training.cluster import Cluster
+from capsnets.training.norms import Norms
+from capsnets.training.objective import Objective
 from capsnets.training.optimisation import Optimisation
-from capsnets.training.recipes import Recipe
 
-_STEPS_BETWEEN_CHECKS = 50  # reading the loss makes the host wait for the device
+STEPS_BETWEEN_CHECKS = 20  # reading the loss makes the host wait for the device
 
 
 class Loop:
-    """Trains `model` on a split that lies on the model's device, an epoch at a time."""
+    """Trains an epoch at a time. Every process draws the same batches, and takes its share of each."""
 
-    def __init__(
-        self, model: Classifier, split: Split, preprocessing: Preprocessing, recipe: Recipe, seed: int, bfloat16: bool
-    ) -> None:
-        self.model, self.split, self.preprocessing, self.recipe, self.bfloat16 = (
-            model,
-            split,
-            preprocessing,
-            recipe,
-            bfloat16,
-        )
-        self.device = split.images.device
-        self.batch_size = min(recipe.batch_size, len(split.labels))
-        self.steps_per_epoch = len(split.labels) // self.batch_size
-        self.total_steps = recipe.epochs * self.steps_per_epoch
-        self.steps_done = 0
-        self.optimisation = Optimisation(model, recipe, self.total_steps)
-        self.generator = torch.Generator(self.device).manual_seed(seed)
-        norms = (layer for layer in model.modules() if isinstance(layer, CapsuleBatchNorm | nn.BatchNorm2d))
-        self.norm_momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+    def __init__(self, objective: Objective, split: Split, seed: int, cluster: Cluster) -> None:
+        self.model, self.recipe = objective.model.to(cluster.device), objective.recipe
+        self.split, self.cluster = split.to(cluster.device), cluster
+        self.batch_size = min(self.recipe.batch_size, len(split))
+        if self.batch_size < cluster.size:
+            raise ValueError(f"A batch of {self.batch_size} cannot be shared among {cluster.size} processes.")
+        self.steps_per_epoch = len(split) // self.batch_size
+        self.total_steps = self.recipe.epochs * self.steps_per_epoch
+        self.optimisation = Optimisation(self.model, self.recipe, self.total_steps)
+        self.norms, self.objective = Norms(self.model, cluster), cluster.wrap(objective)
+        self.generator = torch.Generator(cluster.device).manual_seed(seed)
+        self.steps_done, self.epoch_loss, self.order = 0, 0.0, torch.empty(0, dtype=torch.int64)
 
-    def run_epoch(self, after_step: Callable[[], object]) -> float:
-        """Take one pass over the split, less its last incomplete batch, and return the mean loss."""
+    def run_epoch(self, after_step: Callable[[], object], after_check: Callable[[], object]) -> float:
+        """Finish a pass over the split, less its last incomplete batch, and return the mean loss.
+
+        Args:
+            after_check: called within the epoch, at moments when the state is known to be finite.
+        """
         self.model.train()
-        total_loss = torch.zeros((), device=self.device)
-        for step, (images, labels) in enumerate(self._batches(), start=1):
-            total_loss += self._step(images, labels)
+        unchecked_loss = torch.zeros((), device=self.cluster.device)
+        for images, labels in self._batches():
+            unchecked_loss += self._step(images, labels)
             after_step()
-            if (step % _STEPS_BETWEEN_CHECKS == 0 or step == self.steps_per_epoch) and not math.isfinite(total_loss):
-                raise FloatingPointError(f"The loss stopped being finite by step {self.steps_done}.")
-        return total_loss.item() / self.steps_per_epoch
+            is_last = self.steps_done % self.steps_per_epoch == 0
+            if is_last or self.steps_done % STEPS_BETWEEN_CHECKS == 0:
+                self.epoch_loss += self.cluster.sum(unchecked_loss).item()
+                unchecked_loss.zero_()
+                if not math.isfinite(self.epoch_loss):
+                    raise FloatingPointError(f"The loss stopped being finite by step {self.steps_done}.")
+                if not is_last:
+                    after_check()
+        return self.epoch_loss / self.steps_per_epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the rest of the run depends on, between epochs or in `after_check`."""
+        position = {"steps_done": self.steps_done, "epoch_loss": self.epoch_loss, "order": self.order}
+        parts = {"model": self.model.state_dict(), "optimisation": self.optimisation.state_dict()}
+        return position | parts | {"generator": self.generator.get_state(), "device": self.cluster.device.type}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps_done, self.epoch_loss, self.order = state["steps_done"], state["epoch_loss"], state["order"]
+        self.model.load_state_dict(state["model"])
+        self.optimisation.load_state_dict(state["optimisation"])
+        if state["device"] == self.cluster.device.type:  # each kind of device has a generator of its own kind
+            self.generator.set_state(state["generator"])
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        order = torch.randperm(len(self.split.labels), generator=self.generator, device=self.device)
-        for rows in order.split(self.batch_size)[: self.steps_per_epoch]:
-            images, labels = self.split.select(rows)
-            yield warp(images, self._augmentation().draw(len(labels), self.generator)), labels
+        cluster, done = self.cluster, self.steps_done % self.steps_per_epoch
+        if not done:
+            self.epoch_loss = 0.0
+            self.order = torch.randperm(len(self.split), generator=self.generator, device=cluster.device)
+        batches = self.order.to(self.split.rows.device).split(self.batch_size)[done : self.steps_per_epoch]
+        shares = [cluster.share(places) for places in batches]
+        for places, images in zip(shares, self.split.images(shares), strict=True):
+            matrices = cluster.share(self._augmentation().draw(self.batch_size, self.generator))
+            yield warp(images.to(cluster.device), matrices), self.split.labels[places].to(cluster.device)
 
     def _augmentation(self) -> Augmentation:
         recipe = self.recipe
@@ -66,21 +85,10 @@ class Loop:
         return Augmentation(recipe.shift, recipe.rotate, recipe.zoom, recipe.flip)
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Returns this process's part of the batch's mean loss."""
+        self.norms.before_step(self.steps_done)
         self.steps_done += 1
-        # Early on the running statistics are plain means, or a short run would evaluate with their initial values.
-        for norm, momentum in self.norm_momenta.items():
-            if (self.steps_done - 1) * momentum < 1:
-                norm.momentum = max(momentum, 1 / self.steps_done)
-        loss = self._loss(images, labels)
-        loss.backward()
+        loss = self.objective(images, labels, self.steps_done / self.total_steps) / self.batch_size
+        (loss * self.cluster.size).backward()  # DDP takes the mean of the processes' gradients
         self.optimisation.step()
         return loss.detach()
-
-    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Of `[batch, channels, H, W]` with values from 0 to 255."""
-        model, recipe, inputs = self.model, self.recipe, self.preprocessing.normalise(images)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            scores, drawn = (model(inputs), None) if model.decoder is None else model.reconstruct(inputs, labels)
-        progress = self.steps_done / self.total_steps
-        loss = classification.loss(recipe.loss, model, scores, labels, recipe.label_smoothing, progress)
-        return loss if drawn is None else loss + recipe.reconstruction * F.mse_loss(drawn.float(), images / 255)

@@ -35,6 +35,14 @@ class Optimisation:
             optimiser.zero_grad()
             schedule.step()
 
+    def state_dict(self) -> dict[str, Any]:
+        return {name: [part.state_dict() for part in getattr(self, name)] for name in ("optimisers", "schedules")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, states in state.items():
+            for part, own in zip(getattr(self, name), states, strict=True):
+                part.load_state_dict(own)
+
 
 def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     """The share of the peak rate at `step`, counted from 0."""

@@ -7,21 +7,26 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from capsnets.training.run_folder import EpochRecord
+from capsnets.training.checkpoint import EpochRecord
 
 
 class TrainingProgress:
     """A terminal shows a live bar. A log file gets the time left with each epoch's line."""
 
-    def __init__(self, epochs: int, total_steps: int, enabled: bool) -> None:
+    def __init__(self, epochs: int, total_steps: int, steps_done: int, enabled: bool) -> None:
         self._console = Console(
             stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=4)
-        self._task = self._bar.add_task("starting", total=total_steps)
-        self._epochs, self._total_steps, self._steps_done, self._first_step_ended = epochs, total_steps, 0, 0.0
+        self._task = self._bar.add_task("starting", total=total_steps, completed=steps_done)
+        self._epochs, self._steps_to_do, self._steps_done, self._first_step_ended = (
+            epochs,
+            total_steps - steps_done,
+            0,
+            0.0,
+        )
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -37,16 +42,17 @@ class TrainingProgress:
         self._steps_done += 1
         if self._steps_done == 1:  # it includes compilation, so the estimate leaves it out
             self._first_step_ended = time.monotonic()
-        self._bar.update(self._task, completed=self._steps_done, description=self._time_left())
+        self._bar.update(self._task, advance=1, description=self._time_left())
 
     def after_epoch(self, record: EpochRecord) -> None:
         self.say(
             f"epoch {record.epoch:{len(str(self._epochs))}}/{self._epochs}  loss {record.train_loss:.4f}  "
-            f"validation {record.validation_accuracy:.2%}  {record.seconds:.1f} s  {self._time_left()}"
+            f"validation {record.validation_accuracy:.2%}  balanced {record.validation_balanced_accuracy:.2%}  "
+            f"{record.seconds:.1f} s  {self._time_left()}"
         )
 
     def _time_left(self) -> str:
         if self._steps_done < 2:
             return ""
         seconds_per_step = (time.monotonic() - self._first_step_ended) / (self._steps_done - 1)
-        return f"{timedelta(seconds=round(seconds_per_step * (self._total_steps - self._steps_done)))} left"
+        return f"{timedelta(seconds=round(seconds_per_step * (self._steps_to_do - self._steps_done)))} left"

@@ -1,35 +1,40 @@
 """A whole training run, from settings to a tested model."""
 
-import math
+import json
 import os
-import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from capsnets.data.holdout import Holdout
 from capsnets.data.inputs import ImageInput
-from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.source import open_source
-from capsnets.data.splits import Split, TrainingData, load_training_data
+from capsnets.data.source import IN_PYTHON
+from capsnets.data.splits import Split
 from capsnets.deploy import weights
-from capsnets.deploy.devices import choose_device
+from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.predictor import Predictor
-from capsnets.models.registry import create_model, resolve_options
-from capsnets.ops.checks import as_pair
+from capsnets.models.registry import resolve_options
+from capsnets.tasks import classification
 from capsnets.tasks.classification import Prediction
-from capsnets.training import run_folder
+from capsnets.training.checkpoint import CHECKPOINT_FILE, Checkpoint, EpochRecord
+from capsnets.training.cluster import Cluster, launch
 from capsnets.training.config import TrainConfig
 from capsnets.training.config_file import combine_settings
-from capsnets.training.evaluation import measure
+from capsnets.training.evaluation import score
+from capsnets.training.fine_tuning import inherit_settings
+from capsnets.training.fitting import Fitting
 from capsnets.training.loop import Loop
+from capsnets.training.objective import Objective, weigh_classes
+from capsnets.training.preparation import describe, prepare
 from capsnets.training.progress import TrainingProgress
-from capsnets.training.recipes import Recipe, apply_recipe, find_recipe
-from capsnets.training.run_folder import EpochRecord
-from capsnets.training.sizing import fit_to_data
+from capsnets.training.recipes import Recipe, find_recipe
+from capsnets.training.report import write_report
+from capsnets.training.resuming import resumed_settings
+from capsnets.training.run_folder import METRICS_FILE, check_unused, claim_folder
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,13 @@ class Run:
     history: list[EpochRecord]
     predictor: Predictor
 
+    @classmethod
+    def open(cls, folder: Path, device: str) -> Self:
+        checkpoint, metrics = Checkpoint.load(folder), json.loads((folder / METRICS_FILE).read_bytes())
+        return cls(
+            folder, TrainConfig(**checkpoint.settings), metrics, checkpoint.history, weights.load(folder, device)
+        )
+
     def predict(self, images: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
         """See `Predictor.predict`."""
         return self.predictor.predict(images)
@@ -51,108 +63,83 @@ class Run:
         return str(self.folder)
 
 
-def train(*, config: str | os.PathLike[str] | None = None, progress: bool = True, **settings: Any) -> Run:
+def train(
+    *,
+    data: Any = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
     """Train a model, choose an epoch on the validation split, and test that one.
 
     Args:
+        data: a name or a path; a pair `(images, labels)` or a Dataset; or a dict of those two by split.
         config: a YAML file of settings, such as an earlier run's `config.yaml`.
+        resume: go on with the run in `out`, or else with the latest under `runs/` that has these settings.
+            If they describe a run that has not started, start it.
         progress: show a progress bar and a line per epoch on standard error.
-        settings: any of `TrainConfig`'s, such as `model`, `data`, `out` and `epochs`. They override the file.
+        settings: any of `TrainConfig`'s, such as `model`, `out` and `epochs`. They override the file.
     """
-    wanted = combine_settings(config, settings)
+    objects = None if isinstance(data, str | os.PathLike) else data
+    given = combine_settings(config, settings | {"data": data if objects is None else IN_PYTHON})
     # Everything that is quick to check is checked before the data is read.
+    TrainConfig.from_settings(given)
+    resumed = resumed_settings(given) if resume else None
+    if resumed is None and "weights" in given:
+        given = inherit_settings(given, weights.load(given["weights"], "cpu"))
+        given["weights"] = str(Path(given["weights"]).expanduser().resolve())
+    wanted = TrainConfig.from_settings(resumed or given)
     find_recipe(wanted.model, wanted.recipe)
     resolve_options(wanted.model, wanted.options)
-    device = choose_device(wanted.device)
-    size = None if wanted.image_size is None else as_pair("train", "image_size", wanted.image_size)
-    if wanted.out is not None:
-        run_folder.check_unused(wanted.out)
+    work = partial(_train, wanted, wanted.data if objects is None else objects, resumed is not None, progress)
+    return Run.open(launch(work, wanted.device, wanted.devices), wanted.device)
 
-    source = open_source(wanted.data)
-    data = load_training_data(source, wanted.holdout, size)
-    full = apply_recipe(wanted, source.named)
-    predictor = _new_predictor(full, data, Holdout.of(source.splits["train"], wanted.holdout))
-    full = fit_to_data(wanted, full, predictor.model, len(data.train.labels))
-    full = replace(full, data=source.location, options=predictor.options)
-    recipe, bfloat16 = Recipe.of(full), _wants_bfloat16(full, device)
-    if recipe.shift >= min(predictor.preprocessing.size):
-        raise ValueError(
-            f"A shift of {recipe.shift} would blank these images. Keep it below {min(predictor.preprocessing.size)}."
-        )
-    loop = Loop(predictor.model.to(device), data.train.to(device), predictor.preprocessing, recipe, full.seed, bfloat16)
+
+def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, cluster: Cluster) -> Path:
+    """What each process does. Only the first writes."""
+    out = None if wanted.out is None else Path(wanted.out).expanduser()
+    if out and not resuming:
+        cluster.on_first(partial(check_unused, out))
+    elif out and (out / METRICS_FILE).exists():
+        return out
+    prepared = prepare(
+        wanted, data, Checkpoint.load(out) if out and resuming and (out / CHECKPOINT_FILE).exists() else None
+    )
+    config, source, splits, predictor, checkpoint, _ = prepared
+    class_weights = weigh_classes(config.class_weights, splits.classes, splits.train.labels).to(cluster.device)
+    bfloat16 = _wants_bfloat16(config, cluster.device)
+    objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
+    loop = Loop(objective, splits.train, config.seed, cluster)
+    if checkpoint.loop:
+        loop.load_state_dict(checkpoint.loop)
 
     # Mirroring depends on the data, so it is stored as it was asked for: the config may be used on other data.
-    with (
-        run_folder.new_run_folder(replace(full, flip=wanted.flip), source.name) as folder,
-        TrainingProgress(recipe.epochs, loop.total_steps, progress) as display,
-    ):
-        display.say(_describe(full, source.name, data, predictor, device))
-        history, metrics = _fit(loop, predictor, data.validation.to(device), folder, display)
-    chosen = weights.load(folder, full.device)
-    metrics["test"] = measure(chosen, data.test)
-    run_folder.write_metrics(folder, metrics)
-    return Run(folder, full, metrics, history, chosen)
+    claim = claim_folder(replace(config, flip=wanted.flip, devices=None), source.name, resuming)
+    with ExitStack() as stack:
+        folder = cluster.on_first(partial(stack.enter_context, claim))
+        with TrainingProgress(
+            loop.recipe.epochs, loop.total_steps, loop.steps_done, progress and not cluster.rank
+        ) as display:
+            where = f"{cluster.size} {cluster.device.type} processes" if cluster.size > 1 else cluster.device
+            display.say(f"{describe(prepared)}, on {where}")
+            if loop.steps_done:
+                display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
+            Fitting(loop, predictor, checkpoint, folder).run(splits.validation.to(cluster.device), display)
+        _test(folder, splits.test, checkpoint, cluster)
+    return folder
 
 
-def _new_predictor(config: TrainConfig, data: TrainingData, holdout: Holdout) -> Predictor:
-    preprocessing, options = Preprocessing.fit(data.train.images), resolve_options(config.model, config.options)
-    with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to reseed
-        torch.default_generator.manual_seed(config.seed)
-        model = create_model(config.model, len(data.classes), preprocessing.channels, preprocessing.size, **options)
-    return Predictor(model, options, data.classes, preprocessing, holdout)
+def _test(folder: Path, test: Split, checkpoint: Checkpoint, cluster: Cluster) -> None:
+    chosen = weights.load(folder, str(cluster.device))
+    logits = score(chosen, test, cluster)
+    metrics = checkpoint.best | {"test": classification.measure(logits, test.labels, chosen.classes)}
+    cluster.on_first(partial(write_report, folder, checkpoint, metrics, test, logits))
+    # Last, since it marks the run as finished.
+    cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))
 
 
 def _wants_bfloat16(config: TrainConfig, device: torch.device) -> bool:
     if config.precision == "auto":  # the CPU kernels are float32
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return config.precision == "bfloat16"
-
-
-def _fit(
-    loop: Loop, predictor: Predictor, validation: Split, folder: Path, display: TrainingProgress
-) -> tuple[list[EpochRecord], dict[str, Any]]:
-    """Run all epochs, saving each that is as good as any before. Returns the history and the last saved's metrics."""
-    history: list[EpochRecord] = []
-    best: dict[str, Any] = {}
-    for epoch in range(1, loop.recipe.epochs + 1):
-        started = time.perf_counter()
-        try:
-            train_loss = loop.run_epoch(display.after_step)
-            metrics = measure(predictor, validation)
-            if not math.isfinite(metrics["loss"]):
-                raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
-        except FloatingPointError as error:
-            kept = f" The weights of epoch {best['epoch']} are kept in {folder}." if best else ""
-            raise FloatingPointError(f"{error} Try a lower learning rate.{kept}") from None
-        if is_as_good(metrics, [record.validation_accuracy for record in history]):
-            best = {"epoch": epoch, "validation": metrics}
-            weights.save(predictor, folder / weights.WEIGHTS_FILE)
-        history.append(
-            EpochRecord(epoch, train_loss, metrics["loss"], metrics["accuracy"], time.perf_counter() - started)
-        )
-        run_folder.write_history(folder, history)
-        display.after_epoch(history[-1])
-    return history, best
-
-
-def is_as_good(metrics: dict[str, Any], earlier_accuracies: list[float]) -> bool:
-    """Whether the accuracy is within one standard error of the best so far.
-
-    A lead of a few images is noise, and should not beat an epoch that has trained and annealed for longer.
-    """
-    top = max(earlier_accuracies, default=0.0)
-    return metrics["accuracy"] >= top - math.sqrt(top * (1 - top) / metrics["count"])
-
-
-def _describe(
-    config: TrainConfig, data_name: str, data: TrainingData, predictor: Predictor, device: torch.device
-) -> str:
-    _, channels, height, width = data.train.images.shape
-    parameters = sum(parameter.numel() for parameter in predictor.model.parameters())
-    return (
-        f"{data_name}: {len(data.classes)} classes, {height}x{width} {'grey' if channels == 1 else 'colour'}; "
-        f"{len(data.train.labels):,} images to train, {len(data.validation.labels):,} to validate, "
-        f"{len(data.test.labels):,} to test\n"
-        f"{config.model}: {parameters:,} parameters; "
-        f"{config.recipe} recipe, batch {config.batch_size}, {'with' if config.flip else 'no'} flips, on {device}"
-    )

@@ -1,80 +1,77 @@
-"""The files of a run."""
+"""Claiming a run's folder, and its config."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import filelock
 import yaml
 
 from capsnets.deploy.atomic import write_atomically
 from capsnets.training.config import TrainConfig
 from capsnets.training.config_file import read_settings
 
-CONFIG_FILE, HISTORY_FILE, METRICS_FILE = "config.yaml", "history.csv", "metrics.json"
+CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
+DEFAULT_PARENT = Path("runs")
+_LOCK_FILE = ".lock"
 
 
-class EpochRecord(NamedTuple):
-    epoch: int
-    train_loss: float
-    validation_loss: float
-    validation_accuracy: float
-    seconds: float
-
-
-def check_unused(out: str) -> None:
-    folder = Path(out).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def check_unused(folder: Path) -> None:
+    """Hidden files, such as a killed run's lock, do not count."""
+    if folder.exists() and (not folder.is_dir() or _visible_names(folder)):
+        advice = ", or go on with that run with --resume" if (folder / CONFIG_FILE).is_file() else ""
         raise FileExistsError(
-            f"{folder} exists already, and a run never overwrites. Give a new or empty folder as out."
+            f"{folder} exists already, and a run never overwrites. Give a new or empty folder as out{advice}."
         )
 
 
 @contextmanager
-def new_run_folder(config: TrainConfig, data_name: str) -> Iterator[Path]:
-    """Claim `config.out`, or the first free `runs/<model>-<data>[-n]`, and write the config there.
+def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterator[Path]:
+    """Lock `config.out`, or the first free `runs/<model>-<data>[-n]`, and write the config there.
 
-    A run that stops before it has saved anything else gives the folder up again.
+    A new run that fails before it has saved anything else gives the folder up again.
     """
     if config.out is None:
         stem = f"{config.model}-{data_name}"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        folder, is_new = next(folder for name in names if _make_if_new(folder := Path("runs", name))), True
+        folder, is_new = next(folder for name in names if _make_if_new(folder := DEFAULT_PARENT / name)), True
     else:
-        check_unused(config.out)
         folder = Path(config.out).expanduser()
         is_new = _make_if_new(folder)
-    # Without `out`, so that repeating the run makes a new folder.
-    settings = {name: value for name, value in asdict(config).items() if name != "out"}
-    with (folder / CONFIG_FILE).open("x", encoding="utf-8") as file:  # fails if another run got here first
-        yaml.safe_dump(settings, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
     try:
-        yield folder
+        lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(f"Another process is training in {folder}. Stop it, or give another folder.") from None
+    try:
+        with lock:
+            if not resuming:
+                check_unused(folder)
+            # Without `out`, so that repeating the run makes a new folder.
+            settings = {name: value for name, value in asdict(config).items() if name != "out"}
+            text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+            write_atomically(folder / CONFIG_FILE, text.encode())
+            try:
+                yield folder
+            except Exception:
+                if not resuming and _visible_names(folder) == [CONFIG_FILE]:
+                    (folder / CONFIG_FILE).unlink()
+                raise
     finally:
-        if list(folder.iterdir()) == [folder / CONFIG_FILE]:
-            (folder / CONFIG_FILE).unlink()
-            if is_new:
-                folder.rmdir()
+        (folder / _LOCK_FILE).unlink(missing_ok=True)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
-def read_data_location(folder: Path) -> str:
-    """The data that the run in `folder` was trained on."""
-    path = folder / CONFIG_FILE
-    if not path.is_file() or not isinstance(location := read_settings(path).get("data"), str):
-        raise FileNotFoundError(f"There is no {path} that names the run's data. Give the data to measure on.")
-    return location
+def read_config(folder: Path) -> dict[str, Any]:
+    """A run's settings, or none if `folder` is not a run's."""
+    return read_settings(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
 
 
-def write_history(folder: Path, history: list[EpochRecord]) -> None:
-    lines = [",".join(EpochRecord._fields), *(",".join(f"{value:.6g}" for value in record) for record in history)]
-    write_atomically(folder / HISTORY_FILE, "".join(f"{line}\n" for line in lines).encode())
-
-
-def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
-    write_atomically(folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode())
+def _visible_names(folder: Path) -> list[str]:
+    return [path.name for path in folder.iterdir() if not path.name.startswith(".")]
 
 
 def _make_if_new(folder: Path) -> bool:

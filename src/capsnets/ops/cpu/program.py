@@ -112,11 +112,11 @@ class Program:
 
     def copy(self, result: View, source: View) -> None:
         """`result = source`, as far as the shorter of their last axes goes."""
-        self._map([result, source, source, source], activates=False)
+        self._map([result, source, source, source], scales=False, relu=False)
 
-    def activate(self, result: View, source: View, scale: View, shift: View) -> None:
-        """`result = relu(source * scale + shift)`, as far as `copy` goes."""
-        self._map([result, shift, source, scale], activates=True)
+    def scale(self, result: View, source: View, scale: View, shift: View, relu: bool) -> None:
+        """`result = source * scale + shift` or its ReLU, as far as `copy` goes. In place it takes whole vectors."""
+        self._map([result, shift, source, scale], scales=True, relu=relu)
 
     def clear(self, result: View) -> None:
         """`result = 0`."""
@@ -168,12 +168,12 @@ class Program:
         loops.append(_loop(operands, lane_axis, result.sizes[lane_axis] // routine.lanes, routine.lanes))
         self._append(routine, operands, loops, row_axis=row_axis)
 
-    def _map(self, operands: Sequence[View], activates: bool) -> None:
+    def _map(self, operands: Sequence[View], scales: bool, relu: bool) -> None:
         result, _, source, _ = operands
         lane_axis = result.last_axis
         loops = [_loop(operands, name, size) for name, size in source.sizes.items() if name != lane_axis]
         size = min(result.sizes[lane_axis], source.sizes[lane_axis])
-        routine = max(routine for routine in routines.MAPS if routine.activates == activates and routine.lanes <= size)
+        routine = max(routine for routine in routines.MAPS if routine[1:] == (scales, relu) and routine.lanes <= size)
         self._append(routine, operands, [*loops, _loop(operands, lane_axis, size // routine.lanes, routine.lanes)])
         if size % routine.lanes:  # one more vector, which overlaps the last: masked stores are far slower
             self._append(routine, _advance(operands, lane_axis, size - routine.lanes), loops)

@@ -46,7 +46,8 @@ class Map(NamedTuple):
     """A vector of results that each depend on one place in each operand."""
 
     lanes: int
-    activates: bool
+    scales: bool
+    relu: bool
 
 
 class Transform(NamedTuple):
@@ -64,7 +65,7 @@ if llvmlite.binding.get_host_cpu_features().get("avx512f"):
 else:
     REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
-MAPS = tuple(Map(lanes, activates) for lanes in (8, 4, 1) for activates in (False, True))
+MAPS = tuple(Map(lanes, *flags) for lanes in (8, 4, 1) for flags in ((False, False), (True, False), (True, True)))
 TO_WINDOWS, TO_RESULTS, FROM_RESULTS = TRANSFORMS = tuple(
     Transform(tuple(map(tuple, matrix.tolist()))) for matrix in (INPUT, OUTPUT, OUTPUT.T)
 )
@@ -130,13 +131,14 @@ class _Emitter:
         self.nest(outer_loops, [self.pointers[index] for index in operands], fill_tile)
 
     def map(self, routine: Map) -> None:
-        """`result = relu(start + left * right)` if it activates, or else `result = start`."""
-        vector, operands = ir.VectorType(_FLOAT, routine.lanes), 4 if routine.activates else 2
+        """`result = start + left * right` or its ReLU if it scales, or else `result = start`."""
+        vector, operands = ir.VectorType(_FLOAT, routine.lanes), 4 if routine.scales else 2
 
         def fill_vector(pointers: Values) -> None:
             value, *factors = (self.load(pointer, vector) for pointer in pointers[1:])
-            if routine.activates:
+            if routine.scales:
                 value = self.multiply_add(factors[0], factors[1], value)
+            if routine.relu:
                 value = self.builder.select(self.builder.fcmp_ordered("<", value, vector(None)), vector(None), value)
             self.store(value, pointers[0])
 

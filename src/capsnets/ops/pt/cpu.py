@@ -1,12 +1,16 @@
 """Runs the CPU programs of a PT layer on tensors. Shapes are as in `definition.py`."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.ops.cpu.memory import allocate, as_map, as_stored
+from capsnets.ops.cpu.memory import allocate, as_array, as_map, as_stored
+from capsnets.ops.cpu.program import pad_to_lanes
 from capsnets.ops.cpu.threads import count_workers
 from capsnets.ops.pt import winograd
+from capsnets.ops.pt.frozen import FrozenPT
 from capsnets.ops.pt.layer import Layer
 from capsnets.ops.pt.plans import plan_backward, plan_forward
 from capsnets.ops.taps import Window
@@ -26,6 +30,25 @@ def predict_and_tune(
     outputs = allocate(*layer.output_sizes.values())
     plan_forward(layer).run(outputs=outputs, tuning=_pack_tuning(tuning, layer, transposed=False), **arrays)
     return as_map(outputs)
+
+
+def freeze(frozen: FrozenPT, like: Tensor, geometry: tuple[Sequence[int], ...]) -> Callable[[Tensor], Tensor]:
+    """`frozen` for inputs of one shape, with its weights packed."""
+    affine = None if frozen.affine is None else as_array(torch.stack(frozen.affine))
+    layer, arrays = _prepare(like, frozen.prediction, frozen.tuning, geometry, affine)
+    arrays["tuning"] = _pack_tuning(frozen.tuning, layer, transposed=False)
+    if frozen.shift is not None:
+        vectors = torch.stack([torch.ones_like(frozen.shift), frozen.shift])
+        arrays["finish"] = _pack(vectors, "kd", {"k": 2, "d": pad_to_lanes(layer.out_capsules)})
+    del arrays["inputs"]
+    program, sizes = plan_forward(layer, frozen.shift is not None, frozen.relu), tuple(layer.output_sizes.values())
+
+    def run(capsules: Tensor) -> Tensor:
+        outputs = allocate(*sizes)
+        program.run(inputs=as_stored(capsules), outputs=outputs, **arrays)
+        return as_map(outputs)
+
+    return run
 
 
 def predict_and_tune_backward(
@@ -65,7 +88,7 @@ def _prepare(
     capsules: Tensor,
     prediction: Tensor | None,
     tuning: Tensor,
-    geometry: tuple[list[int], ...],
+    geometry: tuple[Sequence[int], ...],
     affine: np.ndarray | None,
 ) -> tuple[Layer, dict[str, np.ndarray]]:
     """The layer, and the arrays that both of its programs read."""

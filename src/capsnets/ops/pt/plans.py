@@ -21,17 +21,21 @@ MIN_BAND_REACHES = 2  # a band's height in windows, which bounds the work repeat
 
 
 @lru_cache(maxsize=1024)
-def plan_forward(layer: Layer) -> Executable:
+def plan_forward(layer: Layer, shifts: bool = False, relu: bool = False) -> Executable:
+    """With `shifts`, the output is `tuned * finish[0] + finish[1]`, and with `relu` too, its ReLU."""
     program, method = Program(layer.workers), tiled if layer.uses_winograd else direct
     inputs, affine, prediction = _declare_inputs(program, layer)
     tuning = program.argument("tuning", **layer.tuning_sizes(transformed=layer.uses_winograd))
     outputs = program.argument("outputs", **layer.output_sizes)
+    finish = program.argument("finish", k=2, d=pad_to_lanes(layer.out_capsules)) if shifts else None
 
     for images, band in _tasks(program, layer, layer.rows.output_size):
         read = source_span(layer.rows.forward_runs(band))
         _, hidden = _predict(program, inputs.select(b=images, h=read), affine, prediction)
         with program.writing(outputs.select(b=images, h=band)) as result:
             method.tune(program, layer, band, result.placed(h=band.start), hidden.placed(h=read.start), tuning)
+            if finish:
+                program.scale(result, result, finish.select(k=0), finish.select(k=1), relu)
     return program.finish()
 
 
@@ -106,7 +110,7 @@ def _predict(program: Program, inputs: View, affine: View | None, prediction: Vi
         return inputs, _by_component(program, inputs.rename("n", "m"))
     if affine:
         poses = program.scratch(**inputs.sizes)
-        program.activate(poses, inputs, scale=affine.select(k=0), shift=affine.select(k=1))
+        program.scale(poses, inputs, affine.select(k=0), affine.select(k=1), relu=True)
     else:
         poses = program.reading(inputs)
     sizes = poses.sizes

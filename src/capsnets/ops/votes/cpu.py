@@ -37,7 +37,7 @@ def vote_pass(children: Tensor, weight: Tensor, *operands: Tensor | None, result
 def vote_pass_backward(
     output_grad: Tensor,
     children_grad: Tensor,
-    weight_grad: Tensor,
+    weight_grad: Tensor | None,
     children: Tensor,
     weight: Tensor,
     *operands: Tensor | None,
@@ -48,7 +48,8 @@ def vote_pass_backward(
     if result == "total":
         matrix = weight.flatten(0, 1).flatten(1)
         upstream = output_grad.reshape(-1, matrix.shape[1])
-        weight_grad.view_as(matrix).addmm_(_as_rows(children, weight).T, upstream)
+        if weight_grad is not None:
+            weight_grad.view_as(matrix).addmm_(_as_rows(children, weight).T, upstream)
         by_row = _by_row(children_grad, weight)
         by_row += (upstream @ matrix.T).view_as(by_row)
         return tuple(weight.new_empty(0) for _ in operands)
@@ -59,8 +60,10 @@ def vote_pass_backward(
         name: zeros(shares, *arrays[name].shape) if name in SUMMED_OVER_CHILDREN else allocate(*arrays[name].shape)
         for name in shape.operands
     }
-    weight_grads = weight_grad.detach().numpy() if shape.splits_children else zeros(workers, *weight.shape)
-    compile_backward(shape).run(
+    weight_grads = None
+    if weight_grad is not None:
+        weight_grads = weight_grad.detach().numpy() if shape.splits_children else zeros(workers, *weight.shape)
+    compile_backward(shape, weight_grad is not None).run(
         workers,
         output_grad=as_array(output_grad) if result == "evidence" else _padded(output_grad),
         children_grad=children_grad.detach().numpy(),
@@ -68,7 +71,7 @@ def vote_pass_backward(
         **{f"{name}_grad": grad for name, grad in grads.items()},
         **arrays,
     )
-    if not shape.splits_children:
+    if weight_grad is not None and not shape.splits_children:
         weight_grad += torch.from_numpy(weight_grads).sum(0)
     return tuple(
         weight.new_empty(0) if operand is None else _unpadded(grads[name], operand.shape)

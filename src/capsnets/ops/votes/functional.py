@@ -37,7 +37,8 @@ class Moments(NamedTuple):
 class Votes:
     """The vote `V_ij = u_i W_ij` of each child `i` for each parent `j`. No method stores them, nor does its backward.
 
-    Make one per forward pass. Results are float32 at least.
+    Make one per forward pass. Its results share one graph, so a second `backward` from any of them needs
+    `retain_graph`. They are float32 at least.
 
     Args:
         children: `[batch, children, in_dim]`.
@@ -48,8 +49,8 @@ class Votes:
     def __init__(self, children: Tensor, weight: Tensor) -> None:
         check_shape("Votes' weight", weight, children=None, in_dim=None, out_dim=None, parents=None)
         check_capsule_set("Votes", children, weight.shape[0])
-        rows, spare = divmod(children.shape[2], weight.shape[1])
-        if spare or not rows:
+        rows = children.shape[2] // weight.shape[1]
+        if not rows or children.shape[2] % weight.shape[1]:
             raise ValueError(
                 f"Votes with this weight takes poses of a multiple of {weight.shape[1]} numbers, "
                 f"but got {children.shape[2]}."
@@ -115,7 +116,7 @@ class Votes:
     def _run(self, result: str, leaky: bool = False, /, **given: Tensor) -> Tensor:
         optional = [widened(given[name]) if name in given else None for name in operator.OPTIONAL_OPERANDS]
         operands = (self._children, self._weight, *optional)
-        if not kernels_take(*operands):
+        if not kernels_take(*operands, unrolled=self.out_dim):
             return definition.vote_pass_in_pieces(self._children, self._weight, *optional, result=result, leaky=leaky)
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():
             return operator.vote_pass(*operands, result=result, leaky=leaky)

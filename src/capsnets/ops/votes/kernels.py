@@ -41,8 +41,8 @@ def compile_forward(shape: Pass) -> Compiled:
 
 
 @lru_cache(maxsize=256)
-def compile_backward(shape: Pass) -> Compiled:
-    return _Backward(shape).write().compile()
+def compile_backward(shape: Pass, weight_learns: bool) -> Compiled:
+    return _Backward(shape).write(weight_learns).compile()
 
 
 class _Writer:
@@ -222,13 +222,14 @@ class _Backward(_Writer):
             else kernel.argument(f"{name}_grad", *self.sizes[name])
             for name in self.given
         }
-        weight_grads = kernel.argument("weight_grad", self.count, shape.in_columns, self.columns)
-        self.weight_grad = weight_grads.at(0 if shape.splits_children else kernel.worker)
         self.poses_grad, self.votes_grad = self.pose_block(), self.vote_block()
         self.scores_grad = kernel.scratch(shape.block, self.width)
 
-    def write(self) -> Kernel:
+    def write(self, weight_learns: bool) -> Kernel:
         kernel, shape = self.kernel, self.shape
+        if weight_learns:
+            weight_grads = kernel.argument("weight_grad", self.count, shape.in_columns, self.columns)
+            weight_grad = weight_grads.at(0 if shape.splits_children else kernel.worker)
         rows = shape.block * shape.rows
         for child in self.each_child():
             shares = None if shape.result == "scores" else self.shares(child)
@@ -244,12 +245,11 @@ class _Backward(_Writer):
                         )
             self.to_votes(shares if shape.result == "sums" else None)
 
-            weight, weight_grad = self.weight.at(child), self.weight_grad.at(child)
-            sizes = (shape.in_columns, rows, self.columns)
-            multiply(kernel, weight_grad, self.poses.transposed(), self.votes_grad, sizes, add=True)
-            multiply_transposed(
-                kernel, self.poses_grad, self.votes_grad, weight, (rows, self.columns, shape.in_columns)
-            )
+            if weight_learns:
+                sizes = (shape.in_columns, rows, self.columns)
+                multiply(kernel, weight_grad.at(child), self.poses.transposed(), self.votes_grad, sizes, add=True)
+            sizes = (rows, self.columns, shape.in_columns)
+            multiply_transposed(kernel, self.poses_grad, self.votes_grad, self.weight.at(child), sizes)
             for slot, sample in self.each_sample():
                 pose_grad = self.poses_grad.at(slot * shape.rows)
                 copy(kernel, self.grads["children"].at(sample, child), pose_grad, self.in_dim, add=True)

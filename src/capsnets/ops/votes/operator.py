@@ -39,7 +39,7 @@ def _gradients_like(output_grad: Tensor, *tensors: Tensor | None, **_: Any) -> t
 vote_pass = define_operator("vote_pass", f"({_OPERANDS}, {_OPTIONS}) -> Tensor", _KERNELS, _output_like)
 _vote_pass_backward = define_operator(
     "vote_pass_backward",
-    f"(Tensor output_grad, Tensor(a!) children_grad, Tensor(b!) weight_grad, {_OPERANDS}, {_OPTIONS})"
+    f"(Tensor output_grad, Tensor(a!) children_grad, Tensor(b!)? weight_grad, {_OPERANDS}, {_OPTIONS})"
     f" -> ({', '.join(['Tensor'] * len(OPTIONAL_OPERANDS))})",
     _KERNELS,
     _gradients_like,
@@ -49,25 +49,29 @@ _zero_gradient = define_operator("zero_gradient", "(Tensor of) -> Tensor", _KERN
 
 def _save(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, Any], output: Any) -> None:
     ctx.save_for_backward(*inputs)
-    ctx.options = keyword_only_inputs
+    ctx.options, ctx.weight_learns = keyword_only_inputs, inputs[1].requires_grad
 
 
 def _backward(ctx: Any, output_grad: Tensor | None, *later_grads: Tensor | None) -> tuple[Tensor | None, ...]:
     """`later_grads` are those of the children and the weight from the passes after this one, and are added to."""
-    operands, later_grads = ctx.saved_tensors, later_grads or (None, None)
+    children_grad, weight_grad = later_grads or (None, None)
     if output_grad is None:
-        return *later_grads, *[None] * len(OPTIONAL_OPERANDS)
-    totals = [
-        _zero_gradient(operand.detach()) if grad is None else grad.contiguous()
-        for operand, grad in zip(operands[:2], later_grads, strict=True)
-    ]
+        return children_grad, weight_grad, *[None] * len(OPTIONAL_OPERANDS)
+    children, weight, *optional = operands = ctx.saved_tensors
     if torch.is_grad_enabled():
         grads = differentiate_definition(partial(definition.vote_pass, **ctx.options), operands, output_grad)
-        return *(
-            total if grad is None else total + grad for total, grad in zip(totals, grads[:2], strict=True)
-        ), *grads[2:]
-    grads = _vote_pass_backward(output_grad, *totals, *operands, **ctx.options)
-    return *totals, *(None if operand is None else grad for operand, grad in zip(operands[2:], grads, strict=True))
+        for index, later in enumerate(later_grads):
+            grads[index] = grads[index] if later is None or (own := grads[index]) is None else own + later
+        return tuple(grads)
+    children_grad = _zero_gradient(children.detach()) if children_grad is None else children_grad.contiguous()
+    if ctx.weight_learns:
+        weight_grad = _zero_gradient(weight.detach()) if weight_grad is None else weight_grad.contiguous()
+    grads = _vote_pass_backward(output_grad, children_grad, weight_grad, *operands, **ctx.options)
+    return (
+        children_grad,
+        weight_grad,
+        *(None if given is None else grad for given, grad in zip(optional, grads, strict=True)),
+    )
 
 
 torch.library.register_autograd(vote_pass, _backward, setup_context=_save)
@@ -84,7 +88,10 @@ class ChainedPass(torch.autograd.Function):
     def forward(ctx: Any, options: dict[str, Any], children: Tensor, weight: Tensor, *operands: Tensor | None) -> Any:
         ctx.set_materialize_grads(False)
         _save(ctx, (children, weight, *operands), options, None)
-        return vote_pass(children, weight, *operands, **options), children.view_as(children), weight.view_as(weight)
+        aliases = children.view_as(children), weight.view_as(weight)
+        if not weight.requires_grad:
+            ctx.mark_non_differentiable(aliases[1])
+        return vote_pass(children, weight, *operands, **options).detach(), *aliases  # a view could not be changed
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:

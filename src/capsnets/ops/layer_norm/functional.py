@@ -2,16 +2,17 @@
 
 from torch import Tensor
 
-from capsnets.ops.checks import check_capsules, check_shape
+from capsnets.ops.checks import check_above_zero, check_capsules, check_shape
+from capsnets.ops.layer_norm import definition
 from capsnets.ops.layout import from_storage_order, to_storage_order
-from capsnets.ops.pose_norm import definition
 from capsnets.ops.registration import define_primitive
 
 _pose_norm = define_primitive(
     definition.pose_norm,
     "Tensor poses, Tensor weight, Tensor bias, int groups, float eps",
-    "capsnets.ops.pose_norm.cpu",
+    "capsnets.ops.layer_norm.cpu",
     lambda poses, *_: poses.new_empty(poses.shape),
+    unrolled=lambda poses, *_: poses.shape[1],
 )
 
 
@@ -23,6 +24,7 @@ def pose_norm(capsules: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, e
         weight: `[dim]`, like `bias`.
     """
     check_capsules("pose_norm", capsules)
+    check_above_zero("pose_norm", eps=eps)
     check_groups("pose_norm", capsules.shape[2], groups)
     for name, vector in (("weight", weight), ("bias", bias)):
         check_shape(f"pose_norm's {name}", vector, dim=capsules.shape[2])

@@ -1,0 +1,17 @@
+"""Export a trained model, and check it against the eager one."""
+
+from jsonargparse import ArgumentParser
+
+import capsnets
+from capsnets.deploy.text import printable
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", help="A run folder or a weights file.")
+    parser.add_argument("--out", required=True, help="A file that ends in .onnx, or in .pt2 for torch.export.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace that file if it exists.")
+
+
+def run(run: str, out: str, overwrite: bool) -> None:
+    difference = capsnets.export(run, out, overwrite)
+    print(f"Wrote {printable(out)}. Its logits differ from the eager model's by at most {difference:.1e}.")

@@ -1,0 +1,111 @@
+"""Exporting a trained model for runtimes that know nothing of capsnets."""
+
+import io
+import json
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.deploy import weights
+from capsnets.deploy.atomic import write_atomically
+from capsnets.deploy.predictor import Predictor
+
+TOLERANCE = 1e-3
+_ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+_CHECKED_BATCHES = (1, 5)
+
+Exported = tuple[bytes, Callable[[Tensor], Tensor]]
+"""A file's content, and a function that runs what was read back from it."""
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.model = predictor.model
+        self.mean, self.std = (
+            nn.Buffer(levels.clone()) for levels in predictor.preprocessing.levels(torch.device("cpu"))
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.to_logits(self.model((images - self.mean) / self.std))
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: bool = False) -> float:
+    """Write a run's model as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), once it is seen to agree with eager.
+
+    The model maps float32 `images` `[batch, channels, H, W]`, RGB from 0 to 255 at the training size, to `logits`
+    `[batch, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
+
+    Returns:
+        The largest difference from the eager model's logits, over the largest logit or 1.
+    """
+    path = Path(out).expanduser()
+    write = {".onnx": _to_onnx, ".pt2": _to_torch}.get(path.suffix.lower())
+    if write is None:
+        raise ValueError(f"{path} must end in .onnx, or in .pt2 for torch.export.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists already. Give another name, or ask to overwrite it.")
+    if write is _to_onnx and not all(map(find_spec, _ONNX_PACKAGES)):
+        raise ValueError(f"ONNX export needs more packages: pip install {' '.join(_ONNX_PACKAGES)}")
+    predictor = weights.load(run, "cpu")
+    shape, generator = (
+        (predictor.preprocessing.channels, *predictor.preprocessing.size),
+        torch.Generator().manual_seed(0),
+    )
+    example, *trials = (
+        torch.randint(256, (batch, *shape), generator=generator).float() for batch in (2, *_CHECKED_BATCHES)
+    )
+    network = _FromPixels(predictor).eval()
+    with torch.no_grad(), _quietly():
+        program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+        content, run_exported = write(program, json.dumps(weights.describe(predictor)))
+        actual, expected = (torch.cat(list(map(model, trials))) for model in (run_exported, network))
+    difference = float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+    if not difference <= TOLERANCE:
+        raise FloatingPointError(
+            f"The exported model differs from the eager one by {difference:.1e}, so it was not written."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+    return difference
+
+
+def _to_onnx(program: torch.export.ExportedProgram, description: str) -> Exported:
+    import onnxruntime
+
+    exported = torch.onnx.export(
+        program, input_names=["images"], output_names=["logits"], dynamic_shapes=({0: "batch"},), verbose=False
+    )
+    assert exported is not None
+    exported.model.metadata_props[weights.METADATA_KEY] = description
+    for node in exported.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    content = exported.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+
+
+def _to_torch(program: torch.export.ExportedProgram, description: str) -> Exported:
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, file := io.BytesIO(), extra_files={weights.METADATA_KEY: description})
+    return file.getvalue(), torch.export.load(io.BytesIO(file.getvalue())).module()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn of much that does not concern these models, and the result is checked anyway."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

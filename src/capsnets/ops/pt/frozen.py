@@ -1,0 +1,65 @@
+"""A PT layer for inference, which packs its weights once and not on every call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from torch import Size, Tensor
+
+from capsnets.ops.checks import Pair, check_capsule_map
+from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.pt import definition
+from capsnets.ops.pt.functional import check_window
+
+_MAX_SHAPES = 4
+
+
+@dataclass(frozen=True)
+class FrozenPT:
+    """`definition.predict_and_tune` with weights that no longer change, and with the norms on either side of it."""
+
+    prediction: Tensor | None
+    tuning: Tensor
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    affine: tuple[Tensor, Tensor] | None = None
+    """A scale and a shift `[in_capsules]`, and then a ReLU, for the input."""
+    shift: Tensor | None = None
+    """`[out_capsules]`, added to the output."""
+    relu: bool = False
+    _kernels: dict[Size, Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False, repr=False)
+
+    def after(self, scale: Tensor, shift: Tensor) -> Self:
+        """This layer on `relu(capsules * scale + shift)`. It needs a prediction stage."""
+        return replace(self, affine=(scale, shift))
+
+    def then(self, scale: Tensor, shift: Tensor, relu: bool) -> Self:
+        """`output * scale + shift`, and perhaps a ReLU."""
+        return replace(self, tuning=self.tuning * scale[:, None, None, None], shift=shift, relu=relu)
+
+    def __call__(self, capsules: Tensor) -> Tensor:
+        """`[batch, in_capsules, in_dim, H, W]` -> `[batch, out_capsules, out_dim, H', W']`, without gradients."""
+        if not kernels_take(capsules, self.tuning):
+            return self._by_definition(capsules)
+        if (kernel := self._kernels.get(capsules.shape)) is None:
+            from capsnets.ops.pt.cpu import freeze
+
+            in_dim = len(self.tuning) if self.prediction is None else self.prediction.shape[1]
+            check_capsule_map("A frozen PT layer", capsules, self.tuning.shape[2], in_dim)
+            geometry = check_window(capsules, self.tuning, self.stride, self.padding, self.dilation)
+            if len(self._kernels) == _MAX_SHAPES:
+                self._kernels.clear()
+            kernel = self._kernels[capsules.shape] = freeze(self, capsules, geometry)
+        return kernel(capsules)
+
+    def _by_definition(self, capsules: Tensor) -> Tensor:
+        if self.affine is not None:
+            scale, shift = (vector[:, None, None, None] for vector in self.affine)
+            capsules = shift.addcmul(capsules, scale).relu_()
+        outputs = definition.predict_and_tune(
+            capsules, self.prediction, self.tuning, self.stride, self.padding, self.dilation
+        )
+        if self.shift is not None:
+            outputs += self.shift[:, None, None, None]
+        return outputs.relu_() if self.relu else outputs

@@ -1,0 +1,27 @@
+"""Reading data as training does."""
+
+import torch
+
+from capsnets.data.source import open_source
+from capsnets.data.splits import Loading, load_training_data
+
+
+def load(data, label_column=None, **loading):
+    return load_training_data(open_source(data, label_column), 0.1, Loading(**loading))
+
+
+def pixels(split):
+    return torch.cat(list(split.images(torch.arange(len(split)).split(7))))
+
+
+def content(data, *splits):
+    """Each image's bytes with its class, sorted, from `splits` or else from all."""
+    return sorted(
+        (image.movedim(0, 2).numpy().tobytes(), data.classes[label])
+        for split in splits or data[1:]
+        for image, label in zip(pixels(split), split.labels, strict=True)
+    )
+
+
+def expected_content(images, labels, names=("level", "plain", "upright")):
+    return sorted((image.tobytes(), names[label]) for image, label in zip(images, labels, strict=True))

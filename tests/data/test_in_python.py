@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from tests.data.loading import content, expected_content, load, pixels
+from tests.files import stripes
+
+IMAGES, LABELS = stripes(30)
+TENSORS = torch.from_numpy(IMAGES)[:, None], torch.from_numpy(LABELS)
+NAMES = ("level", "plain", "upright")
+
+
+class Folder:
+    classes = NAMES
+
+    def __len__(self):
+        return len(IMAGES)
+
+    def __getitem__(self, index):
+        return {"image": Image.fromarray(IMAGES[index]), "label": int(LABELS[index])}
+
+
+class OnePass(IterableDataset):
+    def __init__(self):
+        self.items = zip(IMAGES, map(str, LABELS), strict=True)
+
+    def __iter__(self):
+        return self.items
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: (IMAGES, LABELS),
+        lambda: (IMAGES[..., None] / 255, LABELS.astype(float)[:, None]),
+        lambda: (IMAGES[:, None] * np.uint16(257), list(map(str, LABELS))),
+        lambda: (IMAGES.astype(int), LABELS.tolist()),
+        lambda: TENSORS,
+        lambda: TensorDataset(TENSORS[0] / 255, TENSORS[1]),
+        lambda: list(zip(IMAGES, LABELS, strict=True)),
+        OnePass,
+    ],
+)
+def test_every_form_gives_the_same_images(build):
+    assert content(load(build())) == expected_content(IMAGES, LABELS, "012")
+
+
+def test_a_datasets_classes_name_its_labels_and_splits_may_be_given():
+    data = load({"Train": Folder(), "val": (IMAGES[:4], LABELS[:4])})
+    assert content(data, data.train, data.test) == expected_content(IMAGES, LABELS)
+    assert content(data, data.validation) == expected_content(IMAGES[:4], LABELS[:4])
+
+
+def test_any_number_of_channels_is_kept_through_resizing():
+    bands = np.broadcast_to(np.arange(0, 210, 30, dtype=np.uint8), (30, 9, 10, 7))
+    assert pixels(load((bands, LABELS), size=(4, 3)).test)[0, :, 2, 1].tolist() == list(range(0, 210, 30))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((IMAGES / 50 - 1, LABELS), "item 0 of the data is float64, which must lie from 0 to 1.*not normalised"),
+        ((IMAGES * np.nan, LABELS), "runs from nan"),
+        ((IMAGES, LABELS[1:]), "30 images but 29 labels"),
+        ((IMAGES, np.eye(3)[LABELS]), "Label 0 of the data must be one whole number or a name"),
+        ((IMAGES, LABELS / 2), "Label 1 .* but is 0.5"),
+        ((IMAGES.reshape(30, -1), LABELS), r"has the shape \[192\]"),
+        (IMAGES, "is a ndarray"),
+        (DataLoader(TensorDataset(*TENSORS)), "is a DataLoader"),
+        (TensorDataset(TENSORS[0]), r"must be a pair \(image, label\)"),
+        ({"images": IMAGES, "labels": LABELS}, "must be train, validation and test"),
+    ],
+)
+def test_mistakes_are_explained(data, message):
+    with pytest.raises(ValueError, match=message):
+        load(data)

@@ -1,0 +1,90 @@
+"""Folding and export, for every registered model."""
+
+import json
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import torch
+
+import capsnets
+from capsnets.data.holdout import Holdout
+from capsnets.data.preprocessing import Preprocessing
+from capsnets.deploy import exporting, weights
+from capsnets.deploy.folding import fold
+from capsnets.deploy.predictor import Predictor
+from capsnets.nn import CapsuleBatchNorm
+from capsnets.ops import use_kernels
+from tests.agreement import assert_near
+from tests.forms import FORMS, SMALL
+
+NORMS = CapsuleBatchNorm | torch.nn.BatchNorm2d
+PREPROCESSING = Preprocessing((20, 37), (0.3, 0.4, 0.5), (0.2, 0.3, 0.4))
+IMAGES = torch.randint(256, (3, 3, 20, 37), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+def settled(name, options):
+    """With norms that are far from the identity, and fit the images."""
+    options = SMALL[name] | options
+    model = capsnets.create_model(name, 4, 3, (20, 37), **options)
+    with torch.no_grad():
+        for norm in (layer for layer in model.modules() if isinstance(layer, NORMS)):
+            norm.momentum = 1.0
+            norm.weight.uniform_(0.5, 1.5)
+            norm.bias.normal_(std=0.3)
+        model(PREPROCESSING.normalise(IMAGES))
+    return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING, Holdout(0, 0.1))
+
+
+def eager_logits(predictor):
+    logits = predictor.model.to_logits(predictor.model(PREPROCESSING.normalise(IMAGES))).detach()
+    assert logits.std(0).max() > 1e-3
+    return logits
+
+
+@pytest.mark.parametrize(("name", "options"), FORMS, ids=str)
+@pytest.mark.parametrize("kernels", [True, False])
+def test_folded_models_compute_the_same(name, options, kernels):
+    predictor = settled(name, options)
+    with use_kernels(kernels):
+        assert_near(predictor.scores(IMAGES), eager_logits(predictor), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["pt_resnet110", "resnet110", "resnet34", "mixcaps_resnet", "inverted_resnet"])
+def test_residual_networks_have_no_norm_left(name):
+    assert not [layer for layer in fold(settled(name, {}).model).modules() if isinstance(layer, NORMS)]
+
+
+def test_scores_follow_a_model_that_is_changed():
+    predictor = settled("pt_small", {})
+    before = predictor.scores(IMAGES)
+    with torch.no_grad():
+        predictor.model.features[1][0].weight.neg_()
+    assert not torch.allclose(predictor.scores(IMAGES), before)
+    assert_near(predictor.scores(IMAGES), eager_logits(predictor), 1e-4)
+
+
+@pytest.mark.parametrize("name", capsnets.list_models())
+def test_every_model_exports(name):
+    predictor = settled(name, {"decoder": "linear"} if name == "capsnet" else {})
+    weights.save(predictor, Path("model.safetensors"))
+    for out in ("model.onnx", "model.pt2"):
+        capsnets.export(".", out)
+        assert capsnets.__path__[0].encode() not in Path(out).read_bytes()
+
+    session = onnxruntime.InferenceSession("model.onnx")
+    assert session.get_inputs()[0].shape == ["batch", 3, 20, 37]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["capsnets"])["classes"] == list("abcd")
+    (logits,) = session.run(["logits"], {"images": IMAGES.float().numpy()})
+    assert_near(torch.from_numpy(logits), eager_logits(predictor), 1e-4)
+    assert_near(torch.export.load("model.pt2").module()(IMAGES.float()), eager_logits(predictor), 1e-4)
+
+
+def test_an_export_that_disagrees_or_would_overwrite_is_not_written(run, monkeypatch):
+    monkeypatch.setattr(exporting, "_to_torch", lambda program, _: (b"", lambda images: program.module()(images) + 0.1))
+    with pytest.raises(FloatingPointError, match="differs from the eager one"):
+        capsnets.export(run, "wrong.pt2")
+    Path("mine.onnx").write_text("mine")
+    with pytest.raises(FileExistsError, match="exists already"):
+        capsnets.export(run, "mine.onnx")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"mine.onnx": "mine"}
