@@ -64,6 +64,11 @@ def compare(contenders: dict[str, Callable[[], Workload]], rounds: int, huge_pag
     }
 
 
+def peak_megabytes() -> float:
+    """This process's peak resident memory."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
 def _serve(build: Callable[[], Workload], pipe: Connection) -> None:
     workload = build()
 
@@ -82,5 +87,4 @@ def _serve(build: Callable[[], Workload], pipe: Connection) -> None:
         times = [step()]
         while sum(times) < 0.3:  # short steps are repeated, as they are in training
             times.append(step())
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        pipe.send((statistics.median(times), peak / 1e6))
+        pipe.send((statistics.median(times), peak_megabytes()))

@@ -18,7 +18,7 @@ from capsnets.models import Classifier
 from capsnets.tasks import classification
 from capsnets.tasks.classification import Prediction
 
-_CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 32 * 32 * 32, 1024 * 32 * 32, 256
+_CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
 
 
 @dataclass(frozen=True)
