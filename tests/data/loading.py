@@ -18,7 +18,7 @@ def content(data, *splits):
     """Each image's bytes with its class, sorted, from `splits` or else from all."""
     return sorted(
         (image.movedim(0, 2).numpy().tobytes(), data.classes[label])
-        for split in splits or data[1:]
+        for split in splits or data.splits
         for image, label in zip(pixels(split), split.labels, strict=True)
     )
 

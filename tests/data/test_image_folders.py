@@ -27,12 +27,18 @@ def photos():
 def test_class_folders_are_split_by_class(photos):
     data = load(photos)
     assert content(data) == expected_content(*TRAIN)
-    assert [split.labels.bincount().tolist() for split in data[1:]] == [[8, 8, 8], [1, 1, 1], [1, 1, 1]]
+    assert [split.labels.bincount().tolist() for split in data.splits] == [[8, 8, 8], [1, 1, 1], [1, 1, 1]]
     assert load(photos).test.origins() == data.test.origins()
 
 
 @pytest.mark.parametrize(
-    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("training_set", "Validation", "test set")]
+    "names",
+    [
+        ("train", "val", "test"),
+        ("Train", "VALID", "Test"),
+        ("training_set", "Validation", "test set"),
+        ("seg_train/seg_train", "seg_val", "seg_test"),
+    ],
 )
 def test_split_folders(names):
     parts = [TRAIN, stripes(6, seed=2), TEST]
@@ -40,7 +46,7 @@ def test_split_folders(names):
         write_class_folders(Path("archive/photos", name), *part, names=[*map(spell, ("level", "plain", "upright"))])
     write_class_folders(Path("archive/__MACOSX"), *TEST)
     data = load("archive")
-    assert [content(data, split) for split in data[1:]] == [expected_content(*part) for part in parts]
+    assert [content(data, split) for split in data.splits] == [expected_content(*part) for part in parts]
 
 
 def test_stray_files_odd_names_and_links_change_nothing(photos):
@@ -63,9 +69,32 @@ def test_an_accent_is_one_class_however_it_is_stored():
     assert load("photos").classes == ("b", "c", "épée")
 
 
+def test_split_folders_inside_the_class_folders():
+    for split, part in (("train", TRAIN), ("Test", TEST)):
+        write_class_folders(Path("photos"), *part, names=[f"{name}/{split}" for name in ("level", "plain", "upright")])
+    data = load("photos")
+    assert content(data, data.test) == expected_content(*TEST)
+
+
+def test_a_new_file_moves_no_training_image_to_the_test_split():
+    write_class_folders(Path("photos"), *stripes(120))
+    trained = set(load("photos").train.origins())
+    for index in range(6):
+        shutil.copy("photos/level/000.png", f"photos/level/new {index}.png")
+        assert trained.isdisjoint(load("photos").test.origins())
+
+
+@pytest.mark.parametrize("white", [1023, 4095, 65535])
+def test_16_bit_files_keep_their_contrast_however_many_bits_they_fill(white):
+    write_class_folders(Path("photos"), np.rint(TRAIN[0] * (white / 255)).astype(np.uint16), TRAIN[1])
+    assert content(load("photos")) == expected_content(*TRAIN)
+
+
 def test_train_may_be_a_vehicle():
     write_class_folders(Path("photos"), *TRAIN, names=["bus", "car", "train"])
+    write_class_folders(Path("rail"), *TRAIN, names=["bullet train", "steam_train", "tram"])
     assert load("photos").classes == ("bus", "car", "train")
+    assert len(load("rail").classes) == 3
 
 
 @pytest.mark.parametrize(
@@ -108,7 +137,7 @@ def test_the_size_is_the_median_and_at_most_64(photos):
     Image.new("RGB", (900, 5), "red").save(photos / "upright/999.png")
     data = load(photos)
     assert data.train.image_shape == (3, 48, 64)
-    assert sum(bool((image[0] != image[1]).any()) for split in data[1:] for image in pixels(split)) == 1
+    assert sum(bool((image[0] != image[1]).any()) for split in data.splits for image in pixels(split)) == 1
 
 
 def test_each_kind_of_image_gives_the_pixels_that_it_shows():
@@ -129,5 +158,7 @@ def test_each_kind_of_image_gives_the_pixels_that_it_shows():
     half.save("half.tif")
     half.transpose(Image.Transpose.ROTATE_90).save("half-turned.png", exif=turned)
     for path in Path().iterdir():
-        expected = shown[..., :1] if path.stem == "deep" else 0.4 * shown + 153 if "half" in path.stem else shown
+        expected = (
+            shown[..., :1] * 257.0 if path.stem == "deep" else 0.4 * shown + 153 if "half" in path.stem else shown
+        )
         assert np.abs(read_image(path) - expected.astype(float)).max() <= 2.5, path

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from tests.data.loading import content, expected_content, load, pixels
-from tests.files import stripes
+from tests.files import stripes, write_class_folders
 
 IMAGES, LABELS = stripes(30)
 TENSORS = torch.from_numpy(IMAGES)[:, None], torch.from_numpy(LABELS)
@@ -20,6 +22,20 @@ class Folder:
 
     def __getitem__(self, index):
         return {"image": Image.fromarray(IMAGES[index]), "label": int(LABELS[index])}
+
+
+class Column(list):
+    """Like a shuffled pandas Series, which iterates by position and indexes by label."""
+
+    iloc = None
+
+    def __getitem__(self, label):
+        return super().__getitem__(-1 - label)
+
+
+class Jittered(Folder):
+    def __getitem__(self, index):
+        return torch.rand(1, 4, 4), index % 2
 
 
 class OnePass(IterableDataset):
@@ -41,6 +57,8 @@ class OnePass(IterableDataset):
         lambda: TensorDataset(TENSORS[0] / 255, TENSORS[1]),
         lambda: list(zip(IMAGES, LABELS, strict=True)),
         OnePass,
+        lambda: (Column(IMAGES), Column(LABELS)),
+        lambda: ([Path(name) for name, _ in write_class_folders(Path(), IMAGES, LABELS)], LABELS),
     ],
 )
 def test_every_form_gives_the_same_images(build):
@@ -67,6 +85,7 @@ def test_any_number_of_channels_is_kept_through_resizing():
         ((IMAGES, np.eye(3)[LABELS]), "Label 0 of the data must be one whole number or a name"),
         ((IMAGES, LABELS / 2), "Label 1 .* but is 0.5"),
         ((IMAGES.reshape(30, -1), LABELS), r"has the shape \[192\]"),
+        (Jittered(), "Leave out its random transforms"),
         (IMAGES, "is a ndarray"),
         (DataLoader(TensorDataset(*TENSORS)), "is a DataLoader"),
         (TensorDataset(TENSORS[0]), r"must be a pair \(image, label\)"),

@@ -40,6 +40,7 @@ def table(
         {"above": "Stripes, May 2024\nexported by me,,\n,,\n", "end": ",\n\n", "below": ",,\n"},
         {"above": "sep=;\n", "header": "Bild;Klasse", "row": "img {};{}"},
         {"header": ""},
+        {"header": ",file,pattern", "row": '{0},img {0},"{1}"'},
         {"header": "", "above": "My labels\n"},
         {"header": " DX , Image_ID ,age", "row": ' "{1}", IMG {0} ,70'},
         {"row": 'C:\\Users\\me\\photos\\Images\\img {}.PNG,"{}"'},
@@ -67,7 +68,7 @@ def test_splits(way):
     splits = ["Train"] * 9 + ["TEST"] * 3
     if way == "column":
         table(
-            "id,lesion,split,diagnosis",
+            "id,lesion,Usage,diagnosis",
             'img {0},L{0},{2},"{1}"',
             rows=[(*row, split) for row, split in zip(ROWS, splits, strict=True)],
         )
@@ -92,7 +93,27 @@ def test_the_label_column_can_be_chosen():
 
 def test_images_without_a_row_are_reported():
     table(rows=ROWS[1:])
-    assert open_source("photos").notes == ["Images that no row names, and that are not used: images/img 000.png."]
+    assert open_source("photos").notes == [
+        "The labels are column label of labels.csv.",
+        "Images that no row names, and that are not used: images/img 000.png.",
+    ]
+
+
+def test_a_table_may_have_a_folder_of_its_own():
+    Path("photos/labels").mkdir()
+    table(name="labels/all.csv")
+    for data in ("photos", "photos/labels/all.csv"):
+        assert content(load(data)) == expected_content(IMAGES, LABELS, NAMES)
+
+
+def test_a_table_that_contradicts_the_class_folders_must_be_asked_for():
+    rows = write_class_folders(Path("sorted"), IMAGES, LABELS)
+    Path("sorted/credits.csv").write_text(
+        "file,by\n" + "".join(f"{name},{'AB'[n % 2]}\n" for n, (name, _) in enumerate(rows))
+    )
+    with pytest.raises(ValueError, match=r"credits\.csv labels their images otherwise"):
+        load("sorted")
+    assert load("sorted/credits.csv").classes == ("A", "B")
 
 
 def test_a_table_about_something_else_leaves_class_folders_alone():
@@ -109,12 +130,13 @@ def test_a_table_about_something_else_leaves_class_folders_alone():
         ({"below": "other/img 000.png,plain\n"}, "no such image"),
         ({"below": "img 000,plain\n"}, "Line 2 of .* and Line 14 of .* different labels"),
         ({"rows": [("000", ""), *ROWS[1:]]}, "Line 2 of .* has no label"),
-        ({"rows": [("000", "#N/A"), *ROWS[1:]]}, "has no label, only '#N/A'"),
+        ({"rows": [("000", "#N/A"), *ROWS[1:]]}, "only '#N/A' as its label"),
         ({"rows": [("000", "Plain"), *ROWS[1:]]}, "the classes 'Plain' and 'plain'"),
         ({"row": "img {},{}"}, "Line 2 of .* has 3 cells, not 2. Quote"),
         ({"row": 'photo {},"{}"'}, "No column of .* names an image"),
         ({"header": "file", "row": "img {}"}, "names images but has no labels"),
         ({"header": "file,label,split", "row": 'img {},"{}",2'}, "has the split '2'"),
+        ({"rows": ROWS[1::3], "row": "img {},{}", "below": 'img 000,"a\nimg 002,b\n'}, "unclosed quote"),
         ({"below": "\0"}, "is not UTF-8 text"),
     ],
 )

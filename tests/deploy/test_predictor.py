@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def test_bad_inputs_are_named(run):
         ("empty", FileNotFoundError, "empty holds no images"),
         ("broken.png", ValueError, "Could not decode broken.png"),
         (IMAGES[0] / 1, ValueError, "float64, which must lie from 0 to 1, but it runs from 0 to 2"),
-        (np.zeros((12, 16, 5), np.uint8), ValueError, "Images of 1 and of 5 channels do not go together"),
+        (np.zeros((1, 12, 16, 5), np.uint8), ValueError, "Images of 1 and of 5 channels do not go together"),
         (np.zeros(12, np.uint8), ValueError, r"but has the shape \[12\]"),
         (7, ValueError, "must be an array, a tensor or a Pillow image, but is a int"),
     ):
@@ -104,3 +105,22 @@ def test_tensors_floats_and_pillow_images_are_read_as_arrays_are(run):
     expected, tensors = run.predict(list(IMAGES)), torch.from_numpy(IMAGES)[:, None]
     for images in (tensors, tensors / 255, [Image.fromarray(image).convert("P") for image in IMAGES]):
         assert run.predict(images) == expected
+
+
+@pytest.mark.parametrize("count", [1, 3, 6])
+def test_a_stack_of_grey_images_is_a_batch(run, count):
+    assert [prediction.label for prediction in run.predict(IMAGES[:count])] == EXPECTED[:count]
+
+
+def test_inference_mode_and_pickling(run):
+    expected = run.predict(IMAGES)
+    with torch.inference_mode():
+        assert capsnets.predict(run, IMAGES) == expected
+    assert pickle.loads(pickle.dumps(run.predictor)).predict(IMAGES) == expected
+
+
+def test_the_level_of_white_is_remembered(tiny):
+    images, labels = stripes(90)
+    run = capsnets.train(**tiny | {"data": (images * np.uint16(16), labels)})
+    assert run.predictor.preprocessing.white == 4095
+    assert run.predict(np.rint(IMAGES * (4095 / 255)).astype(np.uint16)) == run.predict(IMAGES)

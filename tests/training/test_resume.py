@@ -120,6 +120,9 @@ def test_without_out_it_finds_the_unfinished_run_with_these_settings(tiny, monke
 def test_a_finished_run_is_left_as_it_is(run):
     before = {path: path.stat().st_mtime_ns for path in run.folder.rglob("*")}
     assert capsnets.train(out=run.folder, resume=True).metrics == run.metrics
+    for other, message in (({"data": stripes(60)}, "is not the data"), ({"weights": run}, "has weights None")):
+        with pytest.raises(ValueError, match=message):
+            capsnets.train(out=run.folder, resume=True, **other)
     assert {path: path.stat().st_mtime_ns for path in run.folder.rglob("*")} == before
 
 

@@ -13,7 +13,7 @@ from capsnets.training import fitting
 from capsnets.training import run as run_module
 from capsnets.training.checkpoint import EpochRecord
 from capsnets.training.config_file import combine_settings, read_settings
-from tests.files import stripes, write_idx, write_parquet
+from tests.files import stripes, write_class_folders, write_idx, write_parquet
 
 
 def test_a_run_learns_and_fills_its_folder(run):
@@ -212,3 +212,28 @@ def test_evaluate_matches_other_data_by_class_name(run):
         ValueError, match="has the class 'T-shirt/top', which is not among the training classes: 0, 1, 2"
     ):
         capsnets.evaluate(run, "fashion-mnist-sample")
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_each_epoch_validates_its_own_weights(tiny, optimizer):
+    with use_kernels(False):
+        run = capsnets.train(**tiny, optimizer=optimizer, learning_rate=0.01)
+        assert len({record.validation_loss for record in run.history}) == 4
+        assert capsnets.evaluate(run, split="validation") == run.metrics["validation"]
+
+
+def test_evaluate_never_mixes_up_the_training_data_with_other_data(tiny):
+    write_class_folders(Path("photos"), *stripes(60))
+    write_class_folders(Path("others"), *stripes(60, seed=5))
+    run = capsnets.train(**tiny | {"data": "photos", "epochs": 1})
+    assert [capsnets.evaluate(run, data)["count"] for data in ("photos", "others")] == [6, 60]
+    shutil.copy("others/level/000.png", "photos/level/new.png")
+    with pytest.raises(ValueError, match="cannot be told from those that were trained on"):
+        capsnets.evaluate(run, "photos")
+
+
+def test_a_config_that_a_person_wrote_is_no_run_to_resume(tiny):
+    Path("mine").mkdir()
+    Path("mine/config.yaml").write_text("epochs: 4  # enough\n")
+    with pytest.raises(FileExistsError, match=r"empty folder as out\.$"):
+        capsnets.train(**tiny, config="mine/config.yaml", out="mine", resume=True)

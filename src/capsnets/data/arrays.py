@@ -12,7 +12,7 @@ _USUAL_CHANNELS = (1, 3)
 
 
 def as_image(image: Any, origin: str) -> np.ndarray:
-    """uint8 `[H, W, channels]`. Arrays have their channels last and tensors first, unless only the reverse fits."""
+    """`[H, W, channels]` of 8 or 16 bits. Arrays have their channels last and tensors first, unless that cannot be."""
     if isinstance(image, Image.Image):
         is_plain = image.mode.startswith(("I", "F")) or (
             image.mode in ("1", "L", "RGB") and not image.has_transparency_data
@@ -28,18 +28,18 @@ def as_image(image: Any, origin: str) -> np.ndarray:
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if image.ndim == 2:
-        return _as_bytes(image[..., None], origin)
+        return _as_levels(image[..., None], origin)
     expected, other = (image.shape[0], image.shape[2]) if channels_first else (image.shape[2], image.shape[0])
     if expected > 4 and other in _USUAL_CHANNELS:
         channels_first = not channels_first
-    return _as_bytes(np.moveaxis(image, 0, 2) if channels_first else image, origin)
+    return _as_levels(np.moveaxis(image, 0, 2) if channels_first else image, origin)
 
 
-def _as_bytes(values: np.ndarray, origin: str) -> np.ndarray:
+def _as_levels(values: np.ndarray, origin: str) -> np.ndarray:
     """The dtype gives the range. One guessed from the values would scale dark images differently."""
-    if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
-    white = 1 if values.dtype.kind in "bf" else 65535 if values.dtype.kind == "u" and values.itemsize == 2 else 255
+    if values.dtype.kind == "u" and values.itemsize <= 2:
+        return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    white = 1 if values.dtype.kind in "bf" else 255
     if values.dtype.kind not in "bfiu":
         raise ValueError(f"{origin} must hold numbers, but holds {values.dtype}.")
     scaled = np.rint(values * np.float32(255 / white))

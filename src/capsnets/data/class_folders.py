@@ -1,45 +1,64 @@
-"""One folder of images per class, with or without a folder per split above them."""
+"""One folder of images per class, with or without folders for the splits above or inside them."""
 
 from pathlib import Path
 
 import numpy as np
 
-from capsnets.data.files import split_named
-from capsnets.data.listing import Listing, composed, some_of
+from capsnets.data.files import split_named, splits_mentioned
+from capsnets.data.listing import composed, some_of
 from capsnets.data.records import Records
 from capsnets.data.stores import ImageFiles
 
 _ALSO_CLASS_NAMES = ("train", "valid", "dev")  # beside "bus", "invalid" and "prod"
 
 
-def read_class_folders(folder: Path, listing: Listing) -> dict[str, Records]:
+def read_class_folders(folder: Path, images: list[str]) -> dict[str, Records]:
     """A class's images may lie at any depth in its folder."""
-    paths = [name.split("/") for name in listing.images]
-    has_splits = _has_split_folders(folder, paths)
-    if loose := [name for name, parts in zip(listing.images, paths, strict=True) if len(parts) < 2 + has_splits]:
+    places = place_images(folder, images)
+    if loose := [name for name, (_, label) in zip(images, places, strict=True) if not label]:
         raise ValueError(
             f"{folder} has images that are in no class folder: {some_of(loose)}. Put each in its class's folder, "
             "move them away, or add a CSV file with a file and a label column."
         )
     found: dict[str, tuple[list[str], list[str]]] = {}
-    for name, parts in zip(listing.images, paths, strict=True):
-        names, labels = found.setdefault((has_splits and split_named(parts[0])) or "train", ([], []))
+    for name, (split, label) in zip(images, places, strict=True):
+        names, labels = found.setdefault(split, ([], []))
         names.append(name)
-        labels.append(composed(parts[has_splits]).strip())
+        labels.append(label)
     return {split: Records(ImageFiles(folder, names), np.array(labels)) for split, (names, labels) in found.items()}
 
 
-def _has_split_folders(folder: Path, paths: list[list[str]]) -> bool:
-    tops = {parts[0] for parts in paths if len(parts) > 1}
-    splits = {top for top in tops if split_named(top)}
-    if splits == tops:
-        return bool(tops)
+def place_images(folder: Path, images: list[str]) -> list[tuple[str, str]]:
+    """Each image's split and class, as its folders say. The class is empty if it has no folder for that."""
+    paths = [name.split("/")[:-1] for name in images]
+    if tops := _split_folders(folder, paths):
+        # An archive often unpacks to a folder of its own name.
+        places = [(tops[parts[0]], parts[1 + (parts[1:2] == parts[:1]) :]) if parts else ("", []) for parts in paths]
+    elif len({split_named(parts[1]) for parts in paths if len(parts) > 1} - {None}) > 1:
+        places = [(split_named(parts[1]) or "" if len(parts) > 1 else "", parts) for parts in paths]
+        if unclear := [name for name, (split, _) in zip(images, places, strict=True) if not split]:
+            raise ValueError(f"The classes in {folder} have split folders, but {some_of(unclear)} lie in none.")
+    else:
+        places = [("train", parts) for parts in paths]
+    return [(split, composed(parts[0]).strip() if parts else "") for split, parts in places]
+
+
+def _split_folders(folder: Path, paths: list[list[str]]) -> dict[str, str]:
+    """The split of each top folder, or nothing if they are classes."""
+    tops = {parts[0] for parts in paths if parts}
+    splits = {top: split for top in tops if (split := split_named(top))}
+    # "seg_train" beside "seg_test" are splits, but "steam_train" beside "bullet_train" are not.
+    hinted = {top: words.pop() for top in tops if len(words := splits_mentioned(top)) == 1}
+    if "train" in hinted.values() and len({*hinted.values()}) > 1:
+        splits = hinted | splits
+    if len(splits) == len(tops):
+        return splits
     is_a_class = len(splits) == 1 and all(
-        len(parts) == 2 and parts[0].lower() in _ALSO_CLASS_NAMES for parts in paths if parts[0] in splits
+        len(parts) == 1 and parts[0].lower() in _ALSO_CLASS_NAMES for parts in paths if parts and parts[0] in splits
     )
     if splits and not is_a_class:
         raise ValueError(
-            f"{folder} has {some_of(sorted(splits))} beside {some_of(sorted(tops - splits))}, so it is unclear which "
-            "folders are splits and which are classes. Keep only split folders there, or rename the class."
+            f"{folder} has {some_of(sorted(splits))} beside {some_of(sorted(tops - {*splits}))}, so it is unclear "
+            "which folders are splits and which are classes. Keep only split folders there, or rename the class."
         )
-    return False
+    return {}

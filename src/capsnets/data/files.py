@@ -42,9 +42,14 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS.get(re.sub(r"[-_ ]?(set|data)$", "", name.strip().lower()))
 
 
+def splits_mentioned(name: str) -> set[str]:
+    """Those that any word of `name` means."""
+    return {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+
+
 def split_of(path: Path) -> str | None:
     """The split that a word of the file's name gives, or else the whole name of its folder."""
-    splits = {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", path.name.lower()) if word in _SPLIT_WORDS}
+    splits = splits_mentioned(path.name)
     if len(splits) > 1:
         raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")
     return splits.pop() if splits else split_named(path.parent.name)

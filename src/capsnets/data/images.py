@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ from torch import Tensor
 from capsnets.data.records import Images
 
 MAX_INFERRED_SIDE = 64  # the models were designed for 32
+FULL_WHITE = 2**16 - 1
 _SIZE_SAMPLES = 64
 _JPEG_START = b"\xff\xd8"
 
@@ -31,10 +32,10 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def decode_image(content: bytes, origin: str) -> np.ndarray:
-    """uint8 `[H, W, 1]` or RGB `[H, W, 3]`, as a viewer shows it: upright, on white. `origin` names it in errors."""
+    """`[H, W, 1]` or RGB `[H, W, 3]` of 8 or 16 bits, upright and on white. `origin` names it in errors."""
     encoded = np.frombuffer(content, np.uint8)
     try:
-        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR)
+        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     except cv2.error:  # empty, or past OpenCV's limits by its header
         image = None
     if image is None:
@@ -42,9 +43,11 @@ def decode_image(content: bytes, origin: str) -> np.ndarray:
             f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image "
             "of at most a gigapixel."
         )
+    if image.dtype not in (np.uint8, np.uint16):
+        raise BrokenImageError(f"{origin} holds {image.dtype}, which has no set white. Save it with 8 or 16 bits.")
     # OpenCV gives alpha only without EXIF rotation, and for TIFF premultiplied. JPEG has none.
     layered: Any = None if content.startswith(_JPEG_START) else cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
-    if layered is not None and layered.shape[2:] == (4,) and layered.dtype.kind == "u" and (~layered[..., 3]).any():
+    if layered is not None and layered.shape[2:] == (4,) and (~layered[..., 3]).any():
         try:
             return on_white(Image.open(io.BytesIO(content)))
         except (OSError, Image.DecompressionBombError) as error:
@@ -58,21 +61,36 @@ def on_white(image: Image.Image) -> np.ndarray:
     return np.asarray(Image.alpha_composite(Image.new("RGBA", layers.size, "white"), layers).convert("RGB"))
 
 
-def infer_shape(images: Images) -> tuple[int, int, int]:
-    """The median height and width of a sample, scaled down to at most `MAX_INFERRED_SIDE`, and its most channels."""
-    shapes = []
+class Survey(NamedTuple):
+    """What a sample of the images suggests."""
+
+    size: tuple[int, int]
+    """The median height and width, scaled down to at most `MAX_INFERRED_SIDE`."""
+    channels: int
+    white: int
+    """In 16-bit images. Cameras often fill only 10, 12 or 14 of the bits, which would come out nearly black."""
+
+
+def survey(images: Images) -> Survey:
+    shapes, brightest = [], []
     for index in range(0, len(images), math.ceil(len(images) / _SIZE_SAMPLES)):
         with suppress(BrokenImageError, OSError):  # loading them names all the broken ones
-            shapes.append(images[index].shape)
+            shapes.append((image := images[index]).shape)
+            brightest += [int(image.max())] if image.dtype == np.uint16 else []
     heights, widths, channels = zip(*shapes or [images[0].shape], strict=True)
     height, width = median_high(heights), median_high(widths)
     scale = min(1, MAX_INFERRED_SIDE / max(height, width))
-    return max(1, round(height * scale)), max(1, round(width * scale)), max(channels)
+    bits = next(bits for bits in range(8, 17, 2) if max(brightest, default=FULL_WHITE) < 2**bits)
+    return Survey((max(1, round(height * scale)), max(1, round(width * scale))), max(channels), 2**bits - 1)
 
 
-def stack_images(images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None = None) -> Tensor:
-    """Resize and join images as uint8 `[count, channels, *size]`. By default they are RGB if any one is."""
-    resized = [_resize(image, size) for image in images]
+def stack_images(images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None, white: int) -> Tensor:
+    """Resize and join images as uint8 `[count, channels, *size]`. Without `channels` they are RGB if any one is.
+
+    Args:
+        white: the level of a 16-bit image that becomes 255.
+    """
+    resized = [_as_bytes(_resize(image, size), white) for image in images]
     given = {image.shape[2] for image in resized}
     channels = channels or max(given)
     check_channels({*given, channels})
@@ -95,6 +113,10 @@ def _resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     shrinks = image.shape[0] > size[0] or image.shape[1] > size[1]
     resized = cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
     return resized.reshape(*size, -1)
+
+
+def _as_bytes(image: np.ndarray, white: int) -> np.ndarray:
+    return image if image.dtype == np.uint8 else np.rint(image.clip(max=white) * (255 / white)).astype(np.uint8)
 
 
 def _convert(image: np.ndarray, channels: int) -> np.ndarray:

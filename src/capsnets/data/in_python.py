@@ -2,9 +2,11 @@
 
 import io
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from capsnets.data.arrays import as_image
 from capsnets.data.files import split_named
-from capsnets.data.records import Records
-from capsnets.data.stores import ImageStore, SpooledImages
+from capsnets.data.records import Images, Records
+from capsnets.data.stores import ImageFiles, ImageStore, SpooledImages
 
 _FORMS = "a path, a name, a pair (images, labels), a Dataset of (image, label) pairs, or a dict of those two by split"
+_REPEATED_ITEMS = 16
 
 
 def read_objects(data: Any) -> dict[str, Records]:
@@ -49,9 +52,11 @@ class _Items(ImageStore):
 
 def _read_split(data: Any, name: str) -> Records:
     if isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, Sized) for part in data):
-        images, labels = data
+        images, labels = (list(part) if hasattr(part, "iloc") else part for part in data)  # pandas indexes by label
         if len(images) != len(labels):
             raise ValueError(f"There are {len(images)} images but {len(labels)} labels in {name}.")
+        if len(images) and isinstance(images[0], str | os.PathLike):
+            return Records(ImageFiles(Path(), list(map(os.fspath, images))), _as_labels(labels, name))
         return Records(_Items(images, lambda image: image, name), _as_labels(labels, name))
     if isinstance(data, np.ndarray | Tensor | DataLoader | str) or not hasattr(data, "__getitem__"):
         raise ValueError(f"The data must be {_FORMS}, but {name} is a {type(data).__name__}.")
@@ -60,9 +65,20 @@ def _read_split(data: Any, name: str) -> Records:
     names = tuple(map(str, names)) if isinstance(names, list | tuple) else None
     if not isinstance(data, IterableDataset):
         labels = (_as_pair(data[index], name)[1] for index in range(len(data)))
-        return Records(_Items(data, lambda item: _as_pair(item, name)[0], name), _as_labels(labels, name), names)
+        records = Records(_Items(data, lambda item: _as_pair(item, name)[0], name), _as_labels(labels, name), names)
+        _check_repeats(records.images, name)
+        return records
     spool = SpooledImages(lambda content, _: np.load(io.BytesIO(content)))
     return Records(spool, _as_labels(_spool_images(data, spool, name), name), names)
+
+
+def _check_repeats(images: Images, name: str) -> None:
+    """Images are read once and some are held out, so a random transform would be frozen, and would be tested on."""
+    if not all(np.array_equal(images[index], images[index]) for index in range(min(len(images), _REPEATED_ITEMS))):
+        raise ValueError(
+            f"An item of {name} is another image each time. Leave out its random transforms, "
+            "and ask for shift, rotate, zoom or flip instead."
+        )
 
 
 def _spool_images(items: Iterable[Any], spool: SpooledImages, name: str) -> Iterator[Any]:

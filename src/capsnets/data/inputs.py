@@ -6,28 +6,40 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 
 from capsnets.data.arrays import as_image
-from capsnets.data.images import read_image
+from capsnets.data.images import on_white, read_image
 from capsnets.data.listing import IMAGE_SUFFIXES, list_files
 
 ImageInput = str | os.PathLike[str] | np.ndarray | Tensor
 """Or a Pillow image."""
 
 
-def expand_inputs(inputs: ImageInput | Iterable[ImageInput]) -> list[Any]:
+def expand_inputs(inputs: ImageInput | Iterable[ImageInput], channels: int) -> list[Any]:
     """One entry per image, with files as `Path`s. Every path is checked before any is read."""
-    is_one = isinstance(inputs, str) or not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 4) < 4
+    is_one = isinstance(inputs, str) or not isinstance(inputs, Iterable) or _is_one_array(inputs, channels)
     expanded: list[Any] = []
     for entry in [inputs] if is_one else inputs:  # type: ignore[union-attr]
         expanded += _files_at(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [entry]
     return expanded
 
 
-def read_input(image: Any) -> np.ndarray:
-    """uint8 `[H, W, channels]`."""
-    return read_image(image) if isinstance(image, Path) else as_image(image, "An image that is not a path")
+def read_input(image: Any, channels: int) -> np.ndarray:
+    """`[H, W, its channels]`, for a model of `channels`."""
+    pixels = read_image(image) if isinstance(image, Path) else as_image(image, "An image that is not a path")
+    is_rgba = pixels.shape[2] == 4 and pixels.dtype == np.uint8 and channels in (1, 3)
+    return on_white(Image.fromarray(pixels)) if is_rgba else pixels
+
+
+def _is_one_array(inputs: Any, channels: int) -> bool:
+    """Three axes are a stack of grey images if the model is grey and the axis for channels is too long for them."""
+    if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "UO":
+        return False
+    if not isinstance(inputs, np.ndarray | Tensor) or inputs.ndim > 3:
+        return False
+    return inputs.ndim < 3 or channels > 1 or inputs.shape[2] <= 4 or (isinstance(inputs, Tensor) and len(inputs) <= 4)
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -1,19 +1,20 @@
 """CSV files that name an image and its label in each row."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from capsnets.data.files import split_named, split_of
+from capsnets.data.files import split_named, split_of, splits_mentioned
 from capsnets.data.listing import composed, folded, some_of
 from capsnets.data.records import Records
 from capsnets.data.sheet import LABEL_COLUMNS, ImageFinder, Sheet, read_sheet
 from capsnets.data.stores import ImageFiles
 
-_SPLIT_COLUMNS = ("split", "subset", "set", "partition")
-_MISSING = {"", "#n/a", "nan", "null"}
+_MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
+_IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}  # as fastai writes it
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,15})([.,]0{1,2})?")
 
 
@@ -24,12 +25,9 @@ class _Entry(NamedTuple):
 
 
 def read_label_tables(
-    paths: list[Path], images: list[str], label_column: str | None, required: bool
-) -> dict[str, Records]:
-    """The splits that the tables of one folder give its `images`. Unless `required`, other tables are passed over."""
-    if not paths:
-        return {}
-    finder = ImageFinder(paths[0].parent, images)
+    paths: list[Path], finder: ImageFinder, label_column: str | None, required: bool
+) -> tuple[dict[str, Records], list[str]]:
+    """The splits that the tables give, and which columns did. Unless `required`, other tables are passed over."""
     sheets = [sheet for path in paths if (sheet := read_sheet(path, finder, required))]
     if len(sheets) > 1 and not all(split_of(Path(sheet.path.name)) for sheet in sheets):
         raise ValueError(
@@ -37,8 +35,12 @@ def read_label_tables(
             "Give one of them as the data, or put train, validation or test in each one's name."
         )
     entries: dict[str, _Entry] = {}
+    notes = []
     for sheet in sheets:
-        for name, entry in _read_entries(sheet, finder, label_column, len(sheets) > 1):
+        split_column = _find_split_column(sheet, label_column)
+        column = _find_label_column(sheet, split_column, label_column)
+        notes.append(f"The labels are column {sheet.header[column] or column + 1} of {sheet.path.name}.")
+        for name, entry in _read_entries(sheet, finder, column, split_column, len(sheets) > 1):
             first = entries.setdefault(name, entry)
             if first[:2] != entry[:2]:
                 raise ValueError(f"{first.place} and {entry.place} give {name} different labels or splits. Keep one.")
@@ -46,43 +48,45 @@ def read_label_tables(
     names = sorted(entries, key=composed)  # so that the order of the rows does not matter
     labels, splits = _as_labels([entries[name].label for name in names]), np.array(_find_splits(names, entries))
     rows = {str(split): np.flatnonzero(splits == split) for split in np.unique(splits)}
-    return {
-        split: Records(ImageFiles(finder.folder, [names[row] for row in own]), labels[own])
-        for split, own in rows.items()
-    }
+    files = {split: ImageFiles(finder.folder, [names[row] for row in own]) for split, own in rows.items()}
+    return {split: Records(files[split], labels[own]) for split, own in rows.items()}, notes
 
 
-def _read_entries(sheet: Sheet, finder: ImageFinder, wanted: str | None, names_split: bool) -> list[tuple[str, _Entry]]:
-    split_column = _find_split_column(sheet)
-    label_column, entries = _find_label_column(sheet, split_column, wanted), []
-    own_split = split_of(Path(sheet.path.name)) if names_split else None
+def _read_entries(
+    sheet: Sheet, finder: ImageFinder, label_column: int, split_column: int | None, names_split: bool
+) -> Iterator[tuple[str, _Entry]]:
+    mentioned = splits_mentioned(sheet.path.name)
+    own_split = mentioned.pop() if len(mentioned) == 1 else None
     for line, cells in sheet.rows:
-        place, cell, label, split = (
-            f"Line {line} of {sheet.path}",
-            cells[sheet.file_column],
-            cells[label_column],
-            own_split,
-        )
-        if split_column is not None and not (split := split_named(cells[split_column])):
+        place, cell, label = f"Line {line} of {sheet.path}", cells[sheet.file_column], cells[label_column]
+        split = own_split if names_split else None
+        if split_column is not None and not (split := _split_in(sheet.keys[split_column], cells[split_column])):
             raise ValueError(f"{place} has the split {cells[split_column]!r}. Use train, validation or test.")
         files = finder.find(cell)
-        if len(files) > 1 and split:
-            files = [name for name in files if split in map(split_named, name.split("/"))] or files
+        if len(files) > 1 and (hint := split or own_split):
+            files = [name for name in files if hint in splits_mentioned(name.rpartition("/")[0])] or files
         if not files:
             raise FileNotFoundError(f"{place} names {cell!r}, but there is no such image in {finder.folder}.")
         if len(files) > 1:
             raise ValueError(f"{place} names {cell!r}, which could be {some_of(files)}. Write its path from the table.")
         if folded(label) in _MISSING:
-            raise ValueError(
-                f"{place} has no label{f', only {label!r}' if label else ''}. Fill it in or remove the row."
-            )
-        entries.append((files[0], _Entry(composed(label), split, place)))
-    return entries
+            problem = f"only {label!r} as its label, which marks a missing value" if label else "no label"
+            raise ValueError(f"{place} has {problem}. Fill it in or remove the row.")
+        if "\n" in label:
+            raise ValueError(f"{place} ends a label of several lines. Look for an unclosed quote above it.")
+        yield files[0], _Entry(composed(label), split, place)
 
 
-def _find_split_column(sheet: Sheet) -> int | None:
-    for column, name in enumerate(sheet.keys):
-        if name == "split" or (name in _SPLIT_COLUMNS and any(split_named(cells[column]) for _, cells in sheet.rows)):
+def _split_in(key: str, cell: str) -> str | None:
+    return _IS_VALID.get(cell.lower()) if key == "isvalid" else split_named(cell)
+
+
+def _find_split_column(sheet: Sheet, label_column: str | None) -> int | None:
+    """One that is named so, or that has both "train" and other splits in it."""
+    for column, key in enumerate(sheet.keys):
+        splits = {_split_in(key, cell) for cell in {cells[column] for _, cells in sheet.rows}} - {None}
+        is_label = key in LABEL_COLUMNS or (label_column and folded(sheet.header[column]) == folded(label_column))
+        if not is_label and (key == "split" or ("train" in splits and len(splits) > 1)):
             return column
     return None
 
@@ -93,7 +97,8 @@ def _find_label_column(sheet: Sheet, split_column: int | None, wanted: str | Non
     if wanted is not None:
         found = [column for column in others if folded(sheet.header[column]) == folded(wanted)]
     else:
-        found = [column for column in others if sheet.keys[column] in LABEL_COLUMNS] or others
+        found = [column for column in others if sheet.keys[column] in LABEL_COLUMNS]
+        found = found or [column for column in others if sheet.header[column]] or others
     if len(found) == 1:
         return found[0]
     if not others:

@@ -19,7 +19,7 @@ _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 _ROWS_AT_ONCE = 256
 
 
-def read_parquet_folder(source: Path) -> dict[str, Records]:
+def read_parquet_folder(source: Path, label_column: str | None = None) -> dict[str, Records]:
     """The splits among a folder's `.parquet` files, or the one split that a single file is."""
     paths = [source] if source.is_file() else find_files(source, lambda name: name.endswith(".parquet"))
     require_one_data_set(paths)
@@ -31,12 +31,15 @@ def read_parquet_folder(source: Path) -> dict[str, Records]:
         )
     for path in paths:
         shards.setdefault(split_of(path) or "train", []).append(path)
-    return {split: _read_split(files) for split, files in shards.items()}
+    return {
+        split: _read_split(files, (label_column.strip().lower(),) if label_column else _LABEL_COLUMNS)
+        for split, files in shards.items()
+    }
 
 
-def _read_split(paths: list[Path]) -> Records:
+def _read_split(paths: list[Path], label_columns: tuple[str, ...]) -> Records:
     images = SpooledImages()
-    labels, names = zip(*(_read_table(path, images) for path in paths), strict=True)
+    labels, names = zip(*(_read_table(path, images, label_columns) for path in paths), strict=True)
     if len({(shard.dtype.kind, own) for shard, own in zip(labels, names, strict=True)}) > 1:
         raise ValueError(f"{', '.join(map(str, paths))} do not label their classes in the same way. Keep one data set.")
     listing = next((path for path in paths[0].parent.iterdir() if path.name.lower() == "classes.txt"), None)
@@ -45,13 +48,15 @@ def _read_split(paths: list[Path]) -> Records:
     return Records(images, np.concatenate(labels), names[0])
 
 
-def _read_table(path: Path, images: SpooledImages) -> tuple[np.ndarray, tuple[str, ...] | None]:
+def _read_table(
+    path: Path, images: SpooledImages, label_columns: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """Adds the images to `images`, and returns their labels and the names of those."""
     images.start_part(str(path))
     labels: list[int | str] = []
     try:
         file = pq.ParquetFile(path, buffer_size=2**20)  # or a whole row group would be read at once
-        columns = [_find_column(file.schema_arrow, path, names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS)]
+        columns = [_find_column(file.schema_arrow, path, names) for names in (_IMAGE_COLUMNS, label_columns)]
         for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns):
             for content, cell in zip(*_read_cells(batch, path, *columns), strict=True):
                 label = cell.strip() if isinstance(cell, str) else cell

@@ -16,6 +16,8 @@ class Preprocessing:
     size: tuple[int, int]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    white: int = 2**16 - 1
+    """The level of a 16-bit image that is scaled to 1."""
 
     @classmethod
     def fit(cls, batches: Iterable[Tensor]) -> Self:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 Images = np.ndarray | Sequence[np.ndarray]
-"""uint8 images, each `[H, W, channels]` with 1 channel or RGB; from Python, with any number."""
+"""Images of 8 or 16 bits, each `[H, W, channels]` with 1 channel or RGB; from Python, with any number."""
 
 
 class Records(NamedTuple):

@@ -29,10 +29,8 @@ class Sheet(NamedTuple):
     """As long as every row. Its names are empty if the file has none."""
     rows: list[Row]
     file_column: int
-
-    @property
-    def keys(self) -> list[str]:
-        return list(map(_key, self.header))
+    keys: list[str]
+    """The header, in the form that is compared."""
 
 
 class ImageFinder:
@@ -91,7 +89,9 @@ def read_sheet(path: Path, finder: ImageFinder, required: bool) -> Sheet | None:
             )
         cells += [""] * (width - len(cells))
     header = header or [""] * width
-    return Sheet(path, header, rows, _find_file_column(path, header, rows[:_SAMPLED_ROWS], finder))
+    return Sheet(
+        path, header, rows, _find_file_column(path, header, rows[:_SAMPLED_ROWS], finder), list(map(_key, header))
+    )
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:

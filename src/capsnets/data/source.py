@@ -1,7 +1,8 @@
 """Opening a data set by name, by path or as Python objects."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ IN_PYTHON = "<python>"
 """The location of data that was given as objects."""
 
 # Each returns no splits for a folder that is not in its format.
-_READERS = {"IDX": read_idx_folder, "parquet": read_parquet_folder, "CIFAR": read_cifar_folder}
+_READERS: dict[str, Callable[[Path], dict[str, Records]]] = {"IDX": read_idx_folder, "CIFAR": read_cifar_folder}
 
 
 class Source(NamedTuple):
@@ -37,7 +38,7 @@ def open_source(data: Any, label_column: str | None = None) -> Source:
     """Find the images and labels of a named data set, a path or Python objects. An existing path wins over a name.
 
     Args:
-        label_column: of a CSV file in which it is not obvious.
+        label_column: of a CSV or parquet file in which it is not obvious.
     """
     named, notes = None, list[str]()
     if not isinstance(data, str | os.PathLike):
@@ -71,8 +72,9 @@ def _read(path: Path, label_column: str | None) -> tuple[dict[str, Records], lis
     if path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES:
         if path.suffix.lower() != ".parquet":
             raise ValueError(f"{path} is not a parquet file or a CSV file. Give a folder, unpacking any archive.")
-        return read_parquet_folder(path), []
-    found = {name: splits for name, read in _READERS.items() if path.is_dir() and (splits := read(path))}
+        return read_parquet_folder(path, label_column), []
+    readers = _READERS | {"parquet": partial(read_parquet_folder, label_column=label_column)}
+    found = {name: splits for name, read in readers.items() if path.is_dir() and (splits := read(path))}
     if len(found) > 1:
         raise ValueError(f"{path} holds both {' and '.join(found)} files. Give the folder of one data set.")
     splits, notes = (next(iter(found.values())), []) if found else read_image_folder(path, label_column)

@@ -1,5 +1,6 @@
 """The train, validation and test splits, in memory or streamed."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -9,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.images import infer_shape
+from capsnets.data.images import survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
+from capsnets.data.listing import composed
 from capsnets.data.records import Images
 from capsnets.data.source import Source
-from capsnets.data.stores import origin_of
+from capsnets.data.stores import ImageFiles, origin_of
 from capsnets.data.stream import ImageStream
 
 SPLITS = ("train", "validation", "test")
@@ -25,6 +27,8 @@ class Loading(NamedTuple):
 
     size: tuple[int, int] | None = None
     channels: int | None = None
+    white: int | None = None
+    """In 16-bit images."""
     cache_gib: float = 2.0
     """Files whose resized images take more than this are streamed."""
     workers: int | None = None
@@ -76,6 +80,12 @@ class TrainingData(NamedTuple):
     train: Split
     validation: Split
     test: Split
+    white: int
+    """The level that 16-bit images were read with."""
+
+    @property
+    def splits(self) -> tuple[Split, Split, Split]:
+        return self.train, self.validation, self.test
 
 
 def load_training_data(source: Source, holdout: float, loading: Loading) -> TrainingData:
@@ -88,26 +98,24 @@ def load_training_data(source: Source, holdout: float, loading: Loading) -> Trai
     classes, parts = find_classes(source), divide_training_rows(source, holdout)
     for split in source.splits:  # before the images, which take far longer
         index_labels(source, split, classes)
-    pool = load_split(source, "train", classes, loading)
-    loading = loading._replace(size=pool.image_shape[1:], channels=pool.image_shape[0])
-    splits = {split: load_split(source, split, classes, loading) for split in source.splits if split != "train"}
-    return TrainingData(classes, **splits | {split: pool.select(rows) for split, rows in parts.items()})
-
-
-def load_split(source: Source, split: str, classes: tuple[str, ...], loading: Loading) -> Split:
-    """One of the splits that the files have, whole."""
-    images, labels = source.splits[split].images, index_labels(source, split, classes)
-    height, width, channels = (
-        (*loading.size, loading.channels) if loading.size and loading.channels else infer_shape(images)
-    )
-    size = loading.size or (height, width)
+    found = survey(source.splits["train"].images)
+    size, white = loading.size or found.size, loading.white or found.white
     check_image_size(size)
-    stream = ImageStream(images, size, loading.channels, loading.workers)
-    if len(images) * math.prod(size) * channels > loading.cache_gib * 2**30:
-        return Split(stream.checked(), images, torch.arange(len(images)), labels)
-    is_ready = isinstance(images, np.ndarray) and images.shape[1:] == (*size, channels)
-    pixels = torch.tensor(images).movedim(3, 1) if is_ready else stream.load()
-    return Split(pixels, images, torch.arange(len(images)), labels)
+
+    def load(split: str, channels: int | None) -> Split:
+        stream = ImageStream(source.splits[split].images, size, channels, white, loading.workers)
+        fits = len(stream.images) * math.prod(size) * (channels or found.channels) <= loading.cache_gib * 2**30
+        whole = stream_split(source, split, classes, stream)
+        return replace(whole, pixels=stream.load() if fits else stream.checked())
+
+    pool = load("train", loading.channels)
+    splits = {split: load(split, pool.image_shape[0]) for split in source.splits if split != "train"}
+    return TrainingData(classes, **splits | {split: pool.select(rows) for split, rows in parts.items()}, white=white)
+
+
+def stream_split(source: Source, split: str, classes: tuple[str, ...], stream: ImageStream) -> Split:
+    """One of the splits that the files have, whole. `stream` reads its images."""
+    return Split(stream, stream.images, torch.arange(len(stream.images)), index_labels(source, split, classes))
 
 
 def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
@@ -115,8 +123,13 @@ def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
 
     The draw is fixed, so that runs with different seeds are judged on the same images.
     """
-    labels = source.splits["train"].labels
-    shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy promises that this stream never changes
+    images, labels, *_ = source.splits["train"]
+    if isinstance(images, ImageFiles):  # by name, so that adding a file moves hardly any other to another split
+        shuffled = np.argsort(
+            [hashlib.sha256(ascii(composed(name)).encode()).digest()[:8] for name in images.names], kind="stable"
+        )
+    else:
+        shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy promises that this stream never changes
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     remaining = np.split(by_class, np.cumsum(np.unique(labels, return_counts=True)[1])[:-1])
     shares = [max(1, round(holdout * len(rows))) for rows in remaining]

@@ -18,7 +18,7 @@ SPOOL_BYTES = 2**28
 
 
 class ImageStore(Sequence[np.ndarray]):
-    """Each item is uint8 `[H, W, channels]`."""
+    """Each item is `[H, W, channels]`, of 8 or 16 bits."""
 
     @abstractmethod
     def origin(self, index: int) -> str:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,6 +44,7 @@ class ImageStream:
     size: tuple[int, int]
     channels: int | None
     """`None` until `checked` has seen whether any image is in colour."""
+    white: int
     workers: int | None = None
 
     def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -54,12 +56,20 @@ class ImageStream:
         return replace(self, channels=max(batch.shape[1] for batch in self._read_all()))
 
     def load(self) -> Tensor:
+        if isinstance(self.images, np.ndarray) and self.images.shape[1:] == (
+            *self.size,
+            self.channels or self.images.shape[3],
+        ):
+            return torch.tensor(self.images).movedim(3, 1)
         batches = list(self._read_all())
         channels = max(batch.shape[1] for batch in batches)
-        return torch.cat([batch.expand(-1, channels, -1, -1).movedim(1, 3) for batch in batches]).movedim(3, 1)
+        pixels = torch.empty(len(self.images), *self.size, channels, dtype=torch.uint8).movedim(3, 1)
+        for rows in reversed(pixels.split(_ROWS_PER_TASK)):  # a batch is freed as its copy is made
+            rows.copy_(batches.pop())
+        return pixels
 
     def _read(self, rows: Tensor) -> Tensor:
-        return stack_images((self.images[row] for row in rows.tolist()), self.size, self.channels)
+        return stack_images((self.images[row] for row in rows.tolist()), self.size, self.channels, self.white)
 
     def _read_all(self) -> Iterator[Tensor]:
         batches, seen = torch.arange(len(self.images)).split(_ROWS_PER_TASK), set()

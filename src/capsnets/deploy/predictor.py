@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from capsnets.data.holdout import Holdout
 from capsnets.data.images import stack_images
@@ -19,6 +20,14 @@ from capsnets.tasks import classification
 from capsnets.tasks.classification import Prediction
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
+_optimiser_steps = 0
+
+
+@register_optimizer_step_post_hook
+def _count_step(*_: Any) -> None:
+    """Fused optimisers change weights without raising their version."""
+    global _optimiser_steps
+    _optimiser_steps += 1
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Predictor:
 
     def stream(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Prediction]:
         """As `predict`, but yielding each batch's results as they come."""
-        inputs, step = expand_inputs(images), self.batch_size
+        inputs, step = expand_inputs(images, self.preprocessing.channels), self.batch_size
         batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
         pixels = in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches)
         for batch, logits in zip(batches, self.score_batches(pixels), strict=True):
@@ -56,7 +65,8 @@ class Predictor:
     def score_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """`scores` of each batch, from a copy of the model in evaluation mode with its norms folded."""
         weights = _tensors(self.model)
-        state = tuple(number for weight in weights for number in (weight.data_ptr(), weight._version))
+        versions = (weight._version for weight in weights if not weight.is_inference())
+        state = (_optimiser_steps, *map(Tensor.data_ptr, weights), *versions)
         if (folded := self._folded.get(state)) is None:  # the first call, or the model has been trained or moved
             self._folded.clear()
             folded = self._folded[state] = fold(self.model)
@@ -73,7 +83,11 @@ class Predictor:
         return min(_MAX_BATCH, max(1, pixels // (height * width)))
 
     def _read(self, inputs: list[Any]) -> Tensor:
-        return stack_images(map(read_input, inputs), self.preprocessing.size, self.preprocessing.channels)
+        size, channels, white = self.preprocessing.size, self.preprocessing.channels, self.preprocessing.white
+        return stack_images((read_input(image, channels) for image in inputs), size, channels, white)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_folded": {}}
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:

@@ -39,7 +39,8 @@ def describe(predictor: Predictor) -> dict[str, Any]:
 
 def rebuild(description: dict[str, Any]) -> Predictor:
     """The inverse of `describe`, with fresh weights."""
-    preprocessing = Preprocessing(**{key: tuple(value) for key, value in description["preprocessing"].items()})
+    levels: dict[str, Any] = description["preprocessing"]
+    preprocessing = Preprocessing(**levels | {key: tuple(levels[key]) for key in ("size", "mean", "std")})
     classes, options = tuple(description["classes"]), description["options"]
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
         model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
@@ -48,7 +49,8 @@ def rebuild(description: dict[str, Any]) -> Predictor:
 
 def save(predictor: Predictor, path: Path) -> None:
     tensors = {name: tensor.contiguous() for name, tensor in predictor.model.state_dict().items()}
-    description = describe(predictor) | {"checksum": _checksum(tensors)}
+    description = describe(predictor)
+    description["checksum"] = _checksum(description, tensors)
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
 
 
@@ -72,15 +74,15 @@ def _read(path: Path) -> Predictor:
             f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
         )
     predictor, tensors = rebuild(description), safetensors.torch.load_file(path)
-    if description.get("checksum") not in (None, _checksum(tensors)):
-        raise RuntimeError("its weights do not have their checksum")
+    if description.pop("checksum", None) not in (None, _checksum(description, tensors)):
+        raise RuntimeError("it does not match its checksum")
     predictor.model.load_state_dict(tensors)
     return predictor
 
 
-def _checksum(tensors: dict[str, Tensor]) -> int:
-    """The CRC-32 of their bytes, in the order of their names."""
-    checksum = 0
+def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+    """The CRC-32 of the description's JSON, then of the tensors' bytes in the order of their names."""
+    checksum = zlib.crc32(json.dumps(description).encode())
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].cpu().flatten().view(torch.uint8).numpy().data, checksum)
     return checksum

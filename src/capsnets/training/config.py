@@ -26,7 +26,7 @@ class TrainConfig:
         "A folder of images per class, a CSV file of labels, a data set's name, or IDX, parquet or CIFAR files.",
         "fashion-mnist-sample",
     )
-    label_column: str | None = _setting("The CSV column with the labels, where that is not obvious.")
+    label_column: str | None = _setting("The CSV or parquet column with the labels, where that is not obvious.")
     out: str | None = _setting("The run folder, new or empty. By default a new one under runs/.")
     weights: str | None = _setting("A run or a weights file to fine-tune. It gives the model and its options.")
     recipe: str = _setting('"default" is short; "paper" is the paper\'s own.', "default")

@@ -29,7 +29,7 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     from_file = {} if path is None else read_settings(path)
     # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
     given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
-    if {"model", "recipe", "options", "seed", "holdout", "device", "precision"} <= from_file.keys():  # as a run's has
+    if is_a_runs(from_file):
         for name in ("model", "recipe"):
             if given.get(name, from_file[name]) != from_file[name]:
                 raise ValueError(
@@ -40,6 +40,11 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     if isinstance(from_file.get("options"), dict) and isinstance(given.get("options"), dict):
         merged["options"] = from_file["options"] | given["options"]
     return merged
+
+
+def is_a_runs(settings: dict[str, Any]) -> bool:
+    """Whether a run wrote these, and not a person, who would leave some of them out."""
+    return {"model", "recipe", "options", "image_size", "seed", "holdout", "device", "precision"} <= settings.keys()
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:

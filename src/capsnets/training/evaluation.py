@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsnets.data.source import open_source
-from capsnets.data.splits import SPLITS, Loading, Split, divide_training_rows, load_split
+from capsnets.data.source import IN_PYTHON, open_source
+from capsnets.data.splits import SPLITS, Split, divide_training_rows, stream_split
+from capsnets.data.stream import ImageStream
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops.checks import check_choice
@@ -31,7 +32,7 @@ def evaluate(
             lie, and are divided as they were in training.
         split: "train", "validation" or "test". By default the test split, or all of other
             `data` that has only one.
-        label_column: of a CSV file; by default as in training.
+        label_column: of a CSV or parquet file; by default as in training.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
     predictor = weights.load(run, device)
@@ -43,16 +44,22 @@ def evaluate(
     source = open_source(trained["data"] if data is None else data, label_column or trained.get("label_column"))
     is_own = predictor.holdout.applies_to(source.splits)
     held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
+    was_divided = source.location == trained.get("data") != IN_PYTHON and not is_own
     if split is None:
-        split = next(iter(source.splits)) if data is not None and not is_own and len(source.splits) == 1 else "test"
+        split = next(iter(source.splits)) if not is_own and not was_divided and len(source.splits) == 1 else "test"
     if split not in held_out and split not in source.splits:
+        advice = (
+            "It has changed since, so the held-out images cannot be told from those that were trained on."
+            if was_divided
+            else f"Ask for the split {' or '.join(source.splits)}."
+        )
         raise ValueError(
-            f"{source.location} has no {split} files, and is not the data that the model was trained on. "
-            f"Ask for the split {' or '.join(source.splits)}."
+            f"{source.location} has no {split} files, and is not the data that the model was trained on. {advice}"
         )
 
-    loading = Loading(predictor.preprocessing.size, predictor.preprocessing.channels)
-    images = load_split(source, "train" if split in held_out else split, predictor.classes, loading)
+    files, preprocessing = "train" if split in held_out else split, predictor.preprocessing
+    stream = ImageStream(source.splits[files].images, preprocessing.size, preprocessing.channels, preprocessing.white)
+    images = stream_split(source, files, predictor.classes, stream)
     return measure(
         predictor, images.select(held_out[split]) if split in held_out else images, Cluster(torch.device("cpu"))
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from capsnets.data.holdout import Holdout
+from capsnets.data.images import FULL_WHITE
 from capsnets.data.listing import some_of
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.source import Source, open_source
@@ -42,9 +43,11 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
     base = weights.load(wanted.weights, "cpu") if wanted.weights and not checkpoint else None
     earlier = weights.rebuild(checkpoint.description) if checkpoint else base
     size = None if wanted.image_size is None else as_pair("train", "image_size", wanted.image_size)
-    loading = Loading(size, None, wanted.cache_gib, wanted.workers)
+    loading = Loading(size, cache_gib=wanted.cache_gib, workers=wanted.workers)
     if earlier:
         loading = loading._replace(size=size or earlier.preprocessing.size, channels=earlier.preprocessing.channels)
+    if checkpoint and earlier:
+        loading = loading._replace(white=earlier.preprocessing.white)
     source = open_source(data, wanted.label_column)
     splits = load_training_data(source, wanted.holdout, loading)
     config, notes = replace(apply_recipe(wanted, source.named), data=source.location), list(source.notes)
@@ -61,6 +64,11 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
         if base is None
         else replace(base.preprocessing, size=splits.train.image_shape[1:])
     )
+    preprocessing = replace(preprocessing, white=splits.white)
+    if splits.white != FULL_WHITE:
+        notes.append(
+            f"The 16-bit images seem to fill {splits.white.bit_length()} bits, so {splits.white:,} is read as white."
+        )
     predictor = _new_predictor(
         config, splits.classes, preprocessing, Holdout.of(source.splits["train"], wanted.holdout)
     )
@@ -114,7 +122,7 @@ def _fit_preprocessing(train: Split) -> Preprocessing:
 def _checksum(data: TrainingData) -> int:
     """Of the classes, all labels, and a few images of each split."""
     checksum = zlib.crc32(ascii(data.classes).encode())
-    for split in data[1:]:
+    for split in data.splits:
         for tensor in (split.labels, *split.images(_spread(split, _CHECKED_IMAGES))):
             checksum = zlib.crc32(tensor.contiguous().numpy().tobytes(), checksum)
     return checksum

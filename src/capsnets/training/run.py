@@ -85,10 +85,11 @@ def train(
     given = combine_settings(config, settings | {"data": data if objects is None else IN_PYTHON})
     # Everything that is quick to check is checked before the data is read.
     TrainConfig.from_settings(given)
+    if "weights" in given:
+        given["weights"] = str(Path(given["weights"]).expanduser().resolve())
     resumed = resumed_settings(given) if resume else None
     if resumed is None and "weights" in given:
         given = inherit_settings(given, weights.load(given["weights"], "cpu"))
-        given["weights"] = str(Path(given["weights"]).expanduser().resolve())
     wanted = TrainConfig.from_settings(resumed or given)
     find_recipe(wanted.model, wanted.recipe)
     resolve_options(wanted.model, wanted.options)
@@ -101,11 +102,11 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     out = None if wanted.out is None else Path(wanted.out).expanduser()
     if out and not resuming:
         cluster.on_first(partial(check_unused, out))
-    elif out and (out / METRICS_FILE).exists():
-        return out
     prepared = prepare(
         wanted, data, Checkpoint.load(out) if out and resuming and (out / CHECKPOINT_FILE).exists() else None
     )
+    if out and resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
+        return out
     config, source, splits, predictor, checkpoint, _ = prepared
     class_weights = weigh_classes(config.class_weights, splits.classes, splits.train.labels).to(cluster.device)
     bfloat16 = _wants_bfloat16(config, cluster.device)

@@ -12,7 +12,7 @@ import yaml
 
 from capsnets.deploy.atomic import write_atomically
 from capsnets.training.config import TrainConfig
-from capsnets.training.config_file import read_settings
+from capsnets.training.config_file import is_a_runs, read_settings
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
 DEFAULT_PARENT = Path("runs")
@@ -22,7 +22,7 @@ _LOCK_FILE = ".lock"
 def check_unused(folder: Path) -> None:
     """Hidden files, such as a killed run's lock, do not count."""
     if folder.exists() and (not folder.is_dir() or _visible_names(folder)):
-        advice = ", or go on with that run with --resume" if (folder / CONFIG_FILE).is_file() else ""
+        advice = ", or go on with that run with --resume" if read_config(folder) else ""
         raise FileExistsError(
             f"{folder} exists already, and a run never overwrites. Give a new or empty folder as out{advice}."
         )
@@ -67,7 +67,8 @@ def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterato
 
 def read_config(folder: Path) -> dict[str, Any]:
     """A run's settings, or none if `folder` is not a run's."""
-    return read_settings(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
+    settings = read_settings(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
+    return settings if is_a_runs(settings) else {}
 
 
 def _visible_names(folder: Path) -> list[str]:
