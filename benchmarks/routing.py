@@ -58,13 +58,19 @@ CASES = {
 }
 
 
+def draw_inputs(case: Case) -> list[Tensor]:
+    """Poses of about unit length, and activations if the layer takes them."""
+    (capsules, dim, *_), grid = case.build.args, (case.side,) * 2 if case.side else ()
+    poses, activations = (
+        torch.randn(case.batch, capsules, dim, *grid) / dim**0.5,
+        torch.rand(case.batch, capsules, *grid),
+    )
+    return [poses, activations] if case.build.func.__name__.startswith(("EM", "SelfRouting")) else [poses]
+
+
 def build(case: Case, contender: str | Path) -> Workload:
     torch.manual_seed(0)
-    layer, grid = case.build(), (case.side,) * 2 if case.side else ()
-    inputs = [torch.randn(case.batch, layer.in_capsules, layer.in_dim, *grid) / layer.in_dim**0.5]
-    if isinstance(getattr(layer, "router", layer), nn.EMLinear | nn.SelfRoutingLinear):
-        inputs.append(torch.rand(case.batch, layer.in_capsules, *grid))
-
+    layer, inputs = case.build(), draw_inputs(case)
     if contender == "capsnets":
         run = layer if len(inputs) == 1 else lambda *pair: layer(pair)
     elif contender == "baseline":

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -5,6 +7,9 @@ from hypothesis import HealthCheck, settings
 import capsnets
 from capsnets.ops import use_kernels
 from tests.files import stripes, write_idx
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 # The `path` fixture only sets a switch, so examples can share it.
 settings.register_profile(
@@ -29,6 +34,15 @@ def path(request):
     """Runs a test on each path, and gives the dtype to run it in."""
     with use_kernels(request.param != "definition"):
         yield torch.float64 if request.param == "float64" else torch.float32
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The device of the Triton kernels. Without a GPU, the CPU stands in for one through Triton's interpreter."""
+    if torch.cuda.is_available():
+        return "cuda"
+    monkeypatch.setattr("capsnets.ops.dispatch.GPU_TYPE", "cpu")
+    return "cpu"
 
 
 @pytest.fixture(scope="session")

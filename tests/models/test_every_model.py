@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import capsnets
 from capsnets.models.summary import record_saved_bytes
 from capsnets.nn import binary_cross_entropy_loss
+from capsnets.ops import use_kernels
 from tests.agreement import assert_near
 from tests.files import stripes
 from tests.forms import FORMS, SMALL
@@ -180,3 +181,15 @@ def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder,
     scores, drawn = run.predictor.model.reconstruct(run.predictor.preprocessing.normalise(images))
     assert_near(run.predictor.model.to_logits(scores), run.predictor.scores(images), 1e-3)
     assert F.mse_loss(drawn, images / 255) < 0.8 * F.mse_loss(torch.full_like(drawn, 0.5), images / 255)
+
+
+@every_model
+def test_compile_captures_one_graph(name):
+    """On the plain path, which is a GPU's default."""
+    torch.compiler.reset()
+    model, images = capsnets.create_model(name, 3, 3, 16, **SMALL[name]), torch.randn(4, 3, 16, 16)
+    with use_kernels(False):
+        scores, expected = torch.compile(model, fullgraph=True, backend="aot_eager")(images), model(images)
+    assert_near(scores, expected, 1e-4)
+    first = next(model.parameters())
+    assert_near(*(torch.autograd.grad(own.square().sum(), first)[0] for own in (scores, expected)), 1e-3)

@@ -64,5 +64,5 @@ def test_each_loss_reads_the_scores_as_what_they_are(kind, name, progress, expec
     activations = torch.tensor([[0.2, 0.5]])
     scores = activations.logit() if kind == "logits" else activations
     assert classification.losses(
-        name, classifier(kind), scores, torch.tensor([1]), 0.2, progress
+        name, classifier(kind), scores, torch.tensor([1]), 0.2, torch.tensor(progress)
     ).item() == pytest.approx(expected)

@@ -22,9 +22,7 @@ MODELS = {"pt_resnet110": {"depth": 8}, "sr_capsnet": {"width": 8, "capsules": 2
 
 def assert_same_step(together, alone):
     ours, expected = (Checkpoint.load(Path(folder)) for folder in (together, alone))
-    grads, expected_grads = (
-        state.loop["optimisation"]["optimisers"][0]["state"].values() for state in (ours, expected)
-    )
+    grads, expected_grads = (state.loop["optimisation"][0].values() for state in (ours, expected))
     assert_near(
         *(torch.cat([own["momentum_buffer"].flatten() for own in states]) * 100 for states in (grads, expected_grads)),
         1e-4,

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         note = "" if default is None else f" Unless set, {default}."
         # Text stays text: parsed as YAML, a folder named "null" or "1e3" would not.
         kind = None if setting.type in (str, str | None) else setting.type | None  # type: ignore[operator]
-        bare: dict[str, Any] = {"nargs": "?", "const": True} if setting.type == bool | None else {}
+        bare: dict[str, Any] = {"nargs": "?", "const": True} if setting.type in (bool, bool | None) else {}
         parser.add_argument(*flags, dest=setting.name, type=kind, help=setting.metadata["help"] + note, **bare)
     parser.add_argument("--resume", action="store_true", help="Go on with the run in --out, or the latest like it.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")

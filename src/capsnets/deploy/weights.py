@@ -39,7 +39,7 @@ def describe(predictor: Predictor) -> dict[str, Any]:
 
 def rebuild(description: dict[str, Any]) -> Predictor:
     """The inverse of `describe`, with fresh weights."""
-    levels: dict[str, Any] = description["preprocessing"]
+    levels = description["preprocessing"]
     preprocessing = Preprocessing(**levels | {key: tuple(levels[key]) for key in ("size", "mean", "std")})
     classes, options = tuple(description["classes"]), description["options"]
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers

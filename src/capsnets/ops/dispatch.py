@@ -1,42 +1,64 @@
-"""The one place that chooses between a primitive's PyTorch definition and its kernel."""
+"""The one place that chooses between a primitive's PyTorch definition and its kernels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+GPU_TYPE = "cuda"
+"""The device type that the Triton kernels serve. Checks in Triton's interpreter make it "cpu"."""
 MAX_UNROLLED = 128  # beyond this, compiling takes many seconds
-_kernels_enabled = True
+_GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_kernels_enabled, _gpu_kernels_enabled = True, False
 
 
 @contextmanager
-def use_kernels(enabled: bool) -> Iterator[None]:
-    """Switch the tuned kernels on or off, for the whole process, while the block runs."""
-    global _kernels_enabled
-    before, _kernels_enabled = _kernels_enabled, enabled
+def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
+    """Switch the tuned kernels on or off, for the whole process, while the block runs.
+
+    Args:
+        gpu: also use the Triton kernels, which have not yet been run on a real GPU.
+    """
+    global _kernels_enabled, _gpu_kernels_enabled
+    if gpu and find_spec("triton") is None:
+        raise ValueError("The GPU kernels need Triton, which comes with torch's CUDA builds for Linux.")
+    before = _kernels_enabled, _gpu_kernels_enabled
+    _kernels_enabled, _gpu_kernels_enabled = enabled, gpu
     try:
         yield
     finally:
-        _kernels_enabled = before
+        _kernels_enabled, _gpu_kernels_enabled = before
 
 
-def kernels_take(*tensors: Tensor | None, unrolled: int = 0) -> bool:
-    """Whether the CPU kernels can stand in for a definition on these operands.
+def is_on_gpu(tensor: Tensor) -> bool:
+    return tensor.device.type == GPU_TYPE
+
+
+def kernels_take(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_gpu: bool = True) -> bool:
+    """Whether kernels can stand in for a definition on these operands.
 
     Args:
         unrolled: the size of the poses that a kernel is compiled for, if it is.
+        fits_gpu: whether there is a Triton kernel, and its tiles can hold these sizes.
     """
+    tensors = [first, *(tensor for tensor in others if tensor is not None)]
+    if is_on_gpu(first):
+        suits = (
+            _gpu_kernels_enabled
+            and fits_gpu
+            and all(t.device == first.device and t.dtype in _GPU_DTYPES for t in tensors)
+        )
+    else:
+        suits = all(t.is_cpu and t.dtype == torch.float32 for t in tensors) and not torch.is_autocast_enabled("cpu")
     return (
         _kernels_enabled
-        and all(
-            tensor is None or (tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() > 0)
-            for tensor in tensors
-        )
-        and not torch.is_autocast_enabled("cpu")
+        and suits
         and not is_transformed()
         and unrolled <= MAX_UNROLLED
+        and all(t.numel() > 0 for t in tensors)
     )
 
 

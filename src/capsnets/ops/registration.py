@@ -7,23 +7,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsnets.ops.dispatch import differentiate_definition, kernels_take
+from capsnets.ops.dispatch import differentiate_definition, is_on_gpu, kernels_take
 
 
 def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Callable[..., Any]) -> Any:
     """Define `torch.ops.capsnets.<name>`.
 
     Args:
-        cpu_module: the module whose function `name` is the CPU kernel. The first call imports it.
+        cpu_module: the module whose function `name` is the CPU kernel. The Triton kernel, if any, is in the module
+            that has "gpu" for its "cpu". The first call imports it.
         outputs_like: returns empty tensors with the shapes and strides of the kernel's results.
     """
 
     def run_kernel(*operands: Any, **options: Any) -> Any:
-        return getattr(import_module(cpu_module), name)(*operands, **options)
+        first = operands[0] if operands[0] is not None else operands[1]
+        if not is_on_gpu(first):
+            return getattr(import_module(cpu_module), name)(*operands, **options)
+        with torch.autocast(first.device.type, enabled=False):  # the operands' dtypes decide
+            return getattr(import_module(f"{cpu_module.removesuffix('cpu')}gpu"), name)(*operands, **options)
 
     qualified_name = f"capsnets::{name}"
     torch.library.define(qualified_name, schema)
-    torch.library.impl(qualified_name, "cpu", run_kernel)
+    torch.library.impl(qualified_name, ("cpu", "cuda"), run_kernel)
     torch.library.register_fake(qualified_name, outputs_like)
     return getattr(torch.ops.capsnets, name).default
 
@@ -33,7 +38,7 @@ def define_primitive(
     operands: str,
     cpu_module: str,
     output_like: Callable[..., Tensor],
-    unrolled: Callable[..., int] = lambda *_: 0,
+    limits: Callable[..., dict[str, Any]],
 ) -> Callable[..., Tensor]:
     """`definition`, or its kernel where that applies. For kernels whose backward pass needs only their operands.
 
@@ -41,7 +46,7 @@ def define_primitive(
         operands: the schema's, with the tensors first.
         cpu_module: has a function of `definition`'s name, and one with `_backward` after it, which takes the
             output's gradient and the operands, and returns each tensor's gradient. All results are contiguous.
-        unrolled: from the operands, what `kernels_take` is to be told.
+        limits: from the operands, what `kernels_take` is to be told.
     """
     name, count = definition.__name__, operands.count("Tensor")
     forward = define_operator(name, f"({operands}) -> Tensor", cpu_module, output_like)
@@ -65,6 +70,8 @@ def define_primitive(
         return *grads, *[None] * len(options)
 
     torch.library.register_autograd(forward, differentiate, setup_context=save)
-    return lambda *inputs: (forward if kernels_take(*inputs[:count], unrolled=unrolled(*inputs)) else definition)(
-        *inputs
-    )
+
+    def run(*inputs: Any) -> Tensor:
+        return (forward if kernels_take(*inputs[:count], **limits(*inputs)) else definition)(*inputs)
+
+    return run

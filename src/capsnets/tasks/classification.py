@@ -1,6 +1,5 @@
 """One label per image."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,18 +20,18 @@ class Prediction(NamedTuple):
 
 
 def losses(
-    name: str, model: Classifier, scores: Tensor, labels: Tensor, label_smoothing: float, progress: float
+    name: str, model: Classifier, scores: Tensor, labels: Tensor, label_smoothing: float, progress: Tensor
 ) -> Tensor:
     """Each image's loss, from `model`'s scores `[batch, classes]` and labels `[batch]`, in float32.
 
     Args:
         label_smoothing: for the two cross-entropies; the other losses have margins.
-        progress: the fraction of the run that is done, with which the spread loss's margin grows.
+        progress: `[]`, the fraction of the run that is done, with which the spread loss's margin grows.
     """
     if name == "margin":
         return nn.margin_loss(model.to_activations(scores), labels, reduction="none")
     if name == "spread":
-        margin = 0.2 + 0.79 / (1 + math.exp(4 - 12 * progress))
+        margin = 0.2 + 0.79 * torch.sigmoid(12 * progress - 4)
         return nn.spread_loss(model.to_activations(scores), labels, margin, reduction="none")
     logits = model.to_logits(scores).float()
     if name == "cross_entropy":

@@ -64,6 +64,9 @@ class TrainConfig:
     device: str = _setting('"auto", "cpu", "cuda" or "cuda:1".', "auto")
     devices: int | None = _setting("How many GPUs, or CPU processes, share each batch. torchrun and srun set it.")
     precision: Precision = _setting('"auto" is bfloat16 on GPUs that have it, and otherwise float32.', "auto")
+    gpu_kernels: bool = _setting(
+        "Use the Triton kernels and a CUDA graph, which have not yet been run on a GPU.", False
+    )
     cache_gib: float = _setting("Files whose resized images take more than this are streamed, not held in memory.", 2.0)
     workers: int | None = _setting("Threads that decode images. By default one per core, up to 16.")
 
@@ -116,7 +119,7 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
             value == "balanced" or (isinstance(value, dict) and all(map(_number(_JUST_ABOVE_ZERO), value.values())))
         ),
     ),
-    ("flip", "true or false", lambda value: isinstance(value, bool)),
+    ("flip gpu_kernels", "true or false", lambda value: isinstance(value, bool)),
     ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),
     ("optimizer", *_one_of(Optimizer)),
     ("schedule", *_one_of(Schedule)),

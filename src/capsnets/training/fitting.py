@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ class Fitting:
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
-                    metrics = measure(self.predictor, validation, loop.cluster)
+                    # A copy has folded nothing yet. A CUDA graph changes the weights unseen.
+                    metrics = measure(replace(self.predictor), validation, loop.cluster)
                     if not math.isfinite(metrics["loss"]):
                         raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
                 except FloatingPointError as error:

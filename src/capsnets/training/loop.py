@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from capsnets.data.augment import Augmentation, warp
 from capsnets.data.splits import Split
+from capsnets.ops import dispatch, use_kernels
 from capsnets.training.cluster import Cluster
+from capsnets.training.graphs import GraphedStep
 from capsnets.training.norms import Norms
 from capsnets.training.objective import Objective
 from capsnets.training.optimisation import Optimisation
@@ -20,7 +23,9 @@ STEPS_BETWEEN_CHECKS = 20  # reading the loss makes the host wait for the device
 class Loop:
     """Trains an epoch at a time. Every process draws the same batches, and takes its share of each."""
 
-    def __init__(self, objective: Objective, split: Split, seed: int, cluster: Cluster) -> None:
+    def __init__(
+        self, objective: Objective, split: Split, seed: int, cluster: Cluster, gpu_kernels: bool = False
+    ) -> None:
         self.model, self.recipe = objective.model.to(cluster.device), objective.recipe
         self.split, self.cluster = split.to(cluster.device), cluster
         self.batch_size = min(self.recipe.batch_size, len(split))
@@ -28,7 +33,12 @@ class Loop:
             raise ValueError(f"A batch of {self.batch_size} cannot be shared among {cluster.size} processes.")
         self.steps_per_epoch = len(split) // self.batch_size
         self.total_steps = self.recipe.epochs * self.steps_per_epoch
-        self.optimisation = Optimisation(self.model, self.recipe, self.total_steps)
+        self._gpu_kernels, records = (
+            gpu_kernels,
+            gpu_kernels and cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE,
+        )
+        self._update = GraphedStep(self._learn, lambda: self.norms.settled) if records else self._learn
+        self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
         self.norms, self.objective = Norms(self.model, cluster), cluster.wrap(objective)
         self.generator = torch.Generator(cluster.device).manual_seed(seed)
         self.steps_done, self.epoch_loss, self.order = 0, 0.0, torch.empty(0, dtype=torch.int64)
@@ -76,7 +86,10 @@ class Loop:
         shares = [cluster.share(places) for places in batches]
         for places, images in zip(shares, self.split.images(shares), strict=True):
             matrices = cluster.share(self._augmentation().draw(self.batch_size, self.generator))
-            yield warp(images.to(cluster.device), matrices), self.split.labels[places].to(cluster.device)
+            yield (
+                warp(images.to(cluster.device, non_blocking=True), matrices),
+                self.split.labels[places].to(cluster.device, non_blocking=True),
+            )
 
     def _augmentation(self) -> Augmentation:
         recipe = self.recipe
@@ -87,8 +100,14 @@ class Loop:
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         """Returns this process's part of the batch's mean loss."""
         self.norms.before_step(self.steps_done)
+        self.optimisation.set_rates(self.steps_done)
         self.steps_done += 1
-        loss = self.objective(images, labels, self.steps_done / self.total_steps) / self.batch_size
+        return self._update(images, labels, images.new_full((), self.steps_done / self.total_steps))
+
+    def _learn(self, images: Tensor, labels: Tensor, progress: Tensor) -> Tensor:
+        """The part of a step that a CUDA graph can record."""
+        with use_kernels(gpu=True) if self._gpu_kernels else nullcontext():
+            loss = self.objective(images, labels, progress) / self.batch_size
         (loss * self.cluster.size).backward()  # DDP takes the mean of the processes' gradients
         self.optimisation.step()
         return loss.detach()

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for stacks of matrices."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,15 +25,23 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            alike = defaultdict(list)  # a deep network has few shapes, and each is one batch of products
             for weight in group["params"]:
+                alike[weight.shape].append(weight)
                 if not self.state[weight]:
                     self.state[weight]["velocity"] = torch.zeros_like(weight)
-                velocity = self.state[weight]["velocity"].mul_(group["momentum"]).add_(weight.grad)
-                direction = weight.grad.add(velocity, alpha=group["momentum"])
-                update = orthogonalise((direction if group["stacked"] else direction[None]).flatten(2))
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    update.reshape(weight.shape), alpha=group["lr"]
-                )
+            for weights in alike.values():
+                self._update(weights, group)
+
+    def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
+        grads: list[Any] = [weight.grad for weight in weights]
+        velocities = [self.state[weight]["velocity"] for weight in weights]
+        torch._foreach_mul_(velocities, group["momentum"])
+        torch._foreach_add_(velocities, grads)
+        directions = torch.stack(torch._foreach_add(grads, velocities, alpha=group["momentum"]))
+        updates = orthogonalise((directions.flatten(0, 1) if group["stacked"] else directions).flatten(2))
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(weights, (group["lr"] * updates).reshape(directions.shape).unbind())
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

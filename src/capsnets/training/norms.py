@@ -17,15 +17,18 @@ class Norms:
     def __init__(self, model: nn.Module, cluster: Cluster) -> None:
         norms = [layer for layer in model.modules() if isinstance(layer, CapsuleBatchNorm | nn.BatchNorm2d)]
         self._momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+        self.settled = False
+        """Whether `before_step` changes nothing any more."""
         if cluster.size > 1:  # torch's own SyncBatchNorm runs only on GPUs, and would drop a fused activation
             for norm in norms:
                 norm.forward = partial(_synchronised, norm)  # type: ignore[method-assign]
 
     def before_step(self, steps_done: int) -> None:
         """Early on the running statistics are plain means, or a short run would evaluate with their initial values."""
-        for norm, momentum in self._momenta.items():
-            if steps_done * momentum < 1:
+        if not self.settled:
+            for norm, momentum in self._momenta.items():
                 norm.momentum = max(momentum, 1 / (steps_done + 1))
+            self.settled = all(norm.momentum == momentum for norm, momentum in self._momenta.items())
 
 
 class _SumOverProcesses(torch.autograd.Function):

@@ -26,10 +26,10 @@ class Objective(nn.Module):
         self.model, self.preprocessing, self.recipe = model, preprocessing, recipe
         self.class_weights, self.autocasts = class_weights, bfloat16
 
-    def forward(self, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+    def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> Tensor:
         """The sum over images `[batch, channels, H, W]`, from 0 to 255, when the fraction `progress` is done."""
         model, recipe, inputs = self.model, self.recipe, self.preprocessing.normalise(images)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.autocasts):
+        with torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False):
             scores, drawn = (model(inputs), None) if model.decoder is None else model.reconstruct(inputs, labels)
         losses = classification.losses(recipe.loss, model, scores, labels, recipe.label_smoothing, progress)
         loss = (losses * self.class_weights[labels]).sum()

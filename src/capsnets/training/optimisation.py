@@ -13,35 +13,45 @@ from capsnets.training.recipes import Recipe
 
 
 class Optimisation:
-    """Every parameter of `model` in exactly one optimiser, with rates that follow the schedule."""
+    """Every parameter of `model` in exactly one optimiser, with rates that follow the schedule.
 
-    def __init__(self, model: Classifier, recipe: Recipe, total_steps: int) -> None:
+    Args:
+        recordable: keep the rates in tensors, so that a CUDA graph of `step` sees them change.
+    """
+
+    def __init__(self, model: Classifier, recipe: Recipe, total_steps: int, recordable: bool = False) -> None:
         stacks, matrices = _hidden_weights(model) if recipe.optimizer.startswith("muon") else ([], [])
         for_muon = {*stacks, *matrices}
         rest = [parameter for parameter in model.parameters() if parameter not in for_muon]
-        self.optimisers = [_plain_optimiser(rest, recipe)]
+        self.optimisers = [_plain_optimiser(rest, recipe, recordable)]
         if for_muon:
             groups: list[dict[str, Any]] = [{"params": stacks, "stacked": True}, {"params": matrices}]
             self.optimisers.append(Muon(groups, recipe.muon_learning_rate, recipe.momentum, recipe.muon_weight_decay))
-        self.schedules = [
-            torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(recipe, step, total_steps))
-            for optimiser in self.optimisers
-        ]
+        self._recipe, self._total_steps = recipe, total_steps
+        self._peaks = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
+        for group, peak in self._peaks if recordable else ():
+            group["lr"] = torch.tensor(peak, device=rest[0].device)
+
+    def set_rates(self, steps_done: int) -> None:
+        factor = rate_factor(self._recipe, steps_done, self._total_steps)
+        for group, peak in self._peaks:
+            group["lr"] = group["lr"].fill_(peak * factor) if isinstance(group["lr"], Tensor) else peak * factor
 
     def step(self) -> None:
         """Apply the gradients and clear them."""
-        for optimiser, schedule in zip(self.optimisers, self.schedules, strict=True):
+        for optimiser in self.optimisers:
             optimiser.step()
             optimiser.zero_grad()
-            schedule.step()
 
-    def state_dict(self) -> dict[str, Any]:
-        return {name: [part.state_dict() for part in getattr(self, name)] for name in ("optimisers", "schedules")}
+    def state_dict(self) -> list[Any]:
+        """The momenta alone. The rest follows from the recipe and the device."""
+        return [optimiser.state_dict()["state"] for optimiser in self.optimisers]
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, states in state.items():
-            for part, own in zip(getattr(self, name), states, strict=True):
-                part.load_state_dict(own)
+    def load_state_dict(self, states: list[Any]) -> None:
+        for optimiser, state in zip(self.optimisers, states, strict=True):
+            groups = optimiser.param_groups
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+            optimiser.param_groups = groups  # loading copies them, and `set_rates` holds the originals
 
 
 def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
@@ -54,11 +64,16 @@ def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     return min((step + 1) / rising_steps, (total_steps - step) / max(total_steps - rising_steps, 1), 1)
 
 
-def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable: bool) -> torch.optim.Optimizer:
     rate, momentum, decay = recipe.learning_rate, recipe.momentum, recipe.weight_decay
+    on_gpu = parameters[0].is_cuda
     if recipe.optimizer.endswith("adam"):
-        return torch.optim.Adam(parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True)
-    return torch.optim.SGD(parameters, rate, momentum, weight_decay=decay, nesterov=momentum > 0)
+        return torch.optim.Adam(
+            parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True, capturable=recordable and on_gpu
+        )
+    return torch.optim.SGD(
+        parameters, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=on_gpu or recordable or None
+    )
 
 
 def _hidden_weights(model: Classifier) -> tuple[list[Tensor], list[Tensor]]:

@@ -8,7 +8,7 @@ from capsnets.training.checkpoint import CHECKPOINT_FILE
 from capsnets.training.run_folder import CONFIG_FILE, DEFAULT_PARENT, METRICS_FILE, read_config
 
 # These may change from one stretch of a run to the next. The data is recognised by its content instead.
-_FREE = ("out", "data", "device", "devices", "precision", "workers", "cache_gib")
+_FREE = ("out", "data", "device", "devices", "precision", "gpu_kernels", "workers", "cache_gib")
 
 
 def resumed_settings(given: dict[str, Any]) -> dict[str, Any] | None:

@@ -111,7 +111,7 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     class_weights = weigh_classes(config.class_weights, splits.classes, splits.train.labels).to(cluster.device)
     bfloat16 = _wants_bfloat16(config, cluster.device)
     objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
-    loop = Loop(objective, splits.train, config.seed, cluster)
+    loop = Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
     if checkpoint.loop:
         loop.load_state_dict(checkpoint.loop)
 

@@ -67,6 +67,6 @@ def take_moments(
         return (running_mean.clone(), running_var.clone()) if torch.is_grad_enabled() else (running_mean, running_var)
     mean, var = operator.moments(capsules.detach())
     samples = capsules.numel() // capsules.shape[1]
-    running_mean.lerp_(mean, momentum)
-    running_var.lerp_(var * (samples / (samples - 1)), momentum)
+    running_mean.lerp_(mean.to(running_mean.dtype), momentum)
+    running_var.lerp_((var * (samples / (samples - 1))).to(running_var.dtype), momentum)
     return mean, var

@@ -17,7 +17,8 @@ _KERNELS = "capsnets.ops.batch_norm.cpu"
 
 
 def _moments_like(capsules: Tensor) -> tuple[Tensor, Tensor]:
-    return capsules.new_empty(capsules.shape[1]), capsules.new_empty(capsules.shape[1])
+    mean, var = (capsules.new_empty(capsules.shape[1], dtype=torch.float32) for _ in range(2))
+    return mean, var
 
 
 def _output_like(_shortcut: Tensor | None, capsules: Tensor, *_: Any) -> Tensor:

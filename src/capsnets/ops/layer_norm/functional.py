@@ -12,7 +12,7 @@ _pose_norm = define_primitive(
     "Tensor poses, Tensor weight, Tensor bias, int groups, float eps",
     "capsnets.ops.layer_norm.cpu",
     lambda poses, *_: poses.new_empty(poses.shape),
-    unrolled=lambda poses, *_: poses.shape[1],
+    lambda poses, *_: {"unrolled": poses.shape[1], "fits_gpu": False},
 )
 
 

@@ -15,6 +15,9 @@ _mix = define_primitive(
     "Tensor children, Tensor blueprint, Tensor links",
     "capsnets.ops.mix.cpu",
     lambda children, blueprint, links: children.new_empty(children.shape[0], blueprint.shape[1], links.shape[1]),
+    lambda _, blueprint, links: {
+        "fits_gpu": max(blueprint.shape[0], links.shape[1]) <= 64 and blueprint.shape[1] <= 128
+    },
 )
 _score_taps = define_primitive(
     definition.score_taps,
@@ -23,6 +26,7 @@ _score_taps = define_primitive(
     lambda stored, blueprint, kernel_size, _: stored.new_empty(
         stored.shape[0], math.prod(kernel_size), blueprint.shape[3], stored.shape[4]
     ),
+    lambda *_: {"fits_gpu": False},
 )
 
 

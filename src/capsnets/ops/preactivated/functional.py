@@ -6,6 +6,7 @@ from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, t
 from capsnets.ops.checks import Size
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.preactivated import operator
+from capsnets.ops.precision import autocast
 from capsnets.ops.pt.functional import check_layer, check_window, pt_conv2d
 
 
@@ -37,6 +38,7 @@ def preactivated_pt_conv2d(
     check_layer(capsules, prediction_weight, tuning_weight, tune_first=False)
     geometry = check_window(capsules, tuning_weight, stride, padding, dilation)
     check_norm(capsules, *norm, training)
+    capsules = autocast(capsules)
     mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
     layer = (prediction_weight.squeeze((3, 4)), tuning_weight, *geometry)
     return operator.preactivated_pt(capsules, weight, bias, mean, var, training, eps, *layer)

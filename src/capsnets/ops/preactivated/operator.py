@@ -24,7 +24,7 @@ def _output_like(*operands: Any) -> Tensor:
 
 def _gradients_like(_output_grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
     capsules, _, _, _, _, _, _, prediction, tuning, *_ = operands
-    norm_grads = (capsules.new_empty(capsules.shape[1]) for _ in range(2))
+    norm_grads = (capsules.new_empty(capsules.shape[1], dtype=torch.float32) for _ in range(2))
     return (
         new_capsule_map(capsules, capsules.shape),
         *norm_grads,

@@ -40,7 +40,7 @@ class FrozenPT:
 
     def __call__(self, capsules: Tensor) -> Tensor:
         """`[batch, in_capsules, in_dim, H, W]` -> `[batch, out_capsules, out_dim, H', W']`, without gradients."""
-        if not kernels_take(capsules, self.tuning):
+        if not kernels_take(capsules, self.tuning, fits_gpu=False):
             return self._by_definition(capsules)
         if (kernel := self._kernels.get(capsules.shape)) is None:
             from capsnets.ops.pt.cpu import freeze

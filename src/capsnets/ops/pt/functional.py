@@ -7,6 +7,7 @@ from torch import Tensor
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator
 from capsnets.ops.taps import Window, check_fit
 
@@ -109,8 +110,9 @@ def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
     geometry = check_window(capsules, tuning, stride, padding, dilation)
-    path = operator if kernels_take(capsules, matrices, tuning) else definition
-    return path.predict_and_tune(capsules, matrices, tuning, *geometry)
+    if kernels_take(capsules, matrices, tuning):
+        return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
+    return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
 
 
 def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size) -> Tensor:

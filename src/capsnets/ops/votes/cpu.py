@@ -11,8 +11,9 @@ from torch import Tensor
 from capsnets.ops.cpu.jit import whole_vectors
 from capsnets.ops.cpu.memory import allocate, as_array, zeros
 from capsnets.ops.cpu.threads import count_workers
-from capsnets.ops.votes.kernels import SUMMED_OVER_CHILDREN, Pass, compile_backward, compile_forward
-from capsnets.ops.votes.operator import OPTIONAL_OPERANDS, output_shape
+from capsnets.ops.votes.kernels import Pass, compile_backward, compile_forward
+from capsnets.ops.votes.operator import OPTIONAL_OPERANDS, SUMMED_OVER_CHILDREN, output_shape
+from capsnets.ops.votes.total import add_total_gradients, total
 
 # Samples at a time: enough to pay for fetching a child's weights, which are small for matrix poses.
 _VECTOR_BLOCK, _MATRIX_BLOCK = 16, 2
@@ -20,7 +21,7 @@ _VECTOR_BLOCK, _MATRIX_BLOCK = 16, 2
 
 def vote_pass(children: Tensor, weight: Tensor, *operands: Tensor | None, result: str, leaky: bool) -> Tensor:
     if result == "total":
-        return (_as_rows(children, weight) @ weight.flatten(0, 1).flatten(1)).view(len(children), -1, weight.shape[3])
+        return total(children, weight)
     shape, workers, arrays = _prepare(children, weight, operands, result, leaky)
     sizes = output_shape(children, weight, *operands, result=result, leaky=leaky)
     if result == "sums":
@@ -29,8 +30,8 @@ def vote_pass(children: Tensor, weight: Tensor, *operands: Tensor | None, result
         output = allocate(*sizes[:2], 2 if result == "evidence" else whole_vectors(shape.parents))
     compile_forward(shape).run(workers, output=output, **arrays)
     if result == "evidence":
-        top, total = torch.from_numpy(output).unbind(2)
-        return top + total.log()
+        top, denominator = torch.from_numpy(output).unbind(2)
+        return top + denominator.log()
     return _unpadded(output, sizes)
 
 
@@ -46,12 +47,7 @@ def vote_pass_backward(
 ) -> tuple[Tensor, ...]:
     """Adds to the contiguous `children_grad` and `weight_grad`. Returns the other gradients, empty for `None`."""
     if result == "total":
-        matrix = weight.flatten(0, 1).flatten(1)
-        upstream = output_grad.reshape(-1, matrix.shape[1])
-        if weight_grad is not None:
-            weight_grad.view_as(matrix).addmm_(_as_rows(children, weight).T, upstream)
-        by_row = _by_row(children_grad, weight)
-        by_row += (upstream @ matrix.T).view_as(by_row)
+        add_total_gradients(output_grad, children_grad, weight_grad, children, weight)
         return tuple(weight.new_empty(0) for _ in operands)
 
     shape, workers, arrays = _prepare(children, weight, operands, result, leaky)
@@ -102,15 +98,6 @@ def _prepare(
         workers,
         {"samples": samples, "count": count, "children": as_array(children), "weight": as_array(weight), **arrays},
     )
-
-
-def _by_row(children: Tensor, weight: Tensor) -> Tensor:
-    """View `[n, i, rows * x]` as `[n, rows, i, x]`."""
-    return children.unflatten(2, (-1, weight.shape[1])).transpose(1, 2)
-
-
-def _as_rows(children: Tensor, weight: Tensor) -> Tensor:
-    return _by_row(children, weight).flatten(2).flatten(0, 1)
 
 
 def _padded(tensor: Tensor) -> np.ndarray:

@@ -11,6 +11,8 @@ from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.precision import widened
 from capsnets.ops.votes import definition, operator
 
+_MAX_GPU_VOTES, _MAX_GPU_TERMS = 4096, 32  # one child's votes must fit in registers, and their sums are unrolled
+
 
 class Gaussians(NamedTuple):
     """One weighted Gaussian per parent, with a diagonal covariance."""
@@ -116,7 +118,8 @@ class Votes:
     def _run(self, result: str, leaky: bool = False, /, **given: Tensor) -> Tensor:
         optional = [widened(given[name]) if name in given else None for name in operator.OPTIONAL_OPERANDS]
         operands = (self._children, self._weight, *optional)
-        if not kernels_take(*operands, unrolled=self.out_dim):
+        fits_gpu = self.parents * self.out_dim <= _MAX_GPU_VOTES and self._weight.shape[1] <= _MAX_GPU_TERMS
+        if not kernels_take(self._children, self._weight, *optional, unrolled=self.out_dim, fits_gpu=fits_gpu):
             return definition.vote_pass_in_pieces(self._children, self._weight, *optional, result=result, leaky=leaky)
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():
             return operator.vote_pass(*operands, result=result, leaky=leaky)

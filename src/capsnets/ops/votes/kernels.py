@@ -13,8 +13,8 @@ from typing import NamedTuple
 from capsnets.ops.cpu.jit import Compiled, Kernel, whole_vectors
 from capsnets.ops.cpu.products import copy, multiply, multiply_transposed
 from capsnets.ops.cpu.vectors import LANES, Array, Index, Vector, add_up
+from capsnets.ops.votes.operator import SUMMED_OVER_CHILDREN
 
-SUMMED_OVER_CHILDREN = ("priors", "factors", "centres")
 _Shares = Callable[[Index, Index, Index], Vector]
 
 

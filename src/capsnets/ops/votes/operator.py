@@ -11,6 +11,8 @@ from capsnets.ops.registration import define_operator
 from capsnets.ops.votes import definition
 
 OPTIONAL_OPERANDS = ("couplings", "mass", "priors", "factors", "centres")
+SUMMED_OVER_CHILDREN = OPTIONAL_OPERANDS[2:]
+"""Those whose gradients are."""
 _OPERANDS = f"Tensor children, Tensor weight, {', '.join(f'Tensor? {name}' for name in OPTIONAL_OPERANDS)}"
 _OPTIONS = "*, str result, bool leaky"
 _KERNELS = "capsnets.ops.votes.cpu"

@@ -1,0 +1,45 @@
+"""Sizing and starting Triton kernels."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+import torch
+import triton
+from torch import Tensor
+
+Result = TypeVar("Result")
+PROGRAMS = 1024
+"""Enough to fill any GPU several times over. Each leaves partial sums, so more would only cost memory."""
+
+_fastest: dict[Hashable, str] = {}
+
+
+def padded(size: int, least: int = 1) -> int:
+    """Tiles have sides that are powers of two."""
+    return max(least, triton.next_power_of_2(size))
+
+
+def share_out(tiles: int, other_programs: int) -> tuple[int, int]:
+    """How many programs take `tiles` along one axis of the grid, and how many each takes."""
+    steps = math.ceil(tiles / max(1, PROGRAMS // other_programs))
+    return math.ceil(tiles / steps), steps
+
+
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **constants: Any) -> None:
+    """On the device of `first`, which need not be the current one."""
+    with torch.cuda.device(first.device.index if first.is_cuda else -1):
+        kernel[grid](first, *arguments, **constants)
+
+
+def new_floats(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def run_fastest(key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
+    """Run whichever of `ways` was quickest when `key` was first seen, as cuDNN's benchmark mode does."""
+    if key not in _fastest:
+        if not torch.cuda.is_available() or torch.cuda.is_current_stream_capturing():
+            return next(iter(ways.values()))()
+        _fastest[key] = min(ways, key=lambda name: triton.testing.do_bench(ways[name], warmup=2, rep=10))
+    return ways[_fastest[key]]()

@@ -1,0 +1,163 @@
+"""The per-pixel pass of a PT layer in Triton: normalise, activate and predict, with nothing stored between them.
+
+Maps are contiguous `[batch, H, W, dim, capsules]`. A tile's axes are pixels, input pose, output pose and capsules.
+"""
+
+import math
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from capsnets.ops.batch_norm.gpu import Norm, load_floats, load_norm, relu
+from capsnets.ops.gpu.launching import launch, new_floats, padded, share_out
+
+MAX_MATRIX = 256
+"""Entries of a prediction matrix, padded, that a tile can hold."""
+_TILE, _MAX_COLUMNS = 8192, 16
+_NO_NORM = (None, None, None, None, 0.0)
+
+
+@triton.jit
+def _poses(
+    step: tl.tensor,
+    pixels: tl.tensor,
+    column: tl.tensor,
+    DIM: tl.constexpr,
+    PADDED: tl.constexpr,
+    COUNT: tl.constexpr,
+    PIXELS: tl.constexpr,
+    STEPS: tl.constexpr,
+) -> Any:
+    """Places and a mask, `[pixels, pose, capsules]`."""
+    pixel = (tl.program_id(0).to(tl.int64) * STEPS + step) * PIXELS + tl.arange(0, PIXELS)[:, None, None]
+    component = tl.arange(0, PADDED)[None, :, None]
+    return (pixel * DIM + component) * COUNT + column, (pixel < pixels) & (component < DIM) & (column < COUNT)
+
+
+@triton.jit
+def _matrices(
+    column: tl.tensor, IN: tl.constexpr, OUT: tl.constexpr, N: tl.constexpr, M: tl.constexpr, COUNT: tl.constexpr
+) -> Any:
+    """Places in `[capsules, in_dim, out_dim]` and a mask, `[input pose, output pose, capsules]`."""
+    n, m = tl.arange(0, N)[:, None, None], tl.arange(0, M)[None, :, None]
+    return (column * IN + n) * OUT + m, (n < IN) & (m < OUT) & (column < COUNT)
+
+
+@triton.jit
+def _predict(
+    values: tl.tensor,
+    prediction: tl.tensor,
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    var: tl.tensor,
+    eps: tl.tensor,
+    pixels: tl.tensor,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    N: tl.constexpr,
+    M: tl.constexpr,
+    COUNT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PIXELS: tl.constexpr,
+    STEPS: tl.constexpr,
+) -> None:
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
+    entry, is_entry = _matrices(column, IN, OUT, N, M, COUNT)
+    matrices = load_floats(prediction + entry, is_entry)
+    if weight is not None:
+        scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    for step in range(STEPS):
+        place, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
+        poses = load_floats(values + place, mask)
+        if weight is not None:
+            poses = relu((poses - centre) * inverse_std * scale + shift)
+        target, is_target = _poses(step, pixels, column, OUT, M, COUNT, PIXELS, STEPS)
+        # With the factors the other way round, Triton 3.6 mistakes this for a matrix product and fails.
+        tl.store(hidden + target, tl.sum(matrices[None, :, :, :] * poses[:, :, None, :], 1), is_target)
+
+
+@triton.jit
+def _predict_backward(
+    values: tl.tensor,
+    prediction: tl.tensor,
+    hidden_grad: tl.tensor,
+    poses_grad: tl.tensor,
+    prediction_grads: tl.tensor,
+    sums: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    var: tl.tensor,
+    eps: tl.tensor,
+    pixels: tl.tensor,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    N: tl.constexpr,
+    M: tl.constexpr,
+    COUNT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PIXELS: tl.constexpr,
+    STEPS: tl.constexpr,
+) -> None:
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
+    entry, is_entry = _matrices(column, IN, OUT, N, M, COUNT)
+    matrices, matrices_grad = load_floats(prediction + entry, is_entry), tl.zeros((PIXELS, N, M, COLUMNS), tl.float32)
+    weight_grad, bias_grad = tl.zeros((PIXELS, N, COLUMNS), tl.float32), tl.zeros((PIXELS, N, COLUMNS), tl.float32)
+    if weight is not None:
+        scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    for step in range(STEPS):
+        place, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
+        target, is_target = _poses(step, pixels, column, OUT, M, COUNT, PIXELS, STEPS)
+        poses, upstream = load_floats(values + place, mask), load_floats(hidden_grad + target, is_target)[:, None, :, :]
+        grad = tl.sum(upstream * matrices[None, :, :, :], 2)
+        if weight is not None:
+            standard = (poses - centre) * inverse_std
+            poses = relu(standard * scale + shift)
+            grad = tl.where(poses > 0, grad, 0.0)
+            weight_grad += grad * standard
+            bias_grad += grad
+        matrices_grad += poses[:, :, None, :] * upstream
+        tl.store(poses_grad + place, grad, mask)
+    tl.store(prediction_grads + tl.program_id(0) * (COUNT * IN * OUT) + entry, tl.sum(matrices_grad, 0), is_entry)
+    if weight is not None:
+        own = sums + tl.program_id(0) * 2 * COUNT + column
+        tl.store(own, tl.sum(tl.sum(weight_grad, 0), 0)[None, None, :], column < COUNT)
+        tl.store(own + COUNT, tl.sum(tl.sum(bias_grad, 0), 0)[None, None, :], column < COUNT)
+
+
+def predict(values: Tensor, prediction: Tensor, norm: Norm | None) -> Tensor:
+    """The hidden capsules of `values` or, given a `norm`, of its ReLU."""
+    count, _, out_dim = prediction.shape
+    hidden, (grid, pixels, sizes) = values.new_empty(*values.shape[:3], out_dim, count), _tiling(values, prediction)
+    launch(_predict, grid, values, prediction.contiguous(), hidden, *norm or _NO_NORM, pixels, **sizes)
+    return hidden
+
+
+def predict_backward(hidden_grad: Tensor, values: Tensor, prediction: Tensor, norm: Norm | None) -> tuple[Tensor, ...]:
+    """The gradients of the norm's output (or of `values`) and of `prediction`, and the sums that `propagate` takes."""
+    grid, pixels, sizes = _tiling(values, prediction)
+    grad, shares = values.new_empty(values.shape), new_floats(values, grid[0], *prediction.shape)
+    sums, operands = (
+        new_floats(values, grid[0], 2, len(prediction)),
+        (prediction.contiguous(), hidden_grad.contiguous()),
+    )
+    launch(
+        _predict_backward, grid, values, *operands, grad, shares, sums, *norm or _NO_NORM, pixels, **sizes, num_warps=8
+    )
+    return grad, shares.sum(0), sums
+
+
+def _tiling(values: Tensor, prediction: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
+    (count, in_dim, out_dim), pixels = prediction.shape, math.prod(values.shape[:3])
+    sizes = {"N": padded(in_dim), "M": padded(out_dim), "COLUMNS": min(padded(count), _MAX_COLUMNS)}
+    at_once, across = _TILE // math.prod(sizes.values()), math.ceil(count / sizes["COLUMNS"])
+    down, steps = share_out(math.ceil(pixels / at_once), across)
+    return (
+        (down, across),
+        pixels,
+        sizes | {"IN": in_dim, "OUT": out_dim, "COUNT": count, "PIXELS": at_once, "STEPS": steps},
+    )

@@ -1,0 +1,59 @@
+"""A training step as one CUDA graph, which spares the host thousands of launches."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+WARM_UP_STEPS = 3
+
+
+class GraphedStep:
+    """Calls `step`, and once `may_capture` allows, replays a recording of it on copies of its arguments.
+
+    `step` must take tensors of fixed shapes, and read nothing else that changes but tensors that change in place.
+    Its result is overwritten by the next call.
+    """
+
+    def __init__(self, step: Callable[..., Tensor], may_capture: Callable[[], bool] = lambda: True) -> None:
+        self._step, self._may_capture, self._calls = step, may_capture, 0
+        self._replay: Callable[[], Tensor] | None = None
+        self._arguments: list[Tensor] = []
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        self._calls += 1
+        if self._replay is None:
+            if self._calls <= WARM_UP_STEPS or not self._may_capture():  # compiling, timing and optimisers' states
+                return warm_up(self._step, arguments)
+            self._arguments = [argument.clone() for argument in arguments]
+            self._replay = capture(self._step, self._arguments)
+        for own, given in zip(self._arguments, arguments, strict=True):
+            own.copy_(given)
+        return self._replay()
+
+
+def warm_up(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Tensor:
+    """On a side stream, as torch's notes on CUDA graphs ask."""
+    with torch.cuda.device(arguments[0].device):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            result = step(*arguments)
+        torch.cuda.current_stream().wait_stream(stream)
+    return result
+
+
+def capture(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Callable[[], Tensor]:
+    """Record `step` without running it."""
+    graph = torch.cuda.CUDAGraph()
+    with (
+        torch.cuda.device(arguments[0].device),
+        torch.cuda.graph(graph, torch.cuda.graph_pool_handle(), torch.cuda.Stream()),
+    ):
+        result = step(*arguments)
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
