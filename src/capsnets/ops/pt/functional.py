@@ -8,7 +8,7 @@ from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_ca
 from capsnets.ops.dispatch import kernels_take
 from capsnets.ops.layout import from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
-from capsnets.ops.pt import definition, operator
+from capsnets.ops.pt import definition, operator, spectral
 from capsnets.ops.taps import Window, check_fit
 
 
@@ -110,6 +110,10 @@ def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
     geometry = check_window(capsules, tuning, stride, padding, dilation)
+    if matrices is None and len(tuning) == 1 and kernels_take(capsules, tuning, fits_gpu=False):
+        rows, columns = map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)
+        if spectral.suits(capsules.shape[0], tuning.shape[2], tuning.shape[1], rows, columns):
+            return spectral.convolve(capsules, tuning, rows, columns)
     if kernels_take(capsules, matrices, tuning):
         return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
     return definition.predict_and_tune(capsules, matrices, tuning, *geometry)

@@ -140,9 +140,10 @@ capsnet:
     <<: *routed
     epochs: 8
     batch_size: 128
-    learning_rate: 0.003
+    learning_rate: 0.01
+    muon_learning_rate: 0.03
     loss: margin
-    for_data: {fashion-mnist: *brief}
+    for_data: {fashion-mnist: {<<: *brief, epochs: 2}}
   # 300,000 steps on MNIST and 600,000 on CIFAR-10, with x0.96 every 2,000 down to 1e-6.
   paper:
     <<: *adam_paper

@@ -1,0 +1,73 @@
+"""A large window over a small map as a product of spectra. CapsNet's 9x9 convolution takes a third of the arithmetic.
+
+A stride's phases become channels. The maps are so small that the transforms are matrix products.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.taps import Window
+
+_MIN_TAPS, _MIN_GAIN = 25, 1.5
+_COST_PER_STORED_WEIGHT = 100  # in multiplications: the weights' spectra are far too large for the cache
+
+
+def suits(batch: int, in_channels: int, out_channels: int, rows: Window, columns: Window) -> bool:
+    taps, outputs = rows.kernel_size * columns.kernel_size, rows.output_size * columns.output_size
+    if taps < _MIN_TAPS or (rows.dilation, columns.dilation) != (1, 1):
+        return False
+    height, width, phased = _period(rows), _period(columns), rows.stride * columns.stride * in_channels
+    numbers = 2 * height * (width // 2 + 1)
+    products = phased * out_channels * (2 + _COST_PER_STORED_WEIGHT / batch)
+    transforms = height * width * phased + 2 * outputs * out_channels
+    return _MIN_GAIN * numbers * (products + transforms) < outputs * taps * in_channels * out_channels
+
+
+def convolve(capsules: Tensor, weight: Tensor, rows: Window, columns: Window) -> Tensor:
+    """`definition.tune` for poses of size 1."""
+    periods, strides = (_period(rows), _period(columns)), (rows.stride, columns.stride)
+    taps = [math.ceil(window.kernel_size / window.stride) for window in (rows, columns)]
+    batch, outputs = capsules.shape[0], (rows.output_size, columns.output_size)
+    images = _phases(to_storage_order(capsules).squeeze(3), (rows.padding, columns.padding), periods, strides)
+    filters = _phases(weight[0].movedim(1, 3), (0, 0), taps, strides)
+    image_spectra = (_waves(periods, periods).flatten(0, 1) @ images.flatten(1)).view(-1, 2 * batch, images.shape[2])
+    filter_spectra = (_waves(periods, taps).flatten(0, 1) @ filters.flatten(1)).view(
+        -1, 2 * filters.shape[1], filters.shape[2]
+    )
+    products = (filter_spectra @ image_spectra.mT).view(-1, 2, filters.shape[1], 2, batch).permute(0, 3, 1, 4, 2)
+
+    # Each frequency has the four products of cosine and sine parts. Those left out are mirror images of these.
+    cos, sin = _waves(periods, outputs).unbind(1)
+    across = torch.arange(len(cos)) % (periods[1] // 2 + 1)
+    counts = torch.where(2 * across % periods[1] == 0, 1, 2)[:, None, None] / math.prod(periods)
+    inverse = (torch.stack([cos, -sin, sin, cos], dim=1) * counts).flatten(0, 1)
+    result = (inverse.T @ products.reshape(len(inverse), -1)).view(*outputs, batch, 1, -1)
+    return from_storage_order(result.movedim(2, 0).contiguous())
+
+
+def _period(window: Window) -> int:
+    return math.ceil((window.input_size + 2 * window.padding) / window.stride)
+
+
+def _phases(maps: Tensor, padding: Sequence[int], cells: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """`[count, H, W, channels]`, padded to whole cells of a stride each, as `[cells, count, phases * channels]`."""
+    bottom, right = (cells[axis] * strides[axis] - maps.shape[1 + axis] - padding[axis] for axis in (0, 1))
+    if bottom or right:
+        maps = F.pad(maps, (0, 0, padding[1], right, padding[0], bottom))
+    by_cell = maps.unflatten(2, (cells[1], strides[1])).unflatten(1, (cells[0], strides[0]))
+    return by_cell.permute(1, 3, 0, 2, 4, 5).flatten(3).flatten(0, 1)
+
+
+def _waves(periods: Sequence[int], size: Sequence[int]) -> Tensor:
+    """The cosine and the sine of each frequency of a real map at each place in `size`: `[frequencies, 2, places]`."""
+    down, across = (
+        torch.outer(torch.arange(frequencies), torch.arange(places)).double() / period
+        for frequencies, places, period in zip((periods[0], periods[1] // 2 + 1), size, periods, strict=True)
+    )
+    angles = 2 * math.pi * (down[:, None, :, None] + across[:, None]).flatten(2).flatten(0, 1)
+    return torch.stack([angles.cos(), angles.sin()], dim=1).float()
