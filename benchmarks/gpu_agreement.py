@@ -103,13 +103,22 @@ def _run(layer: torch.nn.Module, inputs: Tensor) -> dict[str, Tensor]:
     return {"output": outputs.detach(), **dict(zip(leaves, grads, strict=True)), **dict(layer.named_buffers())}
 
 
-def graph_error(device: str) -> float:
+GRAPH_TOLERANCE = 0.02
+# Between them they have SGD, Adam and Muon, and the kernels of PT layers, norms, MixCaps and votes.
+GRAPHED = {
+    "pt_small": {"channels": [4], "widths": [[4, 4]], "class_dim": 4, "activation": "swish"},
+    "mixcaps_simple": {"width": 8, "capsules": 2, "dim": 4},
+    "inverted_simple": {"width": 8, "capsules": 2, "dim": 4},
+}
+
+
+def graph_error(name: str, device: str) -> float:
     """How far ten replayed steps, with changing batches and rates, end from eager ones, over how far those moved."""
-    recipe = Recipe.of(apply_recipe(TrainConfig(model="mixcaps_simple", warmup=0.3), None))
+    recipe = Recipe.of(apply_recipe(TrainConfig(model=name, warmup=0.3), None))
     results = []
     for records in (False, True):
         torch.manual_seed(0)
-        model = capsnets.create_model("mixcaps_simple", 3, 1, 6, width=8, capsules=2, dim=4).to(device)
+        model = capsnets.create_model(name, 3, 1, 6, **GRAPHED[name]).to(device)
         start, optimisation = _flat_weights(model), Optimisation(model, recipe, 10, records)
 
         def step(

@@ -7,7 +7,9 @@ import multiprocessing
 import os
 import sys
 import time
+import traceback
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,46 +18,49 @@ import torch
 import triton
 
 from benchmarks import gpu_timing, routing
-from benchmarks.gpu_agreement import CASES, TOLERANCES, graph_error, relative_errors
+from benchmarks.gpu_agreement import CASES, GRAPH_TOLERANCE, GRAPHED, TOLERANCES, graph_error, relative_errors
 from benchmarks.gpu_timing import CONTENDERS, MODELS, Row
 
 DEVICE, CHECKED_BATCH = "cuda", 67
 
 
-def check(name: str, dtype: torch.dtype, kernels: bool) -> Row:
+def check_layer(name: str, dtype: torch.dtype, kernels: bool) -> tuple[str, bool]:
     errors = dict(relative_errors(CASES[name], CHECKED_BATCH, DEVICE, dtype, kernels))
     worst = max(errors, key=lambda part: (math.isnan(errors[part]), errors[part]))
-    path = "kernels" if kernels else "plain"
-    return {
-        "case": name,
-        "path": path,
-        "dtype": str(dtype),
-        "worst": worst,
-        "error": errors[worst],
-        "passed": errors[worst] < TOLERANCES[dtype],
-    }
+    return f"{worst} is off by {errors[worst]:.1e}", errors[worst] < TOLERANCES[dtype]
 
 
-def check_graph() -> Row:
-    error = graph_error(DEVICE)
-    return {
-        "case": "ten steps",
-        "path": "CUDA graph",
-        "dtype": str(torch.float32),
-        "worst": "weights",
-        "error": error,
-        "passed": error < 1e-2,
+def check_graph(model: str) -> tuple[str, bool]:
+    error = graph_error(model, DEVICE)
+    return f"the weights are off by {error:.1e}", error < GRAPH_TOLERANCE
+
+
+def run_checks(deadline: float) -> list[Row]:
+    """Compiling takes most of their time, so several processes share them."""
+    checks = {
+        f"{name}; {dtype}; {'kernels' if kernels else 'plain'}": partial(check_layer, name, dtype, kernels)
+        for name, dtype, kernels in product(CASES, TOLERANCES, (False, True))
     }
+    checks |= {f"{model}; CUDA graph": partial(check_graph, model) for model in GRAPHED}
+    rows = []
+    with multiprocessing.get_context("spawn").Pool(min(8, os.cpu_count() or 1)) as pool:
+        for name, pending in {name: pool.apply_async(check) for name, check in checks.items()}.items():
+            try:
+                result, passed = pending.get(max(0, deadline - time.monotonic()))
+            except Exception as error:  # a timeout too; the other checks still have something to say
+                traceback.print_exc()
+                result, passed = repr(error)[:200], False
+            rows.append({"check": name, "result": result, "passed": passed})
+    return rows
 
 
 def benchmarks() -> Iterator[tuple[str, Row]]:
     """Each row with its table. What compiles longest comes last."""
-    torch.backends.cudnn.benchmark = True
     yield from (("kernels", row) for row in gpu_timing.time_kernels(DEVICE))
     for case in (case for cases in routing.CASES.values() for case in cases[:2]):
         yield "routing", gpu_timing.time_routing(case, DEVICE)
     ours = {}
-    for contender, (name, batch) in product(CONTENDERS, MODELS.items()):
+    for (name, batch), contender in product(MODELS.items(), CONTENDERS):
         if contender != "CNN twin" or name != "pt_capsnet":
             measured = gpu_timing.time_step(name, contender, batch, DEVICE)
             ratio = measured / ours.setdefault(name, measured)
@@ -88,10 +93,7 @@ def main() -> None:
     about = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, "triton": triton.__version__}
     print(*about.values(), sep=", ")
 
-    # Compiling takes most of the checks' time, so several processes share them.
-    with context.Pool(min(8, os.cpu_count() or 1)) as pool:
-        graph = pool.apply_async(check_graph)
-        tables = {"checks": [*pool.starmap(check, product(CASES, TOLERANCES, (False, True))), graph.get()]}
+    tables = {"checks": run_checks(deadline)}
     passed, finished = all(row["passed"] for row in tables["checks"]), False
     if passed:
         ours, theirs = context.Pipe()

@@ -22,7 +22,7 @@ from capsnets.ops.votes import gpu as votes_gpu
 from capsnets.training.graphs import WARM_UP_STEPS, GraphedStep
 
 Row = dict[str, Any]
-MODELS = {"pt_resnet110": 128, "pt_capsnet": 128, "pt_densenet100": 64, "pt_wrn28": 128}
+MODELS = {"pt_resnet110": 128, "pt_capsnet": 128, "pt_wrn28": 128, "pt_densenet100": 64}
 # bfloat16, kernels, a CUDA graph, torch.compile
 CONTENDERS = {
     "capsnets": (True, True, True, False),
@@ -105,8 +105,11 @@ def time_routing(case: routing.Case, device: str) -> Row:
     return row
 
 
-def time_kernels(device: str, batch: int = 512, side: int = 4096) -> Iterator[Row]:
-    """Each kernel beside its floor: its bytes at this chip's copying speed, or its products at its float32 speed."""
+def time_kernels(device: str, batch: int = 8192, side: int = 4096) -> Iterator[Row]:
+    """Each kernel beside its floor: its bytes at this chip's copying speed, or its products at its float32 speed.
+
+    The operands are larger than any cache, and each call takes longer than its launch.
+    """
     random = partial(torch.randn, device=device)
     block, square = random(16 * side * side), random(side, side)
     bytes_per_ms = 2 * block.nbytes / milliseconds(partial(torch.empty_like(block).copy_, block), device)
@@ -115,7 +118,7 @@ def time_kernels(device: str, batch: int = 512, side: int = 4096) -> Iterator[Ro
     stored, prediction = random(batch, 16, 16, 4, 16).bfloat16(), random(16, 4, 4)
     maps, size, norm = ops.layout.from_storage_order(stored), stored.nbytes, (*random(4, 16).exp(), 1e-5)
     norm_operands = (maps, *norm[:4], True, norm[4], True)
-    children, weight, parents = random(batch, 64, 16), random(64, 4, 4, 32), random(batch, 16, 32)
+    children, weight, parents = random(batch, 128, 16), random(128, 4, 4, 32), random(batch, 16, 32)
     route, options = (children, weight, None, None, None, parents, None), {"result": "sums", "leaky": False}
     sums, votes = (torch.zeros_like(children), torch.zeros_like(weight)), children.numel() * 32
     mix = random(batch, 16, 16, 32), random(16, 10), random(512, 16)
@@ -143,7 +146,6 @@ def time_kernels(device: str, batch: int = 512, side: int = 4096) -> Iterator[Ro
         ),
     }
     for name, (work, moved, macs) in kernels.items():
-        # Replayed from a graph, or the host's time to launch it would be measured.
-        measured = milliseconds(partial(GraphedStep(lambda _, work=work: work()), random(1)), device)
+        measured = milliseconds(work, device)
         floor = max(moved / bytes_per_ms, macs / macs_per_ms)
         yield {"kernel": name, "ms": measured, "floor, ms": floor, "times the floor": measured / floor}

@@ -39,7 +39,6 @@ def compile_launch(kernel, *arguments, **keywords):
 
 if __name__ == "__main__":
     triton.JITFunction.run, dispatch.GPU_TYPE = compile_launch, "cpu"
-    torch.cuda.is_available = lambda: False  # nothing can be timed
     for name, case in (CASES | LARGEST).items():
         dtype = torch.float32 if name in ("MixCaps, set", "PT, wide, in evaluation") else torch.bfloat16
         list(relative_errors(case, 1 if name == "MixCaps, map" else 5, "cpu", dtype, kernels=True))

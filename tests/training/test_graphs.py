@@ -1,4 +1,4 @@
-"""The recorded step, without a GPU."""
+"""The recorded step. Without a GPU, a recorder of operators stands in for the graph."""
 
 from functools import partial
 from itertools import count
@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import capsnets
 from benchmarks import gpu_agreement, routing
+from capsnets.training import graphs
 from tests.agreement import assert_near
 
 gpu_timing = pytest.importorskip("benchmarks.gpu_timing", reason="needs Triton")
@@ -39,26 +40,27 @@ class Recording(TorchDispatchMode):
 
 @pytest.fixture
 def recordings(gpu, monkeypatch):
-    made = []
+    made, real_capture = [], graphs.capture
 
     def capture(step, arguments):
+        made.append(step)
+        if gpu == "cuda":
+            return real_capture(step, arguments)
         with Recording() as recording:
             result = step(*arguments)
-        made.append(recording)
         replays = count()  # a real capture runs nothing, so this one's run counts as the first replay
         return lambda: (recording.replay() if next(replays) else None, result)[1]
 
+    monkeypatch.setattr(graphs, "capture", capture)
     if gpu == "cpu":
-        monkeypatch.setattr("capsnets.training.graphs.capture", capture)
         monkeypatch.setattr("capsnets.training.graphs.warm_up", lambda step, arguments: step(*arguments))
     return made
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="make gpu-check records a real graph")
 @pytest.mark.parametrize("settings", [{"loss": "spread"}, {"optimizer": "muon_adam", "learning_rate": 0.01}], ids=str)
 def test_a_replayed_step_trains_as_an_eager_one_does(tiny, recordings, settings):
     settings = tiny | settings | {"epochs": 2, "options": tiny["options"] | {"activation": "swish"}, "image_size": 4}
-    replayed, eager = (capsnets.train(**settings, gpu_kernels=wanted) for wanted in (True, False))
+    replayed, eager = (capsnets.train(**settings, gpu_kernels=wanted, precision="float32") for wanted in (True, False))
     assert len(recordings) == 1
     assert [record.train_loss for record in replayed.history] == pytest.approx(
         [record.train_loss for record in eager.history], rel=1e-3
@@ -69,7 +71,8 @@ def test_a_replayed_step_trains_as_an_eager_one_does(tiny, recordings, settings)
 
 def test_the_parts_of_gpu_check_run(gpu, recordings, monkeypatch):
     monkeypatch.setattr(gpu_timing, "milliseconds", lambda work, device: (work(), 2.0)[1])
-    assert gpu_agreement.graph_error(gpu) < 1e-2
+    for model in gpu_agreement.GRAPHED:
+        assert gpu_agreement.graph_error(model, gpu) < gpu_agreement.GRAPH_TOLERANCE
     assert len([row for row in gpu_timing.time_kernels(gpu, batch=1, side=8) if row["floor, ms"] > 0]) == 9
     row = gpu_timing.time_routing(routing.Case(partial(capsnets.nn.DynamicLinear, 4, 2, 16, 8), 2), gpu)
     assert row["capsnets, MB kept"] < row["peers' formulation, MB kept"]

@@ -1,5 +1,7 @@
 """Choosing a dtype."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -13,3 +15,10 @@ def autocast(tensor: Tensor) -> Tensor:
     """In the dtype that autocast, if it is on, would run a convolution in."""
     device = tensor.device.type
     return tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    """Switch autocast off on the device of `like`. If it is off already, an exported graph is spared the switch."""
+    device = like.device.type
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_on else nullcontext()

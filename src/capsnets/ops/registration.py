@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.dispatch import differentiate_definition, is_on_gpu, kernels_take
+from capsnets.ops.precision import without_autocast
 
 
 def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Callable[..., Any]) -> Any:
@@ -23,7 +24,7 @@ def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Calla
         first = operands[0] if operands[0] is not None else operands[1]
         if not is_on_gpu(first):
             return getattr(import_module(cpu_module), name)(*operands, **options)
-        with torch.autocast(first.device.type, enabled=False):  # the operands' dtypes decide
+        with without_autocast(first):  # the operands' dtypes decide
             return getattr(import_module(f"{cpu_module.removesuffix('cpu')}gpu"), name)(*operands, **options)
 
     qualified_name = f"capsnets::{name}"

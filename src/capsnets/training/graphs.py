@@ -1,6 +1,8 @@
 """A training step as one CUDA graph, which spares the host thousands of launches."""
 
+import gc
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -34,22 +36,20 @@ class GraphedStep:
 
 def warm_up(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Tensor:
     """On a side stream, as torch's notes on CUDA graphs ask."""
-    with torch.cuda.device(arguments[0].device):
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            result = step(*arguments)
-        torch.cuda.current_stream().wait_stream(stream)
+    device = arguments[0].device
+    side, main = _side_stream(device), torch.cuda.current_stream(device)
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        result = step(*arguments)
+    main.wait_stream(side)
     return result
 
 
 def capture(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Callable[[], Tensor]:
     """Record `step` without running it."""
-    graph = torch.cuda.CUDAGraph()
-    with (
-        torch.cuda.device(arguments[0].device),
-        torch.cuda.graph(graph, torch.cuda.graph_pool_handle(), torch.cuda.Stream()),
-    ):
+    gc.collect()  # an earlier run's graph must not be freed during the capture
+    graph, device = torch.cuda.CUDAGraph(), arguments[0].device
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = step(*arguments)
 
     def replay() -> Tensor:
@@ -57,3 +57,9 @@ def capture(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Callabl
         return result
 
     return replay
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all steps, since the allocator keeps memory for each stream."""
+    return torch.cuda.Stream(device)

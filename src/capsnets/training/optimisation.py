@@ -30,7 +30,7 @@ class Optimisation:
         self._recipe, self._total_steps = recipe, total_steps
         self._peaks = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         for group, peak in self._peaks if recordable else ():
-            group["lr"] = torch.tensor(peak, device=rest[0].device)
+            group["lr"] = torch.tensor(peak, dtype=torch.float32, device=rest[0].device)
 
     def set_rates(self, steps_done: int) -> None:
         factor = rate_factor(self._recipe, steps_done, self._total_steps)

@@ -126,7 +126,7 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
             display.say(f"{describe(prepared)}, on {where}")
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
-            Fitting(loop, predictor, checkpoint, folder).run(splits.validation.to(cluster.device), display)
+            Fitting(loop, predictor, checkpoint, folder).run(splits.validation, display)
         _test(folder, splits.test, checkpoint, cluster)
     return folder
 

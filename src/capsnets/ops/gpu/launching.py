@@ -36,10 +36,12 @@ def new_floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
 
 
-def run_fastest(key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
+def run_fastest(device: torch.device, key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
     """Run whichever of `ways` was quickest when `key` was first seen, as cuDNN's benchmark mode does."""
-    if key not in _fastest:
-        if not torch.cuda.is_available() or torch.cuda.is_current_stream_capturing():
+    if (device, key) not in _fastest:
+        if len(ways) == 1 or device.type != "cuda" or torch.cuda.is_current_stream_capturing():
             return next(iter(ways.values()))()
-        _fastest[key] = min(ways, key=lambda name: triton.testing.do_bench(ways[name], warmup=2, rep=10))
-    return ways[_fastest[key]]()
+        with torch.cuda.device(device):
+            torch.cuda.synchronize()  # they are timed on another stream, in a graph, as the step will run them
+            _fastest[device, key] = min(ways, key=lambda name: triton.testing.do_bench_cudagraph(ways[name], rep=2))
+    return ways[_fastest[device, key]]()

@@ -27,7 +27,9 @@ def predict_and_tune(
 ) -> Tensor:
     """`geometry` is the stride, the padding and the dilation. With a `norm`, the layer's input is its ReLU."""
     layer = _Layer(capsules, prediction, tuning, geometry, norm)
-    return run_fastest(("forward", layer.key), {way: partial(layer.forward, way) for way in layer.ways})
+    return run_fastest(
+        capsules.device, ("forward", layer.key), {way: partial(layer.forward, way) for way in layer.ways}
+    )
 
 
 def predict_and_tune_backward(
@@ -55,7 +57,7 @@ def differentiate(
     """The gradients of the input, of the norm's weight and bias if there is one, and of both PT weights."""
     layer = _Layer(capsules, prediction, tuning, geometry, norm)
     ways = {way: partial(layer.backward, way, stored(output_grad), batch_moments) for way in layer.ways}
-    return run_fastest(("backward", layer.key), ways)
+    return run_fastest(capsules.device, ("backward", layer.key), ways)
 
 
 class _Layer:
@@ -72,7 +74,6 @@ class _Layer:
         self.values, self.prediction, self.tuning = stored(capsules), prediction, tuning
         self.geometry, self.norm = geometry, norm
         self.key: Hashable = (
-            capsules.device,
             capsules.dtype,
             capsules.shape,
             tuning.shape,

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from capsnets.ops.dispatch import is_transformed
+from capsnets.ops.precision import without_autocast
 
 VOTES_AT_ONCE = 2**26
 
@@ -43,7 +44,8 @@ def vote_pass(
     poses = children.unflatten(2, (children.shape[2] // weight.shape[1], weight.shape[1]))
     if result == "total":
         return torch.einsum("nirx,ixyj->nryj", poses, weight).flatten(1, 2).to(children.dtype)
-    votes = torch.einsum("nirx,ixyj->niryj", poses, weight).flatten(2, 3).to(children.dtype)
+    with without_autocast(children):  # EM divides the votes' differences by tiny variances
+        votes = torch.einsum("nirx,ixyj->niryj", poses, weight).flatten(2, 3)
     if centres is not None:
         votes = votes - centres[:, None]
     if couplings is None:

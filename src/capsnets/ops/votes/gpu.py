@@ -212,12 +212,8 @@ def _backward(
         centre_sum -= vote_grad
         for x in tl.static_range(X):
             by_row = vote_grad * tl.load(weight + entry + x * (COLUMNS * PARENTS), is_entry, 0.0)
-            earlier = tl.load(children_grad + pose + x, is_pose, 0.0)
-            tl.store(
-                children_grad + pose + x,
-                earlier + tl.sum(tl.sum(by_row, 2, keep_dims=True), 3, keep_dims=True),
-                is_pose,
-            )
+            by_row = tl.sum(tl.sum(by_row, 2, keep_dims=True), 3, keep_dims=True)
+            tl.atomic_add(children_grad + pose + x, by_row, is_pose, sem="relaxed")
             if weight_grad is not None:
                 by_entry = tl.sum(
                     tl.sum(vote_grad * tl.load(children + pose + x, is_pose, 0.0), 0, keep_dims=True), 1, keep_dims=True
@@ -262,7 +258,6 @@ def vote_pass_backward(
         None if operand is None else operand.new_empty(*[grid[1]] * is_summed, *operand.shape)
         for operand, is_summed in zip(operands, summed, strict=True)
     ]
-    # Each block of samples adds to the children's gradient alone, so that may be done in place.
     launch(
         _backward,
         grid,
