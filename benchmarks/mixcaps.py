@@ -30,7 +30,7 @@ def build(form: str, batch_size: int, whole: bool) -> Workload:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16, 64])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16])
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
 
