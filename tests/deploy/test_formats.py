@@ -1,6 +1,7 @@
 """Files of every format version open with the same outputs. The fixtures are never written again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,14 @@ def test_version_1_weights():
 def test_version_1_config(stripes_folder):
     run = capsnets.train(config=VERSION_1 / "config.yaml", data=stripes_folder, progress=False)
     assert (run.config.epochs, run.config.options["channels"], run.metrics["test"]["accuracy"]) == (4, [8], 1)
+
+
+def test_version_1_resume_state(stripes_folder):
+    """It stopped within its third epoch."""
+    shutil.copytree(VERSION_1 / "interrupted", "run")
+    run = capsnets.train(out="run", data=stripes_folder, resume=True, progress=False)
+    expected = json.loads((VERSION_1 / "unbroken_losses.json").read_text())
+    assert [record.train_loss for record in run.history] == pytest.approx(expected, rel=1e-2)
 
 
 def test_one_wrong_bit_in_the_weights_is_noticed(run):

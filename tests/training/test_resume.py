@@ -28,6 +28,12 @@ def _frequent_checkpoints(monkeypatch):
     monkeypatch.setattr("capsnets.training.fitting.SECONDS_BETWEEN_CHECKPOINTS", 0)
 
 
+@pytest.fixture
+def run(tiny, _frequent_checkpoints):
+    """Unbroken, and with its losses summed between the same checks."""
+    return capsnets.train(**tiny, out="unbroken")
+
+
 def outcome(folder):
     """All that must not depend on interruptions."""
     history = [row[:-1] for row in csv.reader(Path(folder, "history.csv").read_text().splitlines())]
