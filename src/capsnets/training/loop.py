@@ -33,10 +33,8 @@ class Loop:
             raise ValueError(f"A batch of {self.batch_size} cannot be shared among {cluster.size} processes.")
         self.steps_per_epoch = len(split) // self.batch_size
         self.total_steps = self.recipe.epochs * self.steps_per_epoch
-        self._gpu_kernels, records = (
-            gpu_kernels,
-            gpu_kernels and cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE,
-        )
+        self._gpu_kernels = gpu_kernels
+        records = gpu_kernels and cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE
         self._update = GraphedStep(self._learn, lambda: self.norms.settled) if records else self._learn
         self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
         self.norms, self.objective = Norms(self.model, cluster), cluster.wrap(objective)

@@ -102,9 +102,8 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     out = None if wanted.out is None else Path(wanted.out).expanduser()
     if out and not resuming:
         cluster.on_first(partial(check_unused, out))
-    prepared = prepare(
-        wanted, data, Checkpoint.load(out) if out and resuming and (out / CHECKPOINT_FILE).exists() else None
-    )
+    saved = Checkpoint.load(out) if out and resuming and (out / CHECKPOINT_FILE).exists() else None
+    prepared = prepare(wanted, data, saved)
     if out and resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _ = prepared

@@ -162,10 +162,24 @@ em_capsnet:
     <<: *routed
     epochs: 8
     learning_rate: 0.015
-    options: {backbone: resnet, width: 32, capsules: [8, 16, 16], iterations: 2, inverse_temperature: 0.03, min_variance: 0.05}
+    options:
+      backbone: resnet
+      width: 32
+      capsules: [8, 16, 16]
+      iterations: 2
+      inverse_temperature: 0.03
+      min_variance: 0.05
     for_data: {fashion-mnist: {<<: *brief, epochs: 2}}
   # The paper states no length. This is about 600,000 steps, over which its margin grows, with x0.96 every 20,000.
-  paper: {<<: *adam_paper, epochs: 800, batch_size: 64, learning_rate: 0.003, decay: 0.294, weight_decay: 2.0e-7, loss: spread, shift: 4}
+  paper:
+    <<: *adam_paper
+    epochs: 800
+    batch_size: 64
+    learning_rate: 0.003
+    decay: 0.294
+    weight_decay: 2.0e-7
+    loss: spread
+    shift: 4
 
 sr_capsnet:
   default: {<<: *routed, for_data: {fashion-mnist: *brief}}
