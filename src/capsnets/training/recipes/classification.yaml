@@ -157,7 +157,7 @@ capsnet:
       cifar10: {epochs: 1709, decay: 0.001, shift: 4, options: {padded: true, capsules: 64, leaky: true, bias: true}}
 
 em_capsnet:
-  # The paper's one-convolution network takes many epochs to learn, so this is its small form on a narrow ResNet.
+  # The paper's small form, which learns slowly on its own one convolution, on a narrow ResNet.
   default:
     <<: *routed
     epochs: 8
