@@ -1,5 +1,7 @@
 """From the labels in a source's files to class indices."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -44,14 +46,19 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
             f"but its {len(names)} classes take 0 to {len(names) - 1}."
         )
     found = [names[value] if names else str(value) for value in values]
-    index = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
-    found = [folded(name) if name not in index and folded(name) in index else name for name in found]
-    if unknown := [name for name in found if name not in index]:
+    indices = find_places(found, classes)
+    if unknown := [name for name, index in zip(found, indices, strict=True) if index is None]:
         raise ValueError(
             f"The {split} split of {source.location} has the class {unknown[0]!r}, which is not among "
             f"the training classes: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}."
         )
-    return torch.tensor([index[name] for name in found])[torch.from_numpy(places)]
+    return torch.tensor(indices)[torch.from_numpy(places)]
+
+
+def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
+    """Each name's place in `classes`, if it has one: as it is spelt, or else in any letter case."""
+    places = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
+    return [places.get(name, places.get(folded(name))) for name in names]
 
 
 def _names(source: Source, records: Records) -> tuple[str, ...] | None:

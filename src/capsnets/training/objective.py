@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnets.data.listing import folded, some_of
+from capsnets.data.labels import find_places
+from capsnets.data.listing import some_of
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.models import Classifier
 from capsnets.tasks import classification
@@ -44,9 +45,9 @@ def weigh_classes(wanted: ClassWeights | None, classes: tuple[str, ...], labels:
     """Weights `[classes]` whose mean over the training `labels` is 1, so that they leave the learning rate alone."""
     counts = labels.bincount(minlength=len(classes)).float()
     weights = 1 / counts.clamp(min=1) if wanted == "balanced" else torch.ones_like(counts)
-    places = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
-    for name, weight in wanted.items() if isinstance(wanted, dict) else ():
-        if (place := places.get(str(name), places.get(folded(str(name))))) is None:
+    by_name = wanted if isinstance(wanted, dict) else {}
+    for (name, weight), place in zip(by_name.items(), find_places(map(str, by_name), classes), strict=True):
+        if place is None:
             raise ValueError(f"class_weights names {name!r}, which is not among the classes: {some_of(classes, 20)}.")
         weights[place] = weight
     return weights * (len(labels) / (weights @ counts))
