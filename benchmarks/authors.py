@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
-from torch import nn
+from torch import Tensor, nn
 
 # Their name for each network, and its CIFAR-10 settings.
 NETWORKS = {
@@ -33,3 +33,16 @@ def load_network(checkout: Path, model: str) -> nn.Module:
     if model in _BROKEN_POOLS:
         setattr(network, _BROKEN_POOLS[model], nn.AdaptiveAvgPool3d((None, 1, 1)))
     return network
+
+
+class DeepLabHead(nn.Module):
+    """Their pyramid and decoder, for a ResNet-101's features and two classes."""
+
+    def __init__(self, checkout: Path) -> None:
+        super().__init__()
+        sys.path.insert(0, str(checkout / "segmentation"))
+        self.pyramid = importlib.import_module("aspp").build_aspp("resnet", 16, nn.BatchNorm3d)
+        self.decoder = importlib.import_module("decoder").build_decoder(2, "resnet", nn.BatchNorm3d)
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        return self.decoder(self.pyramid(coarse), fine)

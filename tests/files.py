@@ -76,3 +76,87 @@ def write_class_folders(folder, images, labels, names=("level", "plain", "uprigh
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / name)
     return rows
+
+
+def shapes(count, seed=0, size=(40, 56)):
+    """Dark images with a red block on the left and perhaps a green one on the right, and each one's boxes."""
+    generator, (height, width) = np.random.default_rng(seed), size
+    for index in range(count):
+        image, boxes = generator.integers(0, 60, (*size, 3), dtype=np.uint8), []
+        for side, name in enumerate(("red", "green")[: 1 + (index % 3 > 0)]):
+            left, top = side * width // 2 + generator.integers(width // 8), generator.integers(height // 3)
+            right, bottom = left + generator.integers(width // 5, width // 3), top + generator.integers(12, height // 2)
+            image[top:bottom, left:right, side] += 180
+            boxes.append((name, *map(int, (left, top, right, bottom))))
+        yield image, boxes
+
+
+def class_mask(image, boxes):
+    mask = np.zeros(image.shape[:2], np.uint8)
+    for name, left, top, right, bottom in boxes:
+        mask[top:bottom, left:right] = 1 + (name == "green")
+    return mask
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path)
+
+
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="")
+
+
+def write_masks(folder, count, encode=np.asarray, image="images/{}.png", mask="masks/{}.png", first=0):
+    """Returns the masks' classes: 0, 1 for red and 2 for green."""
+    masks = []
+    for index, (pixels, boxes) in enumerate(shapes(count, first), first):
+        masks.append(class_mask(pixels, boxes))
+        save(pixels, folder / image.format(f"{index:03}"))
+        save(encode(masks[-1]), folder / mask.format(f"{index:03}"))
+    return masks
+
+
+def voc_text(boxes, size=(40, 56)):
+    objects = [
+        f"<object><name>{name}</name><difficult>{int(bool(flags))}</difficult><bndbox><xmin>{left}</xmin><ymin>{top}"
+        f"</ymin><xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>"
+        for name, left, top, right, bottom, *flags in boxes
+    ]
+    header = f"<size><width>{size[1]}</width><height>{size[0]}</height></size>"
+    return "\n".join(["<annotation>", header, *objects, "</annotation>"])
+
+
+def write_voc(folder, count):
+    """Returns each image's boxes, like the next two."""
+    for index, (image, boxes) in enumerate(scenes := list(shapes(count))):
+        save(image, folder / f"JPEGImages/{index:03}.png")
+        write_text(folder / f"Annotations/{index:03}.xml", voc_text(boxes))
+    return [boxes for _, boxes in scenes]
+
+
+def write_yolo(folder, count):
+    write_text(folder / "data.yaml", "names:\n  0: red\n  1: green\n")
+    for index, (image, boxes) in enumerate(scenes := list(shapes(count))):
+        save(image, folder / f"images/{index:03}.png")
+        lines = [
+            f"{int(name == 'green')} {(x + right) / 112} {(y + end) / 80} {(right - x) / 56} {(end - y) / 40}\n"
+            for name, x, y, right, end in boxes
+        ]
+        write_text(folder / f"labels/{index:03}.txt", "".join(lines))
+    return [boxes for _, boxes in scenes]
+
+
+def write_coco(folder, count, change=lambda content: None):
+    content = {"categories": [{"id": 7, "name": "red"}, {"id": 12, "name": "green"}], "images": [], "annotations": []}
+    for index, (image, boxes) in enumerate(scenes := list(shapes(count))):
+        save(image, folder / f"pictures/{index:03}.png")
+        content["images"].append({"id": index, "file_name": f"{index:03}.png", "width": 56, "height": 40})
+        content["annotations"] += [
+            {"image_id": index, "category_id": 7 if name == "red" else 12, "bbox": [x, y, right - x, bottom - y]}
+            for name, x, y, right, bottom in boxes
+        ]
+    change(content)
+    write_text(folder / "annotations/instances.json", json.dumps(content, indent=1))
+    return [boxes for _, boxes in scenes]

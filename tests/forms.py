@@ -21,8 +21,15 @@ SMALL = {
     "capsnet": {"width": 8, "capsules": 4},
     "em_capsnet": {"width": 8, "capsules": [4, 4, 4]},
     "sr_capsnet": {"width": 8, "capsules": 4},
+    "pt_unet": {"widths": [[4, 4], [6, 8], [8, 8]]},
+    "unet": {"widths": [8, 12, 16]},
+    "pt_deeplabv3plus": {"backbone": "test_resnet", "width": 0.2},
+    "deeplabv3plus": {"backbone": "test_resnet", "width": 0.1},
+    "pt_yolo": {"width": 0.125, "depth": 0.3},
+    "yolo": {"width": 0.125, "depth": 0.3},
 }
-FORMS = [(name, {}) for name in capsnets.list_models()] + [
+DENSE_MODELS = capsnets.list_models("segmentation") + capsnets.list_models("detection")
+FORMS = [(name, {}) for name in capsnets.list_models("classification")] + [
     ("pt_resnet110", {"head": "strided"}),
     ("pt_densenet100", {"pooling": "mean", "dim": 2}),
     ("pt_small", {"activation": "squash", "logits": "lengths", "tune_first": True}),

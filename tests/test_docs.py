@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from capsnets.cli import main
-from tests.files import stripes
+from tests.files import stripes, write_masks, write_voc
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,6 +22,8 @@ def test_examples_run(page):
     for index, (image, label) in enumerate(zip(*stripes(30), strict=True)):
         Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"photos/{label}/{index}.png")
+    write_masks(Path("lesions"), 12)
+    write_voc(Path("cells"), 12)
     names = {}
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":

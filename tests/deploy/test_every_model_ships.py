@@ -16,7 +16,7 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.nn import CapsuleBatchNorm
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
-from tests.forms import FORMS, SMALL
+from tests.forms import DENSE_MODELS, FORMS, SMALL
 
 NORMS = CapsuleBatchNorm | torch.nn.BatchNorm2d
 PREPROCESSING = Preprocessing((20, 37), (0.3, 0.4, 0.5), (0.2, 0.3, 0.4))
@@ -42,7 +42,7 @@ def eager_logits(predictor):
     return logits
 
 
-@pytest.mark.parametrize(("name", "options"), FORMS, ids=str)
+@pytest.mark.parametrize(("name", "options"), FORMS + [(name, {}) for name in DENSE_MODELS], ids=str)
 @pytest.mark.parametrize("kernels", [True, False])
 def test_folded_models_compute_the_same(name, options, kernels):
     predictor = settled(name, options)
@@ -75,13 +75,17 @@ def test_every_model_exports(name):
     session = onnxruntime.InferenceSession("model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, 20, 37]
     assert json.loads(session.get_modelmeta().custom_metadata_map["capsnets"])["classes"] == list("abcd")
-    (logits,) = session.run(["logits"], {"images": IMAGES.float().numpy()})
-    assert_near(torch.from_numpy(logits), eager_logits(predictor), 1e-4)
-    assert_near(torch.export.load("model.pt2").module()(IMAGES.float()), eager_logits(predictor), 1e-4)
+    from_onnx = session.run(["boxes", "scores"] if "yolo" in name else ["logits"], {"images": IMAGES.float().numpy()})
+    from_torch = torch.export.load("model.pt2").module()(IMAGES.float())
+    for index, expected in enumerate(predictor.task.exported(eager_logits(predictor))):
+        assert_near(torch.from_numpy(from_onnx[index]), expected, 1e-4)
+        assert_near(from_torch[index] if "yolo" in name else from_torch, expected, 1e-4)
 
 
 def test_an_export_that_disagrees_or_would_overwrite_is_not_written(run, monkeypatch):
-    monkeypatch.setattr(exporting, "_to_torch", lambda program, _: (b"", lambda images: program.module()(images) + 0.1))
+    monkeypatch.setattr(
+        exporting, "_to_torch", lambda program, *_: (b"", lambda images: program.module()(images) + 0.1)
+    )
     with pytest.raises(FloatingPointError, match="differs from the eager one"):
         capsnets.export(run, "wrong.pt2")
     Path("mine.onnx").write_text("mine")

@@ -1,4 +1,4 @@
-"""What capsule users trip over, checked for every registered model."""
+"""What capsule users trip over, checked for every registered classifier."""
 
 import copy
 import re
@@ -19,7 +19,7 @@ from tests.forms import FORMS, SMALL
 CNNS = {"resnet110", "wrn28", "densenet100", "resnet34"}
 # Where each child has a matrix for each class, these many weights come with every class.
 WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16}
-every_model = pytest.mark.parametrize("name", capsnets.list_models())
+every_model = pytest.mark.parametrize("name", capsnets.list_models("classification"))
 
 
 @pytest.fixture(params=FORMS, ids=lambda form: "-".join([form[0], *form[1]]))

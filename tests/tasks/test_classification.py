@@ -3,7 +3,8 @@ import math
 import pytest
 import torch
 
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
+from capsnets.models.network import Problem
 from capsnets.tasks import classification
 
 

@@ -10,7 +10,7 @@ from capsnets.training.objective import weigh_classes
 
 @pytest.mark.parametrize(("wanted", "expected"), [(None, [1, 1]), ("balanced", [2 / 3, 2]), ({"Dog": 5}, [0.5, 2.5])])
 def test_weights_have_a_mean_of_one_over_the_images(wanted, expected):
-    assert weigh_classes(wanted, ("cat", "dog"), torch.tensor([0, 0, 0, 1])).tolist() == pytest.approx(expected)
+    assert weigh_classes(wanted, ("cat", "dog"), torch.tensor([3, 1])).tolist() == pytest.approx(expected)
 
 
 def test_an_unknown_class_is_refused():
@@ -26,7 +26,7 @@ def test_on_images_that_say_nothing_the_weights_decide(tiny):
 
 
 def test_with_weights_the_balanced_accuracy_picks_the_epoch():
-    history = [EpochRecord(1, 0, 0, validation_accuracy=0.9, validation_balanced_accuracy=0.5, seconds=0)]
+    history = [EpochRecord(1, 0, 0, first_score=0.9, second_score=0.5, seconds=0)]
     metrics = {
         "accuracy": 0.7,
         "balanced_accuracy": 0.7,

@@ -40,14 +40,14 @@ def test_the_default_run_learns_real_images():
 
 
 def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_end(tiny, monkeypatch):
-    score, measure, calls, scripted = run_module.score, fitting.measure, [], iter([0.2, 0.9, 0.5, 0.6])
+    examine, measure, calls, scripted = run_module.examine, fitting.measure, [], iter([0.2, 0.9, 0.5, 0.6])
 
     def spy(predictor, split, cluster):
         calls.append((len(split), next(predictor.model.parameters()).detach().clone()))
-        return score(predictor, split, cluster)
+        return examine(predictor, split, cluster)
 
-    monkeypatch.setattr("capsnets.training.evaluation.score", spy)
-    monkeypatch.setattr(run_module, "score", spy)
+    monkeypatch.setattr("capsnets.training.evaluation.examine", spy)
+    monkeypatch.setattr(run_module, "examine", spy)
     monkeypatch.setattr(fitting, "measure", lambda *arguments: measure(*arguments) | {"accuracy": next(scripted)})
     run = capsnets.train(**tiny)
     counts, weights = zip(*calls, strict=True)

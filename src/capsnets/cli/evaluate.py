@@ -1,11 +1,12 @@
 """Measure a trained model, overall and per class."""
 
 from json import dumps
+from typing import Any
 
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli.output import print_table
+from capsnets.cli.output import headline, percent, print_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,24 +15,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--split", help="train, validation or test. By default test, or all of data that has one.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
     parser.add_argument("--label-column", "--label_column", help="Of a CSV file. By default as in training.")
+    parser.add_argument("--ignore-label", "--ignore_label", type=int, help="In masks. By default as in training.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON.")
 
 
-def run(run: str, data: str | None, split: str | None, device: str, label_column: str | None, json: bool) -> None:
-    metrics = capsnets.evaluate(run, data, split, device, label_column)
+def run(json: bool, **arguments: Any) -> None:
+    from capsnets.tasks import task_with
+
+    metrics = capsnets.evaluate(**arguments)
     if json:
         print(dumps(metrics))
         return
-    print(
-        f"Accuracy {metrics['accuracy']:.2%}, balanced {metrics['balanced_accuracy']:.2%}, "
-        f"loss {metrics['loss']:.4f}, on {metrics['count']:,} images.\n"
-    )
+    task = task_with(metrics)
+    line = headline(metrics, task.scores).replace("accuracy", "Accuracy")
+    print(f"{line}, loss {metrics['loss']:.4f}, on {metrics['count']:,} images.\n")
     rows = [
-        (name, _percent(entry["precision"]), _percent(entry["recall"]), f"{entry['count']:,}")
+        (name, *(f"{entry[key]:,}" if key == "count" else percent(entry[key]) for key in task.class_scores))
         for name, entry in metrics["per_class"].items()
     ]
-    print_table(("class", "precision", "recall", "images"), rows)
-
-
-def _percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.2%}"
+    print_table(("class", *task.class_scores.values()), rows)

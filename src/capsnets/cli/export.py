@@ -14,4 +14,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(run: str, out: str, overwrite: bool) -> None:
     difference = capsnets.export(run, out, overwrite)
-    print(f"Wrote {printable(out)}. Its logits differ from the eager model's by at most {difference:.1e}.")
+    print(f"Wrote {printable(out)}. Its outputs differ from the eager model's by at most {difference:.1e}.")

@@ -1,6 +1,7 @@
 """Printing tables. Class and file names are shown as text, whatever they contain."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -18,3 +19,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
             for index, (cell, gap) in enumerate(zip(line, gaps, strict=True))
         ]
         print("  ".join(cells).rstrip())
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.2%}"
+
+
+def headline(metrics: dict[str, Any], titles: dict[str, str]) -> str:
+    """Such as "accuracy 91.20%, balanced 90.10%"."""
+    return ", ".join(f"{title} {percent(metrics[name])}" for name, title in titles.items() if metrics[name] is not None)

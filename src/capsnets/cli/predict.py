@@ -1,27 +1,76 @@
-"""Classify image files, or all those under folders."""
+"""Classify, segment or find objects in image files, or in all those under folders."""
 
+import itertools
 from json import dumps
+from pathlib import Path
+from typing import Any
 
 from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.deploy.text import csv_line, printable
 
+_COLUMNS = {
+    "classification": ("label", "score"),
+    "segmentation": ("label", "area"),
+    "detection": ("label", "score", "left", "top", "right", "bottom"),
+}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", help="A run folder or a weights file.")
     parser.add_argument("paths", nargs="+", help="Image files or folders.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
-    parser.add_argument("--json", action="store_true", help="Print JSON Lines with path, label and score.")
-    parser.add_argument("--csv", action="store_true", help="Print them as CSV.")
+    parser.add_argument("--json", action="store_true", help="Print a line of JSON for each image.")
+    parser.add_argument("--csv", action="store_true", help="Print a table.")
+    parser.add_argument(
+        "--out",
+        help="A new or empty folder for masks and overlays. By default a new one, predictions; "
+        "but a detector with --json or --csv draws only if this is given.",
+    )
+    parser.add_argument("--min-score", "--min_score", type=float, help="Of a detector's boxes. Unless set, 0.25.")
+    parser.add_argument("--tile", type=int, help="Segment in tiles of this many pixels, not each image as a whole.")
 
 
-def run(run: str, paths: list[str], device: str, json: bool, csv: bool) -> None:
+def run(run: str, paths: list[str], device: str, json: bool, csv: bool, out: str | None, **options: Any) -> None:
     if json and csv:
         raise ValueError("Ask for --json or for --csv, not both.")
-    for index, prediction in enumerate(capsnets.load(run, device).stream(paths)):
-        path, label, score = prediction
-        if csv:
-            print(csv_line(prediction._fields) * (index == 0) + csv_line((str(path), label, round(score, 4))), end="")
+    predictor = capsnets.load(run, device)
+    task = predictor.task.name
+    if out is None and (task == "segmentation" or (task == "detection" and not json and not csv)):
+        names = itertools.chain(["predictions"], (f"predictions-{number}" for number in itertools.count(2)))
+        out = next(name for name in names if not Path(name).exists())
+    for index, result in enumerate(predictor.stream(paths, out=out, **options)):
+        if json:
+            print(dumps(_as_json(result)))
+        elif csv:
+            rows = [
+                (result.path, label, *(round(number, 4) for number in numbers)) for label, *numbers in _rows(result)
+            ]
+            print("".join(map(csv_line, [("path", *_COLUMNS[task])] * (index == 0) + rows)), end="")
         else:
-            print(dumps(prediction._asdict()) if json else f"{printable(str(path))}\t{printable(label)}\t{score:.3f}")
+            print("\t".join(map(printable, (result.path, *_as_text(result, task)))))
+
+
+def _rows(result: Any) -> list[tuple[Any, ...]]:
+    if hasattr(result, "boxes"):
+        return [(label, score, *box) for label, score, box in result.boxes]
+    return list(result.areas.items()) if hasattr(result, "areas") else [(result.label, result.score)]
+
+
+def _as_json(result: Any) -> dict[str, Any]:
+    fields = {name: value for name, value in result._asdict().items() if name not in ("mask", "files")}
+    if "boxes" in fields:
+        fields["boxes"] = [box._asdict() for box in result.boxes]
+    return fields | (getattr(result, "files", None) or {})
+
+
+def _as_text(result: Any, task: str) -> list[str]:
+    if task == "classification":
+        return [result.label, f"{result.score:.3f}"]
+    if task == "segmentation":
+        found = [f"{label} {area:.1%}" for label, area in result.areas.items()]
+    else:
+        labels = sorted(box.label for box in result.boxes)
+        found = [f"{len(list(own))} {label}" for label, own in itertools.groupby(labels)]
+    return [", ".join(found) or "nothing", *result.files.values()]

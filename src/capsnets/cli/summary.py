@@ -10,11 +10,11 @@ from capsnets.cli.output import print_table
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", help="A name from `capsnets models`.")
-    parser.add_argument("--num-classes", "--num_classes", type=int, default=10)
-    parser.add_argument("--in-channels", "--in_channels", type=int, default=3)
     parser.add_argument(
-        "--image-size", "--image_size", type=int | tuple[int, int], default=32, help="A side, or [height, width]."
+        "--num-classes", "--num_classes", type=int, help="By default as in the paper, like the image size."
     )
+    parser.add_argument("--in-channels", "--in_channels", type=int, default=3)
+    parser.add_argument("--image-size", "--image_size", type=int | tuple[int, int], help="A side, or [height, width].")
     parser.add_argument("--batch-size", "--batch_size", type=int, default=8, help="The batch that is timed.")
     parser.add_argument("--options", type=dict[str, Any], default={}, help="The model's options, such as {depth: 20}.")
 

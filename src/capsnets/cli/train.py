@@ -6,6 +6,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.cli.output import headline
 from capsnets.deploy.text import printable
 from capsnets.training.config import TrainConfig
 
@@ -31,8 +32,6 @@ def run(quiet: bool, **settings: Any) -> None:
     if not is_first_process():
         return
     epoch, validation, test = (finished.metrics[name] for name in ("epoch", "validation", "test"))
-    print(
-        f"Test accuracy {test['accuracy']:.2%}, balanced {test['balanced_accuracy']:.2%} "
-        f"(epoch {epoch}, validation {validation['accuracy']:.2%})."
-    )
+    titles = finished.predictor.task.scores
+    print(f"Test {headline(test, titles)} (epoch {epoch}, validation {validation[next(iter(titles))]:.2%}).")
     print(f"Saved in {printable(str(finished.folder))}; open report.html there.")

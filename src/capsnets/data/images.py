@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from capsnets.data.records import Images
 
-MAX_INFERRED_SIDE = 64  # the models were designed for 32
+LETTERBOX_GREY = 114
 FULL_WHITE = 2**16 - 1
 _SIZE_SAMPLES = 64
 _JPEG_START = b"\xff\xd8"
@@ -55,6 +55,18 @@ def decode_image(content: bytes, origin: str) -> np.ndarray:
     return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """The height and width that `read_image` would give, from the header."""
+    try:
+        with Image.open(path) as image:
+            # The base class's method, since PNG's decodes the image in case more metadata follows it.
+            is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            # Pillow gives a TIFF's size upright already.
+            return (image.width, image.height) if is_turned and image.format != "TIFF" else (image.height, image.width)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise OSError(f"Could not decode {path} ({error}).") from error
+
+
 def on_white(image: Image.Image) -> np.ndarray:
     """Upright uint8 `[H, W, 3]`."""
     layers = ImageOps.exif_transpose(image).convert("RGBA")
@@ -65,13 +77,13 @@ class Survey(NamedTuple):
     """What a sample of the images suggests."""
 
     size: tuple[int, int]
-    """The median height and width, scaled down to at most `MAX_INFERRED_SIDE`."""
+    """The median height and width, scaled down to at most `max_side`."""
     channels: int
     white: int
     """In 16-bit images. Cameras often fill only 10, 12 or 14 of the bits, which would come out nearly black."""
 
 
-def survey(images: Images) -> Survey:
+def survey(images: Images, max_side: int) -> Survey:
     shapes, brightest = [], []
     for index in range(0, len(images), math.ceil(len(images) / _SIZE_SAMPLES)):
         with suppress(BrokenImageError, OSError):  # loading them names all the broken ones
@@ -79,22 +91,46 @@ def survey(images: Images) -> Survey:
             brightest += [int(image.max())] if image.dtype == np.uint16 else []
     heights, widths, channels = zip(*shapes or [images[0].shape], strict=True)
     height, width = median_high(heights), median_high(widths)
-    scale = min(1, MAX_INFERRED_SIDE / max(height, width))
+    scale = min(1, max_side / max(height, width))
     bits = next(bits for bits in range(8, 17, 2) if max(brightest, default=FULL_WHITE) < 2**bits)
     return Survey((max(1, round(height * scale)), max(1, round(width * scale))), max(channels), 2**bits - 1)
 
 
-def stack_images(images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None, white: int) -> Tensor:
+def stack_images(
+    images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None, white: int, letterbox: bool = False
+) -> Tensor:
     """Resize and join images as uint8 `[count, channels, *size]`. Without `channels` they are RGB if any one is.
 
     Args:
         white: the level of a 16-bit image that becomes 255.
+        letterbox: keep each image's proportions, and fill the right or the bottom with grey.
     """
-    resized = [_as_bytes(_resize(image, size), white) for image in images]
+    resized = [
+        _padded(as_bytes(_resize(image, _fitted(image.shape[:2], size) if letterbox else size), white), size)
+        for image in images
+    ]
     given = {image.shape[2] for image in resized}
     channels = channels or max(given)
     check_channels({*given, channels})
     return torch.from_numpy(np.stack([_convert(image, channels) for image in resized])).permute(0, 3, 1, 2)
+
+
+def letterbox_scales(shape: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
+    """What letterboxing an image of `shape` multiplies a box's left, top, right and bottom by."""
+    height, width = _fitted(shape, size)
+    return np.array([width / shape[1], height / shape[0]] * 2)
+
+
+def _fitted(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
+    scale = min(size[0] / shape[0], size[1] / shape[1])
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+def _padded(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if image.shape[:2] == size:
+        return image
+    margins = ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0))
+    return np.pad(image, margins, constant_values=LETTERBOX_GREY)
 
 
 def check_channels(counts: set[int]) -> None:
@@ -115,7 +151,7 @@ def _resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return resized.reshape(*size, -1)
 
 
-def _as_bytes(image: np.ndarray, white: int) -> np.ndarray:
+def as_bytes(image: np.ndarray, white: int) -> np.ndarray:
     return image if image.dtype == np.uint8 else np.rint(image.clip(max=white) * (255 / white)).astype(np.uint8)
 
 

@@ -1,11 +1,10 @@
 """From the labels in a source's files to class indices."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsnets.data.annotations import find_places
 from capsnets.data.listing import folded
 from capsnets.data.records import Records
 from capsnets.data.source import Source
@@ -14,6 +13,8 @@ from capsnets.data.source import Source
 def find_classes(source: Source) -> tuple[str, ...]:
     """The classes that the files name, or else the training split's distinct labels, sorted."""
     train = source.splits["train"]
+    if train.annotations:
+        return train.annotations.classes
     classes = _names(source, train) or tuple(str(label) for label in np.unique(train.labels))
     if len(classes) < 2:
         raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
@@ -53,12 +54,6 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
             f"the training classes: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}."
         )
     return torch.tensor(indices)[torch.from_numpy(places)]
-
-
-def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
-    """Each name's place in `classes`, if it has one: as it is spelt, or else in any letter case."""
-    places = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
-    return [places.get(name, places.get(folded(name))) for name in names]
 
 
 def _names(source: Source, records: Records) -> tuple[str, ...] | None:

@@ -4,6 +4,7 @@ import math
 
 MAX_IDX_BYTES = 16 * 2**30
 MAX_SIDE = 4096
+MAX_BOXES = 5000  # in one image
 
 
 def check_image_size(size: tuple[int, int]) -> None:

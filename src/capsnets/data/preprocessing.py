@@ -18,6 +18,8 @@ class Preprocessing:
     std: tuple[float, ...]
     white: int = 2**16 - 1
     """The level of a 16-bit image that is scaled to 1."""
+    letterbox: bool = False
+    """Whether resizing keeps an image's proportions, and fills the right or the bottom with grey."""
 
     @classmethod
     def fit(cls, batches: Iterable[Tensor]) -> Self:

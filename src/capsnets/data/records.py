@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from capsnets.data.annotations import Annotations
 
 Images = np.ndarray | Sequence[np.ndarray]
 """Images of 8 or 16 bits, each `[H, W, channels]` with 1 channel or RGB; from Python, with any number."""
@@ -15,8 +17,13 @@ class Records(NamedTuple):
 
     images: Images
     labels: np.ndarray
-    """`[count]`: integers, or class names."""
+    """`[count]`: integers, or class names. With `annotations`, zeros."""
     names: tuple[str, ...] | None = None
     """The class that each integer label stands for, where the files say."""
     names_file: Path | None = None
     """The text file that `names` came from, if any."""
+    annotations: Annotations | None = None
+
+    @classmethod
+    def annotated(cls, images: Images, annotations: Annotations) -> Self:
+        return cls(images, np.zeros(len(images), np.int64), annotations=annotations)

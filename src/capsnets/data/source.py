@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capsnets.data.box_folder import read_box_folder
 from capsnets.data.cifar import read_cifar_folder
 from capsnets.data.idx import read_idx_folder
 from capsnets.data.image_folder import TABLE_SUFFIXES, read_image_folder
 from capsnets.data.in_python import read_objects
+from capsnets.data.mask_folder import read_mask_folder
 from capsnets.data.named import NAMED_DATA, NamedData, fetch, find_named, recognise
 from capsnets.data.parquet import read_parquet_folder
 from capsnets.data.records import Records
@@ -34,12 +36,17 @@ class Source(NamedTuple):
         return self.named.name if self.named else Path(self.location).stem.strip("<>")
 
 
-def open_source(data: Any, label_column: str | None = None) -> Source:
+def open_source(
+    data: Any, label_column: str | None = None, task: str = "classification", ignore_label: int | None = None
+) -> Source:
     """Find the images and labels of a named data set, a path or Python objects. An existing path wins over a name.
 
     Args:
         label_column: of a CSV or parquet file in which it is not obvious.
+        ignore_label: the value in masks that does not count, or -1 for none. By default 255, where that is clear.
     """
+    if task != "classification":
+        return _open_annotated(data, task, ignore_label)
     named, notes = None, list[str]()
     if not isinstance(data, str | os.PathLike):
         location, splits = IN_PYTHON, read_objects(data)
@@ -66,6 +73,16 @@ def open_source(data: Any, label_column: str | None = None) -> Source:
             for split, records in splits.items()
         }
     return Source(location, named, splits, notes)
+
+
+def _open_annotated(data: Any, task: str, ignore_label: int | None) -> Source:
+    if not isinstance(data, str | os.PathLike) or not os.fspath(data) or not Path(data).expanduser().exists():
+        given = repr(os.fspath(data)) if isinstance(data, str | os.PathLike) else f"a {type(data).__name__}"
+        wanted = "masks" if task == "segmentation" else "boxes"
+        raise FileNotFoundError(f"The data for {task} must be an existing folder of images and {wanted}, not {given}.")
+    path = Path(data).expanduser().resolve()
+    splits, notes = read_mask_folder(path, ignore_label) if task == "segmentation" else read_box_folder(path)
+    return Source(str(path), None, splits, notes)
 
 
 def _read(path: Path, label_column: str | None) -> tuple[dict[str, Records], list[str]]:

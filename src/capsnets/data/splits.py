@@ -4,22 +4,26 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsnets.data.annotations import Annotations
 from capsnets.data.images import survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
 from capsnets.data.listing import composed
+from capsnets.data.masks import Masks
 from capsnets.data.records import Images
 from capsnets.data.source import Source
 from capsnets.data.stores import ImageFiles, origin_of
-from capsnets.data.stream import ImageStream
+from capsnets.data.stream import ImageStream, in_order
 
 SPLITS = ("train", "validation", "test")
+_MASKS_PER_TASK = 64
 
 
 class Loading(NamedTuple):
@@ -32,19 +36,23 @@ class Loading(NamedTuple):
     cache_gib: float = 2.0
     """Files whose resized images take more than this are streamed."""
     workers: int | None = None
+    max_side: int = 64
+    """Of an inferred size."""
+    letterbox: bool = False
 
 
 @dataclass(frozen=True)
 class Split:
-    """Some rows of one of a source's splits."""
+    """Some rows of one of a source's splits. All fields but `rows` cover the whole of that split."""
 
     pixels: Tensor | ImageStream
-    """All of that split's images, as uint8 `[count, channels, H, W]`."""
+    """uint8 `[count, channels, H, W]`."""
     originals: Images
     rows: Tensor
     """int64 `[count]`."""
-    labels: Tensor
-    """int64 `[count]`."""
+    annotations: Annotations | None
+    held_targets: Tensor | None
+    """Labels, or what `annotations` give for these pixels if that is kept in memory."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,23 +64,43 @@ class Split:
             return self.pixels.channels or 0, *self.pixels.size
         return self.pixels.shape[1], self.pixels.shape[2], self.pixels.shape[3]
 
+    @property
+    def labels(self) -> Tensor:
+        """int64 `[count]`, in classification."""
+        return next(self.targets([torch.arange(len(self), device=self.rows.device)]))
+
     def select(self, places: Tensor) -> Self:
-        return replace(self, rows=self.rows[places], labels=self.labels[places])
+        return replace(self, rows=self.rows[places])
 
     def images(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """uint8 `[batch, channels, H, W]` for each batch of places in this split."""
         rows = (self.rows[places] for places in batches)
         return self.pixels.read(rows) if isinstance(self.pixels, ImageStream) else map(self.pixels.__getitem__, rows)
 
+    def targets(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Labels `[batch]`, or what `Annotations.resized` gives, for each batch of places."""
+        rows = (self.rows[places] for places in batches)
+        if self.held_targets is not None:
+            return map(self.held_targets.__getitem__, rows)
+        assert self.annotations
+        return in_order(partial(self.annotations.resized, size=self.image_shape[1:]), map(Tensor.tolist, rows))
+
+    def class_counts(self, classes: int) -> Tensor:
+        """`[classes]`: the images, pixels or boxes of each."""
+        if self.annotations:
+            return torch.from_numpy(self.annotations.count(self.rows.tolist()))
+        return self.labels.bincount(minlength=classes)
+
     def origins(self) -> list[str]:
         """Each image's file or row."""
         return [origin_of(self.originals, row) for row in self.rows.tolist()]
 
     def to(self, device: torch.device) -> Self:
-        """A streamed split stays on the host."""
-        if isinstance(self.pixels, ImageStream):
+        """A split that is streamed, even in part, stays on the host."""
+        if isinstance(self.pixels, ImageStream) or self.held_targets is None:
             return self
-        return replace(self, pixels=self.pixels.to(device), rows=self.rows.to(device), labels=self.labels.to(device))
+        moved = {name: getattr(self, name).to(device) for name in ("pixels", "rows", "held_targets")}
+        return replace(self, **moved)
 
 
 class TrainingData(NamedTuple):
@@ -96,17 +124,20 @@ def load_training_data(source: Source, holdout: float, loading: Loading) -> Trai
             "Add files with train in their names."
         )
     classes, parts = find_classes(source), divide_training_rows(source, holdout)
-    for split in source.splits:  # before the images, which take far longer
-        index_labels(source, split, classes)
-    found = survey(source.splits["train"].images)
+    # Before the images, which take far longer.
+    targets = {split: _find_targets(source, split, classes) for split in source.splits}
+    found = survey(source.splits["train"].images, loading.max_side)
     size, white = loading.size or found.size, loading.white or found.white
     check_image_size(size)
 
     def load(split: str, channels: int | None) -> Split:
-        stream = ImageStream(source.splits[split].images, size, channels, white, loading.workers)
+        stream = ImageStream(source.splits[split].images, size, channels, white, loading.workers, loading.letterbox)
         fits = len(stream.images) * math.prod(size) * (channels or found.channels) <= loading.cache_gib * 2**30
-        whole = stream_split(source, split, classes, stream)
-        return replace(whole, pixels=stream.load() if fits else stream.checked())
+        rows = torch.arange(len(stream.images))
+        whole = Split(stream.load() if fits else stream.checked(), stream.images, rows, *targets[split])
+        if fits and isinstance(whole.annotations, Masks):
+            return replace(whole, held_targets=torch.cat(list(whole.targets(rows.split(_MASKS_PER_TASK)))))
+        return whole
 
     pool = load("train", loading.channels)
     splits = {split: load(split, pool.image_shape[0]) for split in source.splits if split != "train"}
@@ -115,7 +146,12 @@ def load_training_data(source: Source, holdout: float, loading: Loading) -> Trai
 
 def stream_split(source: Source, split: str, classes: tuple[str, ...], stream: ImageStream) -> Split:
     """One of the splits that the files have, whole. `stream` reads its images."""
-    return Split(stream, stream.images, torch.arange(len(stream.images)), index_labels(source, split, classes))
+    return Split(stream, stream.images, torch.arange(len(stream.images)), *_find_targets(source, split, classes))
+
+
+def _find_targets(source: Source, split: str, classes: tuple[str, ...]) -> tuple[Annotations | None, Tensor | None]:
+    annotations = source.splits[split].annotations
+    return (annotations.with_classes(classes), None) if annotations else (None, index_labels(source, split, classes))
 
 
 def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:

@@ -46,6 +46,7 @@ class ImageStream:
     """`None` until `checked` has seen whether any image is in colour."""
     white: int
     workers: int | None = None
+    letterbox: bool = False
 
     def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """The images at each batch of rows."""
@@ -69,7 +70,8 @@ class ImageStream:
         return pixels
 
     def _read(self, rows: Tensor) -> Tensor:
-        return stack_images((self.images[row] for row in rows.tolist()), self.size, self.channels, self.white)
+        images = (self.images[row] for row in rows.tolist())
+        return stack_images(images, self.size, self.channels, self.white, self.letterbox)
 
     def _read_all(self) -> Iterator[Tensor]:
         batches, seen = torch.arange(len(self.images)).split(_ROWS_PER_TASK), set()

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
+
 
 def read_text(path: Path) -> str:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
@@ -13,3 +15,15 @@ def read_text(path: Path) -> str:
 def read_class_names(path: Path) -> tuple[str, ...]:
     """One name per line, for the labels 0, 1, 2 and so on. Empty lines do not count."""
     return tuple(line.strip() for line in read_text(path).splitlines() if line.strip())
+
+
+def find_class_names(folder: Path, files: list[str]) -> tuple[str, ...] | None:
+    """Those of the lists among `files`, which must agree."""
+    lists = [name for name in files if Path(name).name.lower() in CLASS_LISTS or name.lower().endswith(".names")]
+    found = {read_class_names(folder / name): name for name in lists}
+    if len(found) > 1:
+        raise ValueError(f"{' and '.join(found.values())} in {folder} list different classes. Keep one.")
+    for names, name in found.items():
+        if len(set(names)) < len(names):
+            raise ValueError(f"{folder / name} lists a class twice. Give each a name of its own.")
+    return next(iter(found), None)

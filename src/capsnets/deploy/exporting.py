@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,30 +22,32 @@ TOLERANCE = 1e-3
 _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 _CHECKED_BATCHES = (1, 5)
 
-Exported = tuple[bytes, Callable[[Tensor], Tensor]]
+Exported = tuple[bytes, Callable[[Tensor], Any]]
 """A file's content, and a function that runs what was read back from it."""
 
 
 class _FromPixels(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.model = predictor.model
+        self.model, self.task = predictor.model, predictor.task
         self.mean, self.std = (
             nn.Buffer(levels.clone()) for levels in predictor.preprocessing.levels(torch.device("cpu"))
         )
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model.to_logits(self.model((images - self.mean) / self.std))
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = self.task.exported(self.model.to_logits(self.model((images - self.mean) / self.std)))
+        return outputs if len(outputs) > 1 else outputs[0]
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: bool = False) -> float:
     """Write a run's model as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), once it is seen to agree with eager.
 
     The model maps float32 `images` `[batch, channels, H, W]`, RGB from 0 to 255 at the training size, to `logits`
-    `[batch, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
+    `[batch, classes]` or `[batch, classes, H, W]`, or to a detector's `boxes` `[batch, candidates, 4]` and `scores`
+    `[batch, candidates, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
 
     Returns:
-        The largest difference from the eager model's logits, over the largest logit or 1.
+        The largest difference from the eager model in any output, over that output's largest value or 1.
     """
     path = Path(out).expanduser()
     write = {".onnx": _to_onnx, ".pt2": _to_torch}.get(path.suffix.lower())
@@ -65,9 +68,10 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
     network = _FromPixels(predictor).eval()
     with torch.no_grad(), _quietly():
         program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
-        content, run_exported = write(program, json.dumps(weights.describe(predictor)))
-        actual, expected = (torch.cat(list(map(model, trials))) for model in (run_exported, network))
-    difference = float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+        content, run_exported = write(program, json.dumps(weights.describe(predictor)), predictor.task.output_names)
+        actual, expected = (_outputs(model, trials) for model in (run_exported, network))
+    gaps = [(ours - own).abs().max() / own.abs().max().clamp(min=1) for ours, own in zip(actual, expected, strict=True)]
+    difference = float(torch.stack(gaps).max())
     if not difference <= TOLERANCE:
         raise FloatingPointError(
             f"The exported model differs from the eager one by {difference:.1e}, so it was not written."
@@ -77,11 +81,16 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
     return difference
 
 
-def _to_onnx(program: torch.export.ExportedProgram, description: str) -> Exported:
+def _outputs(model: Callable[[Tensor], Any], batches: list[Tensor]) -> list[Tensor]:
+    results = (result if isinstance(result, tuple) else (result,) for result in map(model, batches))
+    return list(map(torch.cat, zip(*results, strict=True)))
+
+
+def _to_onnx(program: torch.export.ExportedProgram, description: str, names: tuple[str, ...]) -> Exported:
     import onnxruntime
 
     exported = torch.onnx.export(
-        program, input_names=["images"], output_names=["logits"], dynamic_shapes=({0: "batch"},), verbose=False
+        program, input_names=["images"], output_names=names, dynamic_shapes=({0: "batch"},), verbose=False
     )
     assert exported is not None
     exported.model.metadata_props[weights.METADATA_KEY] = description
@@ -89,10 +98,10 @@ def _to_onnx(program: torch.export.ExportedProgram, description: str) -> Exporte
         node.metadata_props.clear()  # stack traces, with this machine's paths
     content = exported.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    return content, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    return content, lambda images: tuple(map(torch.from_numpy, session.run(None, {"images": images.numpy()})))
 
 
-def _to_torch(program: torch.export.ExportedProgram, description: str) -> Exported:
+def _to_torch(program: torch.export.ExportedProgram, description: str, _names: tuple[str, ...]) -> Exported:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
     torch.export.save(program, file := io.BytesIO(), extra_files={weights.METADATA_KEY: description})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from capsnets.models.kits import FeatureBatchNorm
 from capsnets.models.resnet import ResidualBlock
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d, ScalarConv2d
+from capsnets.nn.norm import activate
 from capsnets.ops.pt.frozen import FrozenPT
 
 Place = tuple[nn.Module, str]
@@ -31,14 +32,14 @@ class Frozen(nn.Module):
 class _FoldedNorm(nn.Module):
     """What is left of a norm. Its input is its convolution's alone, so it works in place."""
 
-    def __init__(self, relu: bool) -> None:
+    def __init__(self, activation: str | None) -> None:
         super().__init__()
-        self.relu = relu
+        self.activation = activation
 
     def forward(self, inputs: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if shortcut is not None:
             inputs += shortcut
-        return inputs.relu_() if self.relu else inputs
+        return activate(inputs, self.activation)
 
 
 @torch.no_grad()
@@ -80,13 +81,13 @@ def _freeze(layer: nn.Module) -> FrozenPT | None:
 def _fold_backward(first: Place, second: Place) -> None:
     """A norm into the convolution before it."""
     conv, norm = getattr(*first), getattr(*second)
-    if isinstance(conv, Frozen) and type(norm) is CapsuleBatchNorm and norm.activation in (None, "relu"):
-        relu, takes_shortcut = norm.activation == "relu", isinstance(second[0], ResidualBlock)
-        conv.run = conv.run.then(*_as_affine(norm), relu=relu and not takes_shortcut)
-        setattr(*second, _FoldedNorm(relu) if takes_shortcut else nn.Identity())
+    if isinstance(conv, Frozen) and type(norm) is CapsuleBatchNorm:
+        fuses = norm.activation == "relu" and not isinstance(second[0], ResidualBlock)  # which adds a shortcut first
+        conv.run = conv.run.then(*_as_affine(norm), relu=fuses)
+        setattr(*second, nn.Identity() if fuses else _FoldedNorm(norm.activation))
     elif type(conv) is nn.Conv2d and type(norm) is FeatureBatchNorm:
         setattr(*first, nn.utils.fuse_conv_bn_eval(conv, norm))
-        setattr(*second, _FoldedNorm(norm.relu))
+        setattr(*second, _FoldedNorm(norm.activation))
 
 
 def _fold_forward(first: Place, second: Place) -> None:

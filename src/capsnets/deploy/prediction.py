@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from capsnets.data.inputs import ImageInput
 from capsnets.deploy.weights import load
-from capsnets.tasks.classification import Prediction
 
 
 def predict(
-    run: str | os.PathLike[str], images: ImageInput | Iterable[ImageInput], device: str = "auto"
-) -> list[Prediction]:
-    """`load(run).predict(images)`. To predict more than once, keep what `load` returns."""
-    return load(run, device).predict(images)
+    run: str | os.PathLike[str], images: ImageInput | Iterable[ImageInput], device: str = "auto", **options: Any
+) -> list[Any]:
+    """`load(run).predict(images, **options)`. To predict more than once, keep what `load` returns."""
+    return load(run, device).predict(images, **options)

@@ -1,10 +1,12 @@
 """A trained model, with all that it needs to read images and name its answers."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -15,10 +17,15 @@ from capsnets.data.inputs import ImageInput, expand_inputs, read_input
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.stream import in_order
 from capsnets.deploy.folding import fold
-from capsnets.models import Classifier
-from capsnets.tasks import classification
-from capsnets.tasks.classification import Prediction
+from capsnets.deploy.pictures import PictureFolder
+from capsnets.deploy.tiling import segment_in_tiles
+from capsnets.models import Network
+from capsnets.tasks import Task, task_of
+from capsnets.tasks.drawing import as_picture
+from capsnets.tasks.segmentation import Segmented
+from capsnets.tasks.task import Reading, Seen
 
+MIN_SCORE, _MIN_TILE = 0.25, 16
 _CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
 _optimiser_steps = 0
 
@@ -32,7 +39,7 @@ def _count_step(*_: Any) -> None:
 
 @dataclass(frozen=True)
 class Predictor:
-    model: Classifier
+    model: Network
     options: dict[str, Any]
     """All of the options that `create_model` was given."""
     classes: tuple[str, ...]
@@ -40,40 +47,66 @@ class Predictor:
     holdout: Holdout
     _folded: dict[tuple[int, ...], nn.Module] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def predict(self, images: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
-        """Classify image files, the image files under folders, arrays, tensors or Pillow images.
+    @property
+    def task(self) -> Task:
+        return task_of(self.model.problem.model_name)
 
-        An array is `[H, W]` or `[H, W, channels]` and a tensor `[channels, H, W]`, or either is a batch with four
-        axes; uint8, or floats from 0 to 1. Each image is resized and converted as the training images were.
+    def predict(self, images: ImageInput | Iterable[ImageInput], **options: Any) -> list[Any]:
+        """A `Prediction`, `Segmented` or `Detections` for each image. The options are those of `stream`.
+
+        Images are files, folders of files, arrays, tensors or Pillow images. An array is `[H, W]` or `[H, W, channels]`
+        and a tensor `[channels, H, W]`, or either is a batch with four axes; uint8, or floats from 0 to 1. Each image
+        is resized and converted as the training images were.
         """
-        return list(self.stream(images))
+        return list(self.stream(images, **options))
 
-    def stream(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Prediction]:
-        """As `predict`, but yielding each batch's results as they come."""
-        inputs, step = expand_inputs(images, self.preprocessing.channels), self.batch_size
-        batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
-        pixels = in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches)
-        for batch, logits in zip(batches, self.score_batches(pixels), strict=True):
-            yield from classification.decode(
-                logits, self.classes, [str(one) if isinstance(one, Path) else None for one in batch]
-            )
+    def stream(
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        *,
+        out: str | os.PathLike[str] | None = None,
+        min_score: float | None = None,
+        tile: int | None = None,
+    ) -> Iterator[Any]:
+        """As `predict`, but yielding results as they come.
+
+        Args:
+            out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
+            min_score: of the boxes that a detector gives; 0.25 unless set.
+            tile: segment in overlapping tiles whose longer side is this many of the image's pixels, not as a whole.
+        """
+        self._check_options(out, min_score, tile)
+        inputs = expand_inputs(images, self.preprocessing.channels)
+        folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs, self.classes)
+        results = (self._in_tiles(one, tile) for one in inputs) if tile else self._whole(inputs, min_score)
+        for index, (one, result) in enumerate(zip(inputs, results, strict=True)):
+            if folder:
+                picture = as_picture(read_input(one, self.preprocessing.channels), self.preprocessing.white)
+                result = result._replace(files=folder.write(index, picture, result))
+            yield result
 
     def scores(self, images: Tensor) -> Tensor:
-        """uint8 `[count, channels, H, W]` -> logits `[count, classes]` on the same device."""
+        """uint8 `[count, channels, H, W]` -> the model's outputs, with logits for scores, on the same device."""
         return torch.cat(list(self.score_batches(images.split(self.batch_size))))
 
     def score_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """`scores` of each batch, from a copy of the model in evaluation mode with its norms folded."""
+        return map(self._scorer(), batches)
+
+    def _scorer(self) -> Callable[[Tensor], Tensor]:
         weights = _tensors(self.model)
         versions = (weight._version for weight in weights if not weight.is_inference())
         state = (_optimiser_steps, *map(Tensor.data_ptr, weights), *versions)
         if (folded := self._folded.get(state)) is None:  # the first call, or the model has been trained or moved
             self._folded.clear()
             folded = self._folded[state] = fold(self.model)
-        for images in batches:
-            with torch.no_grad():
-                logits = self.model.to_logits(folded(self.preprocessing.normalise(images.to(weights[0].device))))
-            yield logits.to(images.device)
+
+        @torch.no_grad()
+        def score(images: Tensor) -> Tensor:
+            outputs = folded(self.preprocessing.normalise(images.to(weights[0].device)))
+            return self.model.to_logits(outputs).to(images.device)
+
+        return score
 
     @property
     def batch_size(self) -> int:
@@ -82,12 +115,50 @@ class Predictor:
         pixels = _CPU_PIXELS if next(self.model.parameters()).is_cpu else _ACCELERATOR_PIXELS
         return min(_MAX_BATCH, max(1, pixels // (height * width)))
 
-    def _read(self, inputs: list[Any]) -> Tensor:
-        size, channels, white = self.preprocessing.size, self.preprocessing.channels, self.preprocessing.white
-        return stack_images((read_input(image, channels) for image in inputs), size, channels, white)
+    def _check_options(self, out: object, min_score: float | None, tile: int | None) -> None:
+        task = self.task.name
+        if out is not None and task == "classification":
+            raise ValueError("A classifier has no masks or boxes to write, so it takes no out.")
+        if min_score is not None and (task != "detection" or not 0 <= min_score <= 1):
+            raise ValueError(
+                f"min_score is for detectors, and lies from 0 to 1, but this {task} model got {min_score}."
+            )
+        if tile is not None and (task != "segmentation" or tile < _MIN_TILE):
+            raise ValueError(f"tile is for segmenters, and is at least {_MIN_TILE}, but this {task} model got {tile}.")
+
+    def _whole(self, inputs: list[Any], min_score: float | None) -> Iterator[Any]:
+        reading = Reading(self.classes, self.preprocessing.size, MIN_SCORE if min_score is None else min_score)
+        batches = [inputs[start : start + self.batch_size] for start in range(0, len(inputs), self.batch_size)]
+        score = self._scorer()
+        for pixels, seen in in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches):
+            yield from self.task.read(score(pixels), seen, reading)
+
+    def _in_tiles(self, one: Any, tile: int) -> Segmented:
+        height, width = (max(1, round(tile * side / max(self.preprocessing.size))) for side in self.preprocessing.size)
+        image, score = read_input(one, self.preprocessing.channels), self._scorer()
+        mask = segment_in_tiles(image, (height, width), lambda tiles: score(self._stack(tiles)), self.batch_size)
+        return Segmented.of(_path_of(one), mask, self.classes)
+
+    def _read(self, inputs: list[Any]) -> tuple[Tensor, list[Seen]]:
+        seen = []
+
+        def read(one: Any) -> np.ndarray:  # only one image at a time is held at its own size
+            image = read_input(one, self.preprocessing.channels)
+            seen.append(Seen(_path_of(one), image.shape[:2]))
+            return image
+
+        return self._stack(map(read, inputs)), seen
+
+    def _stack(self, images: Iterable[np.ndarray]) -> Tensor:
+        own = self.preprocessing
+        return stack_images(images, own.size, own.channels, own.white, own.letterbox)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_folded": {}}
+
+
+def _path_of(one: Any) -> str | None:
+    return str(one) if isinstance(one, Path) else None
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:

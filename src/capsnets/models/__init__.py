@@ -2,6 +2,7 @@
 
 from capsnets.models import (  # noqa: F401
     capsnet,
+    deeplab,
     densenet,
     em_capsnet,
     inverted,
@@ -9,9 +10,13 @@ from capsnets.models import (  # noqa: F401
     pt_capsnet,
     resnet,
     sr_capsnet,
+    unet,
     wide_resnet,
+    yolo,
 )
 from capsnets.models.classifier import ClassCapsules, Classifier
+from capsnets.models.detector import Detector
+from capsnets.models.network import Network
 from capsnets.models.registry import create_model, list_models, model_info
 
-__all__ = ["ClassCapsules", "Classifier", "create_model", "list_models", "model_info"]
+__all__ = ["ClassCapsules", "Classifier", "Detector", "Network", "create_model", "list_models", "model_info"]

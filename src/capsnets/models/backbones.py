@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Problem
 from capsnets.models.kits import Block, CNNKit, Parts, ScalarKit, Width
+from capsnets.models.network import Problem
 from capsnets.models.resnet import ResidualBlock, residual_trunk
 from capsnets.nn import ToFeatureMap
 from capsnets.ops import Windows

@@ -5,8 +5,9 @@ import math
 from torch import nn
 
 from capsnets.models.backbones import convolution, is_own, shared_backbone
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.heads import build_decoder
+from capsnets.models.network import Problem
 from capsnets.models.registry import register
 from capsnets.nn import DynamicLinear, Lengths, PrimaryCapsules
 from capsnets.ops import Windows

@@ -1,25 +1,16 @@
-"""What every classifier has: features, a head, and a check of its input."""
+"""What every classifier has: features and a head."""
 
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from capsnets.models.network import Network, Problem
 from capsnets.nn import Activated
-from capsnets.ops.checks import check_shape
 from capsnets.ops.precision import widened
 
 ScoreKind = Literal["logits", "activations", "probabilities"]
 """Activations each lie from 0 to 1, and probabilities also sum to 1."""
-
-
-class Problem(NamedTuple):
-    """What a model is built for."""
-
-    model_name: str
-    num_classes: int
-    in_channels: int
-    image_size: tuple[int, int]
 
 
 class ClassCapsules(NamedTuple):
@@ -40,14 +31,13 @@ class Reconstruction(NamedTuple):
     """`[batch, in_channels, H, W]`, from 0 to 1."""
 
 
-class Classifier(nn.Module):
+class Classifier(Network):
     """Maps images `[batch, in_channels, H, W]` to scores `[batch, num_classes]`.
 
     Args:
         features: from images to the last feature map or capsule map.
         head: from that map to the scores or, given a `readout`, to the class capsules.
         readout: from class capsules `[batch, classes, dim]` to scores.
-        min_size: the shortest side that the network takes, or `None` if its head ties it to one size.
         score_kind: what the scores are, as the model's paper has them.
         decoder: from class poses and labels to images.
     """
@@ -62,9 +52,8 @@ class Classifier(nn.Module):
         score_kind: ScoreKind = "logits",
         decoder: nn.Module | None = None,
     ) -> None:
-        super().__init__()
-        self.problem, self.min_size, self.score_kind = problem, min_size, score_kind
-        self._check_size(*problem.image_size)
+        super().__init__(problem, min_size)
+        self.score_kind = score_kind
         self.features, self.head, self.readout, self.decoder = features, head, readout, decoder
 
     def forward(self, images: Tensor) -> Tensor:
@@ -103,24 +92,5 @@ class Classifier(nn.Module):
         return widened(scores).sigmoid() if self.score_kind == "logits" else scores
 
     def _features(self, images: Tensor) -> Tensor | Activated:
-        name = self.problem.model_name
-        if not isinstance(images, Tensor):
-            raise TypeError(f"{name} takes a torch.Tensor, but got a {type(images).__name__}.")
-        check_shape(name, images, batch=None, channels=self.problem.in_channels, H=None, W=None)
-        if not images.is_floating_point():
-            raise ValueError(f"{name} takes normalised floating-point images, but got {images.dtype}.")
-        self._check_size(*images.shape[2:])
+        self.check_images(images)
         return self.features(images)
-
-    def _check_size(self, height: int, width: int) -> None:
-        name, (built_height, built_width) = self.problem.model_name, self.problem.image_size
-        if self.min_size is None and (height, width) != (built_height, built_width):
-            raise ValueError(
-                f"This {name} takes {built_height}x{built_width} images, but got {height}x{width}. "
-                f"Resize them, or create the model with image_size=({height}, {width})."
-            )
-        if self.min_size is not None and min(height, width) < self.min_size:
-            raise ValueError(
-                f"{height}x{width} images are too small for this {name}. "
-                f"{max(height, self.min_size)}x{max(width, self.min_size)} would work."
-            )

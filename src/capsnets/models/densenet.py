@@ -2,8 +2,9 @@
 
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.kits import CNNKit, Kit, PTKit, Width
+from capsnets.models.network import Problem
 from capsnets.models.options import blocks_per_stage
 from capsnets.models.registry import register
 from capsnets.ops.checks import check_choice, check_positive

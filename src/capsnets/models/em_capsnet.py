@@ -6,8 +6,9 @@ from typing import Any
 from torch import nn
 
 from capsnets.models.backbones import TWO_WINDOWS, convolution, is_own, shared_backbone
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.heads import Activations, build_decoder
+from capsnets.models.network import Problem
 from capsnets.models.options import channel_widths, check_square
 from capsnets.models.registry import register
 from capsnets.nn import ActivatedPrimaryCapsules, EMConv2d, EMLinear, EMPool

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Problem
+from capsnets.models.network import Problem
 from capsnets.nn import Activated, LinearDecoder, TransposedConvDecoder
 from capsnets.nn.decoders import Decoder
 from capsnets.ops.checks import check_choice

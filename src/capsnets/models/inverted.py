@@ -5,8 +5,9 @@ import math
 from torch import nn
 
 from capsnets.models.backbones import TWO_WINDOWS, shared_backbone
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.heads import build_decoder, shared_linear
+from capsnets.models.network import Problem
 from capsnets.models.options import check_square
 from capsnets.models.registry import register
 from capsnets.nn import ConcurrentRouting, InvertedConv2d, InvertedLinear, PoseNorm, PrimaryCapsules

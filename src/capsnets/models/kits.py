@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
+from capsnets.models.network import Problem
 from capsnets.nn import (
     CapsuleBatchNorm,
+    GatedPool,
     MeanPool,
     MeanPool2d,
     PreActivated,
@@ -18,8 +20,12 @@ from capsnets.nn import (
     PTLinear,
     ScalarConv2d,
     ToCapsuleMap,
+    ToFeatureMap,
+    UnflattenPositions,
 )
+from capsnets.nn.norm import activate
 from capsnets.nn.pt import Init
+from capsnets.ops.layout import apply_to_planes
 
 
 class Width(NamedTuple):
@@ -48,10 +54,30 @@ class Parts(Protocol):
 class Kit(Parts, Protocol):
     """What whole networks are made of."""
 
+    def entry(self, dim: int = 1) -> nn.Module:
+        """From images or feature maps to this kit's maps, with `dim` channels to a capsule."""
+
+    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1, dilation: int = 1) -> nn.Module: ...
+
     def halve(self) -> nn.Module:
         """2x2 mean pooling."""
 
-    def concatenate(self, maps: Sequence[Tensor]) -> Tensor: ...
+    def global_pool(self, width: Width) -> nn.Module:
+        """To a map of one pixel."""
+
+    def on_planes(self, operation: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """Apply an image operation, such as pooling or resizing."""
+
+    def concatenate(self, maps: Sequence[Tensor]) -> Tensor:
+        """Join maps along their capsules."""
+
+    def stack(self, maps: Sequence[Tensor]) -> Tensor:
+        """Join maps of one width along their poses."""
+
+    def stacked_width(self, width: Width, count: int) -> Width: ...
+
+    def to_scores(self, width: Width, classes: int) -> nn.Module:
+        """A 1x1 layer with a bias, to `[batch, classes, H, W]`."""
 
     def classifier(self, problem: Problem, features: nn.Module, width: Width, min_size: int = 1) -> Classifier:
         """Finish `features` with a mean pool and one fully connected layer."""
@@ -66,12 +92,14 @@ class PTKit:
     tune_first: bool = False
     init: Init = "paper"
 
-    def entry(self) -> nn.Module:
-        return ToCapsuleMap()
+    def entry(self, dim: int = 1) -> nn.Module:
+        return ToCapsuleMap(dim)
 
-    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> PTConv2d:
-        padding = _padding(kernel_size)
-        return PTConv2d(*source, *target, kernel_size, stride, padding, tune_first=self.tune_first, init=self.init)
+    def conv(
+        self, source: Width, target: Width, kernel_size: int, stride: int = 1, dilation: int = 1, bias: bool = False
+    ) -> PTConv2d:
+        window = (kernel_size, stride, dilation * _padding(kernel_size), dilation)
+        return PTConv2d(*source, *target, *window, bias, tune_first=self.tune_first, init=self.init)
 
     def linear(self, source: Width, target: Width) -> nn.Module:
         return PTLinear(*source, *target, tune_first=self.tune_first, init=self.init)
@@ -87,6 +115,21 @@ class PTKit:
 
     def concatenate(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.concatenate_capsules(maps)
+
+    def global_pool(self, width: Width) -> nn.Module:
+        return nn.Sequential(GatedPool(*width), UnflattenPositions(1, 1))
+
+    def on_planes(self, operation: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        return apply_to_planes(operation, inputs)
+
+    def stack(self, maps: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate_poses(maps)
+
+    def stacked_width(self, width: Width, count: int) -> Width:
+        return Width(width.capsules, count * width.dim)
+
+    def to_scores(self, width: Width, classes: int) -> nn.Module:
+        return nn.Sequential(self.conv(width, Width(classes), 1, bias=True), ToFeatureMap())
 
     def classifier(
         self, problem: Problem, features: nn.Module, width: Width, min_size: int = 1, pool: nn.Module | None = None
@@ -114,16 +157,17 @@ class ScalarKit:
 class CNNKit:
     """Plain `torch.nn` layers, channels-last."""
 
-    def entry(self) -> nn.Module:
+    def entry(self, dim: int = 1) -> nn.Module:
         return _ChannelsLast()
 
-    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
-        conv = nn.Conv2d(source.capsules, target.capsules, kernel_size, stride, _padding(kernel_size), bias=False)
+    def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+        window = (kernel_size, stride, dilation * _padding(kernel_size), dilation)
+        conv = nn.Conv2d(source.capsules, target.capsules, *window, bias=False)
         nn.init.kaiming_normal_(conv.weight, mode="fan_out")
         return conv
 
     def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
-        return FeatureBatchNorm(width.capsules, relu=activation == "relu")
+        return FeatureBatchNorm(width.capsules, activation)
 
     def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
         return nn.Sequential(self.norm(source), self.conv(source, target, kernel_size, stride))
@@ -134,6 +178,20 @@ class CNNKit:
     def concatenate(self, maps: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(maps), dim=1)
 
+    stack = concatenate
+
+    def stacked_width(self, width: Width, count: int) -> Width:
+        return Width(count * width.capsules)
+
+    def global_pool(self, width: Width) -> nn.Module:
+        return nn.AdaptiveAvgPool2d(1)
+
+    def on_planes(self, operation: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        return operation(inputs)
+
+    def to_scores(self, width: Width, classes: int) -> nn.Module:
+        return nn.Conv2d(width.capsules, classes, 1)
+
     def classifier(self, problem: Problem, features: nn.Module, width: Width, min_size: int = 1) -> Classifier:
         head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width.capsules, problem.num_classes))
         return Classifier(problem, features, head, min_size=min_size)
@@ -141,7 +199,7 @@ class CNNKit:
 
 def unit(
     kit: Parts, source: Width, target: Width, kernel_size: int, stride: int = 1, activation: str | None = "relu"
-) -> nn.Module:
+) -> nn.Sequential:
     """A convolution, a batch norm and an activation."""
     return nn.Sequential(kit.conv(source, target, kernel_size, stride), kit.norm(target, activation))
 
@@ -163,17 +221,17 @@ class _ChannelsLast(nn.Module):
 
 
 class FeatureBatchNorm(nn.BatchNorm2d):
-    """A CNN's batch norm, with the shortcut and the ReLU that `CapsuleBatchNorm` has."""
+    """A CNN's batch norm, with the shortcut and the activation that `CapsuleBatchNorm` has."""
 
-    def __init__(self, channels: int, relu: bool) -> None:
+    def __init__(self, channels: int, activation: str | None) -> None:
         super().__init__(channels)
-        self.relu = relu
+        self.activation = activation
 
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
         result = super().forward(features)
         if shortcut is not None:
             result += shortcut
-        return result.relu_() if self.relu else result
+        return activate(result, self.activation)
 
 
 def _padding(kernel_size: int) -> int:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.models.backbones import shared_backbone
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.heads import build_decoder, shared_linear
+from capsnets.models.network import Problem
 from capsnets.models.options import check_square
 from capsnets.models.registry import register
 from capsnets.nn import InvertedConv2d, MixConv2d, MixLinear, PoseNorm, PrimaryCapsules

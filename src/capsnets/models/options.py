@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from capsnets.models.kits import Width
-from capsnets.ops.checks import check_positive
+from capsnets.ops.checks import check_above_zero, check_positive
 
 CapsuleWidths = Sequence[tuple[int, int]]
 
@@ -25,6 +25,12 @@ def channel_widths(model: str, name: str, widths: Sequence[int]) -> list[Width]:
     if not _are_sizes(widths):
         raise ValueError(f"{model} takes channel counts for {name}, such as [16, 32], but got {widths!r}.")
     return [Width(width) for width in widths]
+
+
+def scaled(model: str, width: float, widths: list[Width]) -> list[Width]:
+    """Multiply the capsules of `widths` by the option `width`."""
+    check_above_zero(model, width=width)
+    return [Width(max(1, round(width * capsules)), dim) for capsules, dim in widths]
 
 
 def blocks_per_stage(model: str, depth: int, stages: int, other_layers: int) -> int:

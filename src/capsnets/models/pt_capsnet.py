@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.kits import PTKit, Width, unit
+from capsnets.models.network import Problem
 from capsnets.models.options import CapsuleWidths, capsule_widths, channel_widths
 from capsnets.models.registry import register
 from capsnets.nn import AdaptiveMeanPool2d, CapsuleBatchNorm, FlattenPositions, GeneratedLogits, Lengths, ScalarConv2d

@@ -5,10 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.network import Network, Problem
+from capsnets.models.timm_backbone import timm_backbones
 from capsnets.ops.checks import as_pair, check_choice, check_positive
 
-Builder = TypeVar("Builder", bound=Callable[..., Classifier])
+Builder = TypeVar("Builder", bound=Callable[..., Network])
+
+# The classes and the image size of the papers' CIFAR-10, ISIC and VOC networks.
+_PAPER_PROBLEMS = {"classification": (10, 32), "segmentation": (2, 256), "detection": (20, 640)}
 
 
 class ModelInfo(NamedTuple):
@@ -16,7 +20,7 @@ class ModelInfo(NamedTuple):
 
     name: str
     task: str
-    build: Callable[..., Classifier]
+    build: Callable[..., Network]
 
     @property
     def description(self) -> str:
@@ -66,18 +70,34 @@ def resolve_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def create_model(
-    name: str, num_classes: int = 10, in_channels: int = 3, image_size: int | tuple[int, int] = 32, **options: Any
-) -> Classifier:
-    """Build a model with fresh weights. Without `options` it has the paper's CIFAR-10 form.
+    name: str,
+    num_classes: int | None = None,
+    in_channels: int = 3,
+    image_size: int | tuple[int, int] | None = None,
+    *,
+    pretrained: bool | str = False,
+    **options: Any,
+) -> Any:
+    """Build a model with fresh weights. What is left out is as in the paper's CIFAR-10, two-class or VOC form.
 
     Args:
         image_size: a number, or `(height, width)`.
+        pretrained: give a timm backbone its trained weights, from the Hugging Face Hub or from this file.
         options: the model's own, such as `depth`; `capsnets models` lists them.
 
     Returns:
-        A module from images `[batch, in_channels, H, W]` to scores `[batch, num_classes]`.
+        A `Network` from images `[batch, in_channels, H, W]` to a classifier's `[batch, num_classes]`, a segmenter's
+        `[batch, num_classes, H, W]` or a `Detector`'s `[batch, candidates, 5 + num_classes]`.
     """
-    options = resolve_options(name, options)
+    info, options = model_info(name), resolve_options(name, options)
+    paper_classes, paper_size = _PAPER_PROBLEMS[info.task]
+    num_classes = paper_classes if num_classes is None else num_classes
     check_positive(name, num_classes=num_classes, in_channels=in_channels)
-    problem = Problem(name, num_classes, in_channels, as_pair(name, "image_size", image_size))
-    return model_info(name).build(problem, **options)
+    size = as_pair(name, "image_size", paper_size if image_size is None else image_size)
+    model = info.build(Problem(name, num_classes, in_channels, size), **options)
+    if pretrained:
+        backbone = next(timm_backbones(model), None)
+        if backbone is None:
+            raise ValueError(f"This {name} has no timm backbone, so there are no pretrained weights for it.")
+        backbone.load_pretrained(None if pretrained is True else pretrained)
+    return model

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.kits import Block, CNNKit, Kit, Parts, PTKit, ScalarKit, Width, stages, unit
+from capsnets.models.network import Problem
 from capsnets.models.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
 from capsnets.nn import AdaptiveMeanPool2d, FlattenPositions, GatedPool, GeneratedLogits, MeanPool
@@ -22,7 +23,7 @@ class ResidualBlock(nn.Module):
         self.second = kit.preactivated(middle, target, 3)
         self.norm = kit.norm(target)
         reshapes = source != target or stride != 1
-        self.shortcut = unit(kit, source, target, 1, stride, activation=None) if reshapes else nn.Identity()
+        self.shortcut: nn.Module = unit(kit, source, target, 1, stride, activation=None) if reshapes else nn.Identity()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.norm(self.second(self.first(inputs)), self.shortcut(inputs))

@@ -5,8 +5,9 @@ import math
 from torch import nn
 
 from capsnets.models.backbones import is_own, resnet20, shared_backbone
-from capsnets.models.classifier import Classifier, Problem
+from capsnets.models.classifier import Classifier
 from capsnets.models.heads import Activations
+from capsnets.models.network import Problem
 from capsnets.models.registry import register
 from capsnets.nn import Activated, ActivatedPrimaryCapsules, SelfRoutingConv2d, SelfRoutingLinear
 from capsnets.ops import Windows

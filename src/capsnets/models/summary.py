@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.classifier import Classifier
 from capsnets.models.macs import Macs, count_macs, counts_as_one
 from capsnets.models.registry import create_model
 from capsnets.ops.checks import check_positive
@@ -41,9 +40,9 @@ class Summary:
 
 def summary(
     name: str,
-    num_classes: int = 10,
+    num_classes: int | None = None,
     in_channels: int = 3,
-    image_size: int | tuple[int, int] = 32,
+    image_size: int | tuple[int, int] | None = None,
     batch_size: int = 8,
     **options: Any,
 ) -> Summary:
@@ -52,10 +51,12 @@ def summary(
     model = create_model(name, num_classes, in_channels, image_size, **options)
     images = torch.randn(batch_size, in_channels, *model.problem.image_size)
     passes = [_measure(model, images) for _ in range(_TIMED_PASSES)]
-    layers = [min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*passes, strict=True)]
+    layers = [
+        min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*(own for own, _ in passes), strict=True)
+    ]
     costs = ("parameters", "macs", "paper_macs", "forward_ms", "saved_bytes")
     totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
-    return Summary(layers, LayerSummary("total", name, (batch_size, num_classes), **totals))
+    return Summary(layers, LayerSummary("total", name, passes[0][1], **totals))
 
 
 @contextmanager
@@ -84,7 +85,8 @@ def _layers(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
         yield module, name
 
 
-def _measure(model: Classifier, images: Tensor) -> list[LayerSummary]:
+def _measure(model: Any, images: Tensor) -> tuple[list[LayerSummary], tuple[int, ...]]:
+    """The layers, and the shape of the model's output."""
     names = dict(_layers(model, ""))
     layers: list[LayerSummary] = []
     started = 0.0
@@ -111,5 +113,5 @@ def _measure(model: Classifier, images: Tensor) -> list[LayerSummary]:
         for layer in names:
             hooks.enter_context(layer.register_forward_pre_hook(start))
             hooks.enter_context(layer.register_forward_hook(finish))
-        model(images) if model.decoder is None else model.reconstruct(images)
-    return layers
+        outputs = model.reconstruct(images).scores if getattr(model, "decoder", None) else model(images)
+    return layers, tuple(outputs.shape)

@@ -1,6 +1,7 @@
 """Batch norm for capsules."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,19 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.ops.checks import check_capsules, check_choice, check_positive
 
-_UNFUSED_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {"swish": F.silu, "squash": ops.squash}
+_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda values: values,
+    "relu": Tensor.relu_,
+    "leaky_relu": partial(F.leaky_relu, negative_slope=0.1, inplace=True),
+    "swish": F.silu,
+    "hardswish": lambda values: F.hardswish(values, inplace=not values.requires_grad),
+    "squash": ops.squash,
+}
+
+
+def activate(values: Tensor, name: str | None) -> Tensor:
+    """A norm's activation, which may overwrite `values`."""
+    return _ACTIVATIONS[name](values)
 
 
 class CapsuleBatchNorm(nn.Module):
@@ -20,7 +33,7 @@ class CapsuleBatchNorm(nn.Module):
     It is not one of torch's `_BatchNorm`s, because `convert_sync_batchnorm` would drop the activation.
 
     Args:
-        activation: `None`, "relu", "swish" or "squash".
+        activation: `None`, "relu", "leaky_relu" (with a slope of 0.1), "swish", "hardswish" or "squash".
     """
 
     running_mean: Tensor
@@ -38,7 +51,7 @@ class CapsuleBatchNorm(nn.Module):
     ) -> None:
         super().__init__()
         check_positive("CapsuleBatchNorm", capsules=capsules)
-        check_choice("CapsuleBatchNorm", "activation", activation, [None, "relu", *_UNFUSED_ACTIVATIONS])
+        check_choice("CapsuleBatchNorm", "activation", activation, _ACTIVATIONS)
         if momentum is None or not 0 <= momentum <= 1:
             raise ValueError(f"CapsuleBatchNorm takes a momentum from 0 to 1, but got {momentum}.")
         self.capsules, self.eps, self.momentum, self.activation = capsules, eps, momentum, activation
@@ -67,8 +80,7 @@ class CapsuleBatchNorm(nn.Module):
             shortcut=shortcut,
             relu=self.activation == "relu",
         )
-        activate = _UNFUSED_ACTIVATIONS.get(self.activation)
-        return result if activate is None else activate(result)
+        return result if self.activation == "relu" else activate(result, self.activation)
 
     def extra_repr(self) -> str:
         return f"{self.capsules}, eps={self.eps}, momentum={self.momentum}, activation={self.activation}"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_capsule_set, check_choice, check_positive
 
-Init = Literal["unit", "paper", "fan_out"]
+Init = Literal["unit", "paper", "fan_in", "fan_out"]
 
 
 class PTLayer(nn.Module):
@@ -62,15 +62,16 @@ class PTLayer(nn.Module):
         """Draw new weights.
 
         "unit" keeps the signal's variance; "paper" is uniform within `1 / sqrt(fan_in)`, which
-        counts on a norm to follow; "fan_out" is He's normal, as in the paper's DenseNet.
+        counts on a norm to follow; "fan_in" and "fan_out" are He's normal, as in its DeepLab and DenseNet.
         """
         for weight, bias, inputs in (
             (self.prediction_weight, self.prediction_bias, self.in_dim),
             (self.tuning_weight, self.tuning_bias, self.in_capsules),
         ):
             fan_in = inputs * math.prod(weight.shape[3:])
-            if self.init == "fan_out":
-                nn.init.normal_(weight, std=math.sqrt(2 * inputs / weight.numel()))
+            if self.init in ("fan_in", "fan_out"):
+                fan = fan_in if self.init == "fan_in" else weight.numel() / inputs
+                nn.init.normal_(weight, std=math.sqrt(2 / fan))
             else:
                 bound = math.sqrt((3 if self.init == "unit" else 1) / fan_in)
                 nn.init.uniform_(weight, -bound, bound)

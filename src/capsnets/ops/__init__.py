@@ -5,6 +5,7 @@ from capsnets.ops.dispatch import use_kernels
 from capsnets.ops.layer_norm.functional import pose_norm
 from capsnets.ops.layout import (
     concatenate_capsules,
+    concatenate_poses,
     flatten_positions,
     to_capsule_map,
     to_feature_map,
@@ -24,6 +25,7 @@ __all__ = [
     "Windows",
     "capsule_batch_norm",
     "concatenate_capsules",
+    "concatenate_poses",
     "flatten_positions",
     "lengths",
     "mix_conv2d",

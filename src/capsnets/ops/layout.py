@@ -72,3 +72,8 @@ def unflatten_positions(capsules: Tensor, height: int, width: int) -> Tensor:
 def concatenate_capsules(maps: Sequence[Tensor]) -> Tensor:
     """Join maps `[batch, capsules_i, dim, H, W]` along their capsules, keeping the fast layout."""
     return from_storage_order(torch.cat([to_storage_order(capsules) for capsules in maps], dim=-1))
+
+
+def concatenate_poses(maps: Sequence[Tensor]) -> Tensor:
+    """Join maps `[batch, capsules, dim_i, H, W]` along their poses, keeping the fast layout."""
+    return from_storage_order(torch.cat([to_storage_order(capsules) for capsules in maps], dim=-2))

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets import nn
+from capsnets.data.splits import Split
 from capsnets.models import Classifier
+from capsnets.tasks.task import LossSettings, Reading, Seen, Task, mean_of, ratio
 
 
 class Prediction(NamedTuple):
@@ -17,6 +19,32 @@ class Prediction(NamedTuple):
     label: str
     score: float
     """The softmax probability of `label`."""
+
+
+class Classification(Task):
+    name = "classification"
+    scores = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
+    class_scores = {"precision": "precision", "recall": "recall", "count": "images"}
+    losses = ("cross_entropy", "binary_cross_entropy", "margin", "spread")
+    settings = ("class_weights", "label_column", "label_smoothing", "reconstruction")
+
+    def loss(
+        self, model: Classifier, images: Tensor, outputs: Tensor, targets: Tensor, settings: LossSettings
+    ) -> Tensor:
+        own = losses(settings.name, model, outputs, targets, settings.label_smoothing, settings.progress)
+        return (own * settings.class_weights[targets]).sum()
+
+    def examine(
+        self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return logits, targets
+
+    def summarise(self, findings: list[tuple[Tensor, Tensor]], classes: tuple[str, ...]) -> dict[str, Any]:
+        logits, labels = map(torch.cat, zip(*findings, strict=True))
+        return measure(logits, labels, classes)
+
+    def read(self, logits: Tensor, images: Sequence[Seen], reading: Reading) -> list[Prediction]:
+        return decode(logits, reading.classes, [image.path for image in images])
 
 
 def losses(
@@ -59,16 +87,15 @@ def measure(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str,
     )
     per_class = {
         name: {
-            "precision": hits / guesses if guesses else None,
-            "recall": hits / count if count else None,
+            "precision": ratio(hits, guesses),
+            "recall": ratio(hits, count),
             "count": count,
         }
         for name, count, guesses, hits in zip(classes, actual, guessed, correct, strict=True)
     }
-    recalls = [entry["recall"] for entry in per_class.values() if entry["recall"] is not None]
     return {
         "accuracy": sum(correct) / len(labels),
-        "balanced_accuracy": sum(recalls) / len(recalls),
+        "balanced_accuracy": mean_of([entry["recall"] for entry in per_class.values()]),
         "loss": F.cross_entropy(scores.float(), labels).item(),
         "count": len(labels),
         "per_class": per_class,

@@ -19,8 +19,10 @@ class EpochRecord(NamedTuple):
     epoch: int
     train_loss: float
     validation_loss: float
-    validation_accuracy: float
-    validation_balanced_accuracy: float
+    first_score: float
+    """On the validation split: the accuracy, the mIoU or the mAP@.5."""
+    second_score: float
+    """The balanced accuracy, the mIoU without the background, or the mAP@[.5:.95]."""
     seconds: float
 
 

@@ -36,11 +36,13 @@ class Cluster:
     def sum(self, tensor: Tensor) -> Tensor:
         return self._fabric.strategy.all_reduce(tensor.clone(), reduce_op="sum") if self._fabric else tensor
 
-    def join(self, part: Tensor, count: int) -> Tensor:
-        """The inverse of `share`, for `count` items in all."""
-        whole = part.new_zeros(count, *part.shape[1:], device=self.device)
-        self.share(whole).copy_(part)
-        return self.sum(whole)
+    def join(self, part: list[Any]) -> list[Any]:
+        """All processes' lists, one after another."""
+        if not self._fabric:
+            return part
+        parts: list[Any] = [None] * self.size
+        torch.distributed.all_gather_object(parts, part)
+        return [item for own in parts for item in own]
 
     def on_first(self, action: Callable[[], Result]) -> Result:
         """Run `action` in the first process alone. All get its result, or its error."""

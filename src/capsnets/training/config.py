@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
 Optimizer = Literal["sgd", "adam", "muon", "muon_adam"]
-Schedule = Literal["cycle", "steps", "exponential"]
-Loss = Literal["cross_entropy", "binary_cross_entropy", "margin", "spread"]
+Schedule = Literal["cycle", "steps", "exponential", "polynomial", "cosine"]
+Loss = Literal["cross_entropy", "binary_cross_entropy", "margin", "spread", "dice", "cross_entropy_dice", "ciou"]
 ClassWeights = Literal["balanced"] | dict[Any, float]
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -23,17 +23,22 @@ class TrainConfig:
 
     model: str = _setting("A name from `capsnets models`.", "pt_small")
     data: str = _setting(
-        "A folder of images per class, a CSV file of labels, a data set's name, or IDX, parquet or CIFAR files.",
+        "A folder of images per class, a CSV file of labels, a data set's name, or IDX, parquet or CIFAR files; "
+        "or a folder of images with masks or boxes.",
         "fashion-mnist-sample",
     )
     label_column: str | None = _setting("The CSV or parquet column with the labels, where that is not obvious.")
+    ignore_label: int | None = _setting("The value in masks that does not count, or -1. By default 255, if clear.")
     out: str | None = _setting("The run folder, new or empty. By default a new one under runs/.")
     weights: str | None = _setting("A run or a weights file to fine-tune. It gives the model and its options.")
     recipe: str = _setting('"default" is short; "paper" is the paper\'s own.', "default")
     options: dict[str, Any] = field(
         default_factory=dict, metadata={"help": "The model's options, such as {depth: 20}."}
     )
+    backbone: str | None = _setting("The model's option backbone, such as timm's resnet18.a1_in1k.")
+    pretrained: bool | str = _setting("Whether a timm backbone starts from trained weights, or their file.", True)
     image_size: int | tuple[int, int] | None = _setting("Resize the images to one side length, or to [height, width].")
+    max_side: int | None = _setting("Without image_size, images get their median size, scaled down to this side.")
     epochs: int | None = _setting("Passes over the training split.")
     batch_size: int | None = _setting("Images per step, over all devices.")
     optimizer: Optimizer | None = _setting(
@@ -44,21 +49,25 @@ class TrainConfig:
     momentum: float | None = _setting("For every optimiser; it is Adam's first beta.")
     muon_learning_rate: float | None = _setting("Muon's peak rate.")
     muon_weight_decay: float | None = _setting("Muon's decoupled weight decay.")
-    schedule: Schedule | None = _setting("One linear cycle, steps down at the milestones, or a steady decay.")
-    warmup: float | None = _setting("The fraction of the run for which a cycle rises.")
+    backbone_rate: float | None = _setting("What the rate of a pretrained backbone is multiplied by.")
+    schedule: Schedule | None = _setting("One linear cycle, steps down at the milestones, or a decay of that shape.")
+    warmup: float | None = _setting("The fraction of the run for which a cycle or a cosine rises.")
     milestones: list[float] | None = _setting("The fractions of the run at which the steps come.")
-    decay: float | None = _setting("What each step, or the whole steady decay, multiplies the rate by.")
-    loss: Loss | None = _setting("Any model trains with any of these.")
+    decay: float | None = _setting("What each step, or a whole exponential or cosine, multiplies the rate by.")
+    loss: Loss | None = _setting("Segmenters take cross_entropy, dice or their sum, and detectors ciou.")
     label_smoothing: float | None = _setting("The share of each target that a cross-entropy spreads over all classes.")
     class_weights: ClassWeights | None = _setting('"balanced", or weights such as {cat: 3}; other classes get 1.')
     reconstruction: float | None = _setting("The weight of the mean squared pixel error, if the model has a decoder.")
     shift: int | None = _setting("Move training images by up to this many pixels.")
     rotate: float | None = _setting("Turn training images by up to this many degrees.")
     zoom: float | None = _setting("Scale training images up or down by up to this fraction.")
-    settle: float | None = _setting("The last fraction of the run, in which images are not moved, turned or scaled.")
+    colour: float | None = _setting("Vary hue, saturation and value; at 1, by up to 5 degrees, 70 and 40 percent.")
+    mosaic: bool | None = _setting("Cut a detector's training images from four that lie side by side.")
+    settle: float | None = _setting("The last fraction of the run, in which images are at most mirrored.")
     flip: bool | None = _setting(
         "Mirror training images. By default only in named data sets where that keeps the labels."
     )
+    average: float | None = _setting("The decay of a moving average of the weights, which is then kept; 0 for none.")
     holdout: float = _setting("The fraction of the training images that makes a missing validation or test split.", 0.1)
     seed: int = _setting("Sets the initial weights, the order of the images and the augmentation.", 0)
     device: str = _setting('"auto", "cpu", "cuda" or "cuda:1".', "auto")
@@ -77,6 +86,7 @@ class TrainConfig:
                 if not (accepts(value) or (value is None and getattr(TrainConfig, name, ...) is None)):
                     given = f"the text {value!r}" if isinstance(value, str) else repr(value)
                     raise ValueError(f"{name} must be {wanted}, but got {given}.")
+        self.milestones = self.milestones and list(self.milestones)
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
@@ -99,13 +109,20 @@ def _one_of(choices: Any) -> tuple[str, Callable[[Any], bool]]:
 
 _JUST_ABOVE_ZERO = math.ulp(0)
 _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
-    ("model data label_column out weights recipe device", "text", lambda value: isinstance(value, str)),
-    ("epochs devices workers", "a whole number of at least 1", _number(1, kind=int)),
+    ("model data label_column out weights recipe device backbone", "text", lambda value: isinstance(value, str)),
+    ("epochs devices workers max_side", "a whole number of at least 1", _number(1, kind=int)),
     ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
-    ("learning_rate muon_learning_rate decay reconstruction", "a number above 0", _number(_JUST_ABOVE_ZERO)),
+    (
+        "learning_rate muon_learning_rate decay reconstruction backbone_rate",
+        "a number above 0",
+        _number(_JUST_ABOVE_ZERO),
+    ),
     ("weight_decay muon_weight_decay rotate cache_gib", "a number of at least 0", _number(0)),
-    ("momentum warmup label_smoothing zoom settle", "at least 0 and below 1", _number(0, 1)),
+    ("momentum warmup label_smoothing zoom settle average", "at least 0 and below 1", _number(0, 1)),
+    ("colour", "from 0 to 1", _number(0, math.nextafter(1, 2))),
+    ("ignore_label", "a whole number, or -1 for none", _number(-1, kind=int)),
+    ("pretrained", "true, false or a file", lambda value: isinstance(value, bool | str)),
     ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
     (
         "milestones",
@@ -119,7 +136,7 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
             value == "balanced" or (isinstance(value, dict) and all(map(_number(_JUST_ABOVE_ZERO), value.values())))
         ),
     ),
-    ("flip gpu_kernels", "true or false", lambda value: isinstance(value, bool)),
+    ("flip mosaic gpu_kernels", "true or false", lambda value: isinstance(value, bool)),
     ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),
     ("optimizer", *_one_of(Optimizer)),
     ("schedule", *_one_of(Schedule)),

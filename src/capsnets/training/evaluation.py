@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from capsnets.data.source import IN_PYTHON, open_source
 from capsnets.data.splits import SPLITS, Split, divide_training_rows, stream_split
@@ -12,7 +11,6 @@ from capsnets.data.stream import ImageStream
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops.checks import check_choice
-from capsnets.tasks import classification
 from capsnets.training.cluster import Cluster
 from capsnets.training.run_folder import CONFIG_FILE, read_config
 
@@ -23,6 +21,7 @@ def evaluate(
     split: str | None = None,
     device: str = "auto",
     label_column: str | None = None,
+    ignore_label: int | None = None,
 ) -> dict[str, Any]:
     """Metrics, overall and per class, in the form that `metrics.json` gives each split.
 
@@ -33,6 +32,7 @@ def evaluate(
         split: "train", "validation" or "test". By default the test split, or all of other
             `data` that has only one.
         label_column: of a CSV or parquet file; by default as in training.
+        ignore_label: in masks; by default as in training.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
     predictor = weights.load(run, device)
@@ -41,7 +41,9 @@ def evaluate(
         raise FileNotFoundError(
             f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data to measure on."
         )
-    source = open_source(trained["data"] if data is None else data, label_column or trained.get("label_column"))
+    label_column = label_column or trained.get("label_column")
+    ignore_label = trained.get("ignore_label") if ignore_label is None else ignore_label
+    source = open_source(trained["data"] if data is None else data, label_column, predictor.task.name, ignore_label)
     is_own = predictor.holdout.applies_to(source.splits)
     held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
     was_divided = source.location == trained.get("data") != IN_PYTHON and not is_own
@@ -57,8 +59,8 @@ def evaluate(
             f"{source.location} has no {split} files, and is not the data that the model was trained on. {advice}"
         )
 
-    files, preprocessing = "train" if split in held_out else split, predictor.preprocessing
-    stream = ImageStream(source.splits[files].images, preprocessing.size, preprocessing.channels, preprocessing.white)
+    files, own = "train" if split in held_out else split, predictor.preprocessing
+    stream = ImageStream(source.splits[files].images, own.size, own.channels, own.white, letterbox=own.letterbox)
     images = stream_split(source, files, predictor.classes, stream)
     return measure(
         predictor, images.select(held_out[split]) if split in held_out else images, Cluster(torch.device("cpu"))
@@ -66,12 +68,17 @@ def evaluate(
 
 
 def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
-    return classification.measure(score(predictor, split, cluster), split.labels.cpu(), predictor.classes)
+    return predictor.task.summarise(examine(predictor, split, cluster), predictor.classes)
 
 
-def score(predictor: Predictor, split: Split, cluster: Cluster) -> Tensor:
-    """Logits `[count, classes]` on the CPU. Each image is scored by one process, and all get all."""
-    places = cluster.share(torch.arange(len(split), device=split.rows.device))
-    parts = list(predictor.score_batches(split.images(places.split(predictor.batch_size) if len(places) else ())))
-    own = torch.cat(parts) if parts else torch.empty(0, len(predictor.classes))
-    return cluster.join(own.float(), len(split)).cpu()
+def examine(predictor: Predictor, split: Split, cluster: Cluster) -> list[Any]:
+    """The task's findings, batch by batch. Each image is scored by one process, and all get all."""
+    own = cluster.share(torch.arange(len(split), device=split.rows.device))
+    batches = own.split(predictor.batch_size) if len(own) else ()
+    scored = zip(predictor.score_batches(split.images(batches)), split.targets(batches), batches, strict=True)
+    return cluster.join(
+        [
+            predictor.task.examine(predictor.model, logits.float().cpu(), targets.cpu(), split, places)
+            for logits, targets, places in scored
+        ]
+    )

@@ -25,8 +25,9 @@ class Fitting:
     """Takes `checkpoint` to the end of the run. The checkpoint is written first, and all other files follow from it."""
 
     def __init__(self, loop: Loop, predictor: Predictor, checkpoint: Checkpoint, folder: Path) -> None:
-        self.loop, self.predictor, self.checkpoint, self.folder = loop, predictor, checkpoint, folder
-        self._logs, self._epoch_started, self._saved_at = Logs(folder), 0.0, time.monotonic()
+        self.loop, self.checkpoint, self.folder = loop, checkpoint, folder
+        self.predictor, self._scores = replace(predictor, model=loop.result), list(predictor.task.scores)[:2]
+        self._logs, self._epoch_started, self._saved_at = Logs(folder, self._scores), 0.0, time.monotonic()
 
     def run(self, validation: Split, display: TrainingProgress) -> None:
         loop, checkpoint = self.loop, self.checkpoint
@@ -55,9 +56,13 @@ class Fitting:
 
     def _record(self, epoch: int, train_loss: float, metrics: dict[str, Any]) -> None:
         checkpoint = self.checkpoint
-        if is_as_good(metrics, checkpoint.history, balanced=checkpoint.settings["class_weights"] is not None):
+        scores = [metrics[name] or 0.0 for name in ("loss", *self._scores)]
+        if (
+            is_as_good(metrics, checkpoint.history, balanced=checkpoint.settings["class_weights"] is not None)
+            if self.predictor.task.name == "classification"
+            else all(scores[1] >= record.first_score for record in checkpoint.history)
+        ):
             checkpoint.best = {"epoch": epoch, "validation": metrics}
-        scores = (metrics[name] for name in ("loss", "accuracy", "balanced_accuracy"))
         checkpoint.history.append(
             EpochRecord._make((epoch, train_loss, *scores, time.monotonic() - self._epoch_started))
         )
@@ -90,5 +95,5 @@ def is_as_good(metrics: dict[str, Any], history: list[EpochRecord], balanced: bo
     if balanced:  # a mean over the classes is as noisy as its smallest ones
         sizes = [entry["count"] for entry in metrics["per_class"].values() if entry["count"]]
         name, count = "balanced_accuracy", len(sizes) * statistics.harmonic_mean(sizes)
-    top = max((getattr(record, f"validation_{name}") for record in history), default=0.0)
+    top = max((record.second_score if balanced else record.first_score for record in history), default=0.0)
     return metrics[name] >= top - math.sqrt(top * (1 - top) / count)

@@ -11,19 +11,20 @@ HISTORY_FILE, TENSORBOARD_FOLDER = "history.csv", "tensorboard"
 
 
 class Logs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scores: list[str]) -> None:
+        self._columns = ["epoch", "train_loss", *(f"validation_{name}" for name in ("loss", *scores)), "seconds"]
         self._folder, self._epochs_logged = folder, 0
         self._events: SummaryWriter | None = None
 
     def write(self, history: list[EpochRecord]) -> None:
-        lines = [",".join(EpochRecord._fields), *(",".join(f"{value:.6g}" for value in record) for record in history)]
+        lines = [",".join(self._columns), *(",".join(f"{value:.6g}" for value in record) for record in history)]
         write_atomically(self._folder / HISTORY_FILE, "".join(f"{line}\n" for line in lines).encode())
         if self._events is None:  # a resumed run logs its whole history anew, so that no epoch is missing or doubled
             for earlier in self._folder.glob(f"{TENSORBOARD_FOLDER}/events.out.tfevents.*"):
                 earlier.unlink()
             self._events = SummaryWriter(str((self._folder / TENSORBOARD_FOLDER).absolute()))
         for record in history[self._epochs_logged :]:
-            for name, value in zip(record._fields[1:], record[1:], strict=True):
+            for name, value in zip(self._columns[1:], record[1:], strict=True):
                 self._events.add_scalar(name.replace("_", "/", 1), value, record.epoch)
         self._epochs_logged = len(history)
         self._events.flush()

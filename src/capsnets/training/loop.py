@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsnets.data.augment import Augmentation, warp
+from capsnets.data.augment import Augmentation, recolour
 from capsnets.data.splits import Split
+from capsnets.models import Network
 from capsnets.ops import dispatch, use_kernels
+from capsnets.training.averaging import Average
 from capsnets.training.cluster import Cluster
 from capsnets.training.graphs import GraphedStep
 from capsnets.training.norms import Norms
@@ -37,9 +39,16 @@ class Loop:
         records = gpu_kernels and cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE
         self._update = GraphedStep(self._learn, lambda: self.norms.settled) if records else self._learn
         self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
+        self._average = Average(self.model, self.recipe.average) if self.recipe.average else None
+        self._task, self._seed = objective.task, seed
         self.norms, self.objective = Norms(self.model, cluster), cluster.wrap(objective)
         self.generator = torch.Generator(cluster.device).manual_seed(seed)
         self.steps_done, self.epoch_loss, self.order = 0, 0.0, torch.empty(0, dtype=torch.int64)
+
+    @property
+    def result(self) -> Network:
+        """The model to validate and to keep."""
+        return self._average.model if self._average else self.model
 
     def run_epoch(self, after_step: Callable[[], object], after_check: Callable[[], object]) -> float:
         """Finish a pass over the split, less its last incomplete batch, and return the mean loss.
@@ -49,8 +58,8 @@ class Loop:
         """
         self.model.train()
         unchecked_loss = torch.zeros((), device=self.cluster.device)
-        for images, labels in self._batches():
-            unchecked_loss += self._step(images, labels)
+        for images, targets in self._batches():
+            unchecked_loss += self._step(images, targets)
             after_step()
             is_last = self.steps_done % self.steps_per_epoch == 0
             if is_last or self.steps_done % STEPS_BETWEEN_CHECKS == 0:
@@ -66,46 +75,62 @@ class Loop:
         """All that the rest of the run depends on, between epochs or in `after_check`."""
         position = {"steps_done": self.steps_done, "epoch_loss": self.epoch_loss, "order": self.order}
         parts = {"model": self.model.state_dict(), "optimisation": self.optimisation.state_dict()}
+        parts |= {"average": self.result.state_dict()} if self._average else {}
         return position | parts | {"generator": self.generator.get_state(), "device": self.cluster.device.type}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps_done, self.epoch_loss, self.order = state["steps_done"], state["epoch_loss"], state["order"]
         self.model.load_state_dict(state["model"])
+        if self._average:
+            self.result.load_state_dict(state["average"])
         self.optimisation.load_state_dict(state["optimisation"])
         if state["device"] == self.cluster.device.type:  # each kind of device has a generator of its own kind
             self.generator.set_state(state["generator"])
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        cluster, done = self.cluster, self.steps_done % self.steps_per_epoch
+        cluster, split, done = self.cluster, self.split, self.steps_done % self.steps_per_epoch
         if not done:
             self.epoch_loss = 0.0
-            self.order = torch.randperm(len(self.split), generator=self.generator, device=cluster.device)
-        batches = self.order.to(self.split.rows.device).split(self.batch_size)[done : self.steps_per_epoch]
+            self.order = torch.randperm(len(split), generator=self.generator, device=cluster.device)
+        batches = self.order.to(split.rows.device).split(self.batch_size)[done : self.steps_per_epoch]
         shares = [cluster.share(places) for places in batches]
-        for places, images in zip(shares, self.split.images(shares), strict=True):
-            matrices = cluster.share(self._augmentation().draw(self.batch_size, self.generator))
-            yield (
-                warp(images.to(cluster.device, non_blocking=True), matrices),
-                self.split.labels[places].to(cluster.device, non_blocking=True),
-            )
+        for batch in zip(split.images(shares), split.targets(shares), strict=True):
+            yield self._augment(*(tensor.to(cluster.device, non_blocking=True) for tensor in batch))
 
-    def _augmentation(self) -> Augmentation:
-        recipe = self.recipe
+    def _augment(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        recipe, share = self.recipe, self.cluster.share
+        changes = Augmentation(recipe.shift, recipe.rotate, recipe.zoom, recipe.flip, recipe.colour, recipe.mosaic)
         if self.steps_done >= (1 - recipe.settle) * self.total_steps:
-            return Augmentation(flip=recipe.flip)
-        return Augmentation(recipe.shift, recipe.rotate, recipe.zoom, recipe.flip)
+            changes = Augmentation(flip=recipe.flip)
+        if changes.colour:
+            images = recolour(images, share(changes.draw_colours(self.batch_size, self.generator)))
+        matrices = share(changes.draw(self.batch_size, self.generator, images.shape[2:]))
+        return self._task.move(images, targets, matrices, changes.mosaic)
 
-    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+    def _step(self, images: Tensor, targets: Tensor) -> Tensor:
         """Returns this process's part of the batch's mean loss."""
         self.norms.before_step(self.steps_done)
         self.optimisation.set_rates(self.steps_done)
+        self._seed_dropout()
         self.steps_done += 1
-        return self._update(images, labels, images.new_full((), self.steps_done / self.total_steps))
+        loss = self._update(images, targets, images.new_full((), self.steps_done / self.total_steps))
+        if self._average:
+            self._average.update(self.steps_done)
+        return loss
 
-    def _learn(self, images: Tensor, labels: Tensor, progress: Tensor) -> Tensor:
+    def _seed_dropout(self) -> None:
+        """From the step alone, so that a resumed run drops what an unbroken one would."""
+        device, seed = self.cluster.device, hash((self._seed, self.steps_done, self.cluster.rank)) % 2**63
+        if device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            with torch.accelerator.device_index(device.index):
+                torch.get_device_module(device).manual_seed(seed)
+
+    def _learn(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         """The part of a step that a CUDA graph can record."""
         with use_kernels(gpu=True) if self._gpu_kernels else nullcontext():
-            loss = self.objective(images, labels, progress) / self.batch_size
+            loss = self.objective(images, targets, progress) / self.batch_size
         (loss * self.cluster.size).backward()  # DDP takes the mean of the processes' gradients
         self.optimisation.step()
         return loss.detach()

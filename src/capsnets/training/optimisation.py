@@ -1,11 +1,13 @@
 """The optimisers and the learning-rate schedule that a recipe asks for."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from capsnets.models import Classifier
+from capsnets.models import Network
+from capsnets.models.timm_backbone import timm_backbones
 from capsnets.nn import RoutedLinear, ScalarConv2d, SelfRoutingLinear
 from capsnets.nn.pt import PTLayer
 from capsnets.training.muon import Muon
@@ -19,11 +21,15 @@ class Optimisation:
         recordable: keep the rates in tensors, so that a CUDA graph of `step` sees them change.
     """
 
-    def __init__(self, model: Classifier, recipe: Recipe, total_steps: int, recordable: bool = False) -> None:
+    def __init__(self, model: Network, recipe: Recipe, total_steps: int, recordable: bool = False) -> None:
         stacks, matrices = _hidden_weights(model) if recipe.optimizer.startswith("muon") else ([], [])
         for_muon = {*stacks, *matrices}
-        rest = [parameter for parameter in model.parameters() if parameter not in for_muon]
+        backbone = [parameter for part in timm_backbones(model) for parameter in part.parameters()]
+        taken = for_muon.union(backbone)
+        rest = [parameter for parameter in model.parameters() if parameter not in taken]
         self.optimisers = [_plain_optimiser(rest, recipe, recordable)]
+        if backbone:
+            self.optimisers[0].add_param_group({"params": backbone, "lr": recipe.learning_rate * recipe.backbone_rate})
         if for_muon:
             groups: list[dict[str, Any]] = [{"params": stacks, "stacked": True}, {"params": matrices}]
             self.optimisers.append(Muon(groups, recipe.muon_learning_rate, recipe.momentum, recipe.muon_weight_decay))
@@ -60,7 +66,12 @@ def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
         return recipe.decay ** sum(step >= round(milestone * total_steps) for milestone in recipe.milestones)
     if recipe.schedule == "exponential":
         return recipe.decay ** (step / total_steps)
+    if recipe.schedule == "polynomial":
+        return (1 - step / total_steps) ** 0.9
     rising_steps = max(recipe.warmup * total_steps, 1)
+    if recipe.schedule == "cosine":
+        falling = recipe.decay + (1 - recipe.decay) * (1 + math.cos(math.pi * step / total_steps)) / 2
+        return min((step + 1) / rising_steps, 1) * falling
     return min((step + 1) / rising_steps, (total_steps - step) / max(total_steps - rising_steps, 1), 1)
 
 
@@ -76,11 +87,20 @@ def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable:
     )
 
 
-def _hidden_weights(model: Classifier) -> tuple[list[Tensor], list[Tensor]]:
-    """The tuning weights and the convolution weights, but for those of the first and the last layer and the decoder."""
+def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
+    """The tuning and convolution weights, but for the first and last layers', the decoder's and a timm backbone's."""
     dense, routed = (ScalarConv2d, nn.Conv2d, nn.Linear), (RoutedLinear, SelfRoutingLinear)
-    layers = [layer for part in model.children() if part is not model.decoder for layer in part.modules()]
-    hidden = [layer for layer in layers if isinstance(layer, (PTLayer, *dense, *routed))][1:-1]
+    backbones, outputs = list(timm_backbones(model)), model.output_layers()
+    apart = {
+        layer
+        for part in (*backbones, *outputs, getattr(model, "decoder", None))
+        if part is not None
+        for layer in part.modules()
+    }
+    layers = [
+        layer for layer in model.modules() if layer not in apart and isinstance(layer, (PTLayer, *dense, *routed))
+    ]
+    hidden = layers[0 if backbones else 1 : None if outputs else -1]
     return (
         [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)],
         [layer.weight for layer in hidden if isinstance(layer, dense)],

@@ -17,7 +17,9 @@ from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.deploy.text import printable
 from capsnets.models.registry import create_model, resolve_options
+from capsnets.models.timm_backbone import TimmBackbone, timm_backbones
 from capsnets.ops.checks import as_pair
+from capsnets.tasks import task_of
 from capsnets.training.checkpoint import Checkpoint
 from capsnets.training.config import TrainConfig
 from capsnets.training.fine_tuning import copy_weights
@@ -43,14 +45,15 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
     base = weights.load(wanted.weights, "cpu") if wanted.weights and not checkpoint else None
     earlier = weights.rebuild(checkpoint.description) if checkpoint else base
     size = None if wanted.image_size is None else as_pair("train", "image_size", wanted.image_size)
-    loading = Loading(size, cache_gib=wanted.cache_gib, workers=wanted.workers)
+    task = task_of(wanted.model)
+    source = open_source(data, wanted.label_column, task.name, wanted.ignore_label)
+    config, notes = replace(apply_recipe(wanted, source.named), data=source.location), list(source.notes)
+    loading = Loading(size, None, None, wanted.cache_gib, wanted.workers, Recipe.of(config).max_side, task.letterbox)
     if earlier:
         loading = loading._replace(size=size or earlier.preprocessing.size, channels=earlier.preprocessing.channels)
     if checkpoint and earlier:
         loading = loading._replace(white=earlier.preprocessing.white)
-    source = open_source(data, wanted.label_column)
     splits = load_training_data(source, wanted.holdout, loading)
-    config, notes = replace(apply_recipe(wanted, source.named), data=source.location), list(source.notes)
     if checkpoint and earlier:
         if _checksum(splits) != checkpoint.data_checksum:
             raise ValueError(
@@ -64,7 +67,7 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
         if base is None
         else replace(base.preprocessing, size=splits.train.image_shape[1:])
     )
-    preprocessing = replace(preprocessing, white=splits.white)
+    preprocessing = replace(preprocessing, white=splits.white, letterbox=task.letterbox)
     if splits.white != FULL_WHITE:
         notes.append(
             f"The 16-bit images seem to fill {splits.white.bit_length()} bits, so {splits.white:,} is read as white."
@@ -75,7 +78,16 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
     if base:
         fresh = copy_weights(base, predictor)
         notes.append(f"Starting from {wanted.weights}" + (f", with new {some_of(fresh)}." if fresh else "."))
+    elif backbone := next(timm_backbones(predictor.model), None):
+        if config.pretrained:
+            predictor = _with_pretrained(predictor, backbone, config.pretrained)
+            notes.append(f"The backbone starts from the pretrained {backbone.name}.")
+        else:
+            config = replace(config, backbone_rate=wanted.backbone_rate or 1.0)
+    notes += task.adapt(predictor.model, splits.train)
     config = replace(fit_to_data(wanted, config, predictor.model, len(splits.train)), options=predictor.options)
+    if wanted.shift is None:  # a recipe's is for the sizes that it has in mind
+        config = replace(config, shift=min(Recipe.of(config).shift, min(preprocessing.size) // 2))
     if (shift := Recipe.of(config).shift) >= min(preprocessing.size):
         raise ValueError(f"A shift of {shift} would blank these images. Keep it below {min(preprocessing.size)}.")
     checkpoint = Checkpoint(asdict(config), _checksum(splits), weights.describe(predictor))
@@ -86,15 +98,18 @@ def describe(prepared: Preparation) -> str:
     """What was found and inferred."""
     config, source, data, predictor, _, notes = prepared
     channels, height, width = data.train.image_shape
-    counts = data.train.labels.bincount(minlength=len(data.classes)).tolist()
+    counts = data.train.class_counts(len(data.classes)).tolist()
+    unit = f", with their {data.train.annotations.unit}" if data.train.annotations else ""
     parameters = sum(parameter.numel() for parameter in predictor.model.parameters())
     colour = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
     held_out = " and ".join(split for split in ("validation", "test") if split not in source.splits)
+    pool = "the training images" if unit else "each training class"
+    sizes = some_of((f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)), 12)
     lines = [
         f"{source.name}: {len(data.classes)} classes, {height}x{width} {colour}; {len(data.train):,} images to train, "
         f"{len(data.validation):,} to validate, {len(data.test):,} to test",
-        f"classes: {some_of((f'{name} ({count:,})' for name, count in zip(data.classes, counts, strict=True)), 12)}",
-        *[f"Holding out {config.holdout:.0%} of each training class for {held_out}."] * bool(held_out),
+        f"classes{unit}: {sizes}",
+        *[f"Holding out {config.holdout:.0%} of {pool} for {held_out}."] * bool(held_out),
         *notes,
         f"{config.model}: {parameters:,} parameters; "
         f"{config.recipe} recipe, batch {config.batch_size}, {'with' if config.flip else 'no'} flips",
@@ -112,6 +127,15 @@ def _new_predictor(
     return Predictor(model, options, classes, preprocessing, holdout)
 
 
+def _with_pretrained(predictor: Predictor, backbone: TimmBackbone, pretrained: bool | str) -> Predictor:
+    """Load the backbone's weights, and standardise RGB images as they expect."""
+    backbone.load_pretrained(pretrained if isinstance(pretrained, str) else None)
+    mean, std = backbone.levels
+    if len(mean) != predictor.preprocessing.channels:
+        return predictor
+    return replace(predictor, preprocessing=replace(predictor.preprocessing, mean=mean, std=std))
+
+
 def _fit_preprocessing(train: Split) -> Preprocessing:
     channels, height, width = train.image_shape
     return Preprocessing.fit(
@@ -120,10 +144,12 @@ def _fit_preprocessing(train: Split) -> Preprocessing:
 
 
 def _checksum(data: TrainingData) -> int:
-    """Of the classes, all labels, and a few images of each split."""
+    """Of the classes, all labels, and a few images of each split with their masks or boxes."""
     checksum = zlib.crc32(ascii(data.classes).encode())
     for split in data.splits:
-        for tensor in (split.labels, *split.images(_spread(split, _CHECKED_IMAGES))):
+        some = _spread(split, _CHECKED_IMAGES)
+        targets = (split.class_counts(0), *split.targets(some)) if split.annotations else (split.labels,)
+        for tensor in (*targets, *split.images(some)):
             checksum = zlib.crc32(tensor.contiguous().numpy().tobytes(), checksum)
     return checksum
 

@@ -13,7 +13,8 @@ from capsnets.training.checkpoint import EpochRecord
 class TrainingProgress:
     """A terminal shows a live bar. A log file gets the time left with each epoch's line."""
 
-    def __init__(self, epochs: int, total_steps: int, steps_done: int, enabled: bool) -> None:
+    def __init__(self, epochs: int, total_steps: int, steps_done: int, second_title: str, enabled: bool) -> None:
+        self._second_title = second_title
         self._console = Console(
             stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -47,7 +48,7 @@ class TrainingProgress:
     def after_epoch(self, record: EpochRecord) -> None:
         self.say(
             f"epoch {record.epoch:{len(str(self._epochs))}}/{self._epochs}  loss {record.train_loss:.4f}  "
-            f"validation {record.validation_accuracy:.2%}  balanced {record.validation_balanced_accuracy:.2%}  "
+            f"validation {record.first_score:.2%}  {self._second_title} {record.second_score:.2%}  "
             f"{record.seconds:.1f} s  {self._time_left()}"
         )
 

@@ -18,21 +18,20 @@ from capsnets.deploy import weights
 from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.predictor import Predictor
 from capsnets.models.registry import resolve_options
-from capsnets.tasks import classification
-from capsnets.tasks.classification import Prediction
 from capsnets.training.checkpoint import CHECKPOINT_FILE, Checkpoint, EpochRecord
 from capsnets.training.cluster import Cluster, launch
 from capsnets.training.config import TrainConfig
 from capsnets.training.config_file import combine_settings
-from capsnets.training.evaluation import score
+from capsnets.training.evaluation import examine
 from capsnets.training.fine_tuning import inherit_settings
 from capsnets.training.fitting import Fitting
 from capsnets.training.loop import Loop
 from capsnets.training.objective import Objective, weigh_classes
 from capsnets.training.preparation import describe, prepare
 from capsnets.training.progress import TrainingProgress
-from capsnets.training.recipes import Recipe, find_recipe
+from capsnets.training.recipes import Recipe, check_for_task, find_recipe
 from capsnets.training.report import write_report
+from capsnets.training.report.parts import Tested
 from capsnets.training.resuming import resumed_settings
 from capsnets.training.run_folder import METRICS_FILE, check_unused, claim_folder
 
@@ -55,9 +54,9 @@ class Run:
             folder, TrainConfig(**checkpoint.settings), metrics, checkpoint.history, weights.load(folder, device)
         )
 
-    def predict(self, images: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
+    def predict(self, images: ImageInput | Iterable[ImageInput], **options: Any) -> list[Any]:
         """See `Predictor.predict`."""
-        return self.predictor.predict(images)
+        return self.predictor.predict(images, **options)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -85,6 +84,8 @@ def train(
     given = combine_settings(config, settings | {"data": data if objects is None else IN_PYTHON})
     # Everything that is quick to check is checked before the data is read.
     TrainConfig.from_settings(given)
+    if "backbone" in given:
+        given["options"] = given.get("options", {}) | {"backbone": given.pop("backbone")}
     if "weights" in given:
         given["weights"] = str(Path(given["weights"]).expanduser().resolve())
     resumed = resumed_settings(given) if resume else None
@@ -92,6 +93,7 @@ def train(
         given = inherit_settings(given, weights.load(given["weights"], "cpu"))
     wanted = TrainConfig.from_settings(resumed or given)
     find_recipe(wanted.model, wanted.recipe)
+    check_for_task(wanted)
     resolve_options(wanted.model, wanted.options)
     work = partial(_train, wanted, wanted.data if objects is None else objects, resumed is not None, progress)
     return Run.open(launch(work, wanted.device, wanted.devices), wanted.device)
@@ -107,7 +109,8 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     if out and resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _ = prepared
-    class_weights = weigh_classes(config.class_weights, splits.classes, splits.train.labels).to(cluster.device)
+    counts = splits.train.class_counts(len(splits.classes))
+    class_weights = weigh_classes(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _wants_bfloat16(config, cluster.device)
     objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
     loop = Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
@@ -118,8 +121,10 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     claim = claim_folder(replace(config, flip=wanted.flip, devices=None), source.name, resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
+        stack.enter_context(_own_random_state(cluster.device))
+        second_title = list(predictor.task.scores.values())[1]
         with TrainingProgress(
-            loop.recipe.epochs, loop.total_steps, loop.steps_done, progress and not cluster.rank
+            loop.recipe.epochs, loop.total_steps, loop.steps_done, second_title, progress and not cluster.rank
         ) as display:
             where = f"{cluster.size} {cluster.device.type} processes" if cluster.size > 1 else cluster.device
             display.say(f"{describe(prepared)}, on {where}")
@@ -132,11 +137,18 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
 
 def _test(folder: Path, test: Split, checkpoint: Checkpoint, cluster: Cluster) -> None:
     chosen = weights.load(folder, str(cluster.device))
-    logits = score(chosen, test, cluster)
-    metrics = checkpoint.best | {"test": classification.measure(logits, test.labels, chosen.classes)}
-    cluster.on_first(partial(write_report, folder, checkpoint, metrics, test, logits))
+    findings = examine(chosen, test, cluster)
+    metrics = checkpoint.best | {"test": chosen.task.summarise(findings, chosen.classes)}
+    cluster.on_first(partial(write_report, folder, checkpoint, metrics, Tested(chosen, test, findings)))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))
+
+
+def _own_random_state(device: torch.device) -> Any:
+    """The loop seeds dropout, but the caller's random numbers are not ours to change."""
+    return (
+        torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)
+    )
 
 
 def _wants_bfloat16(config: TrainConfig, device: torch.device) -> bool:

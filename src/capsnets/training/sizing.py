@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from capsnets.models import Classifier
+from capsnets.models import Network
 from capsnets.models.summary import record_saved_bytes
 from capsnets.ops import use_kernels
 from capsnets.training.config import TrainConfig
@@ -19,7 +19,7 @@ _MIN_STEPS_PER_EPOCH, _SMALL_BATCH = 8, 16
 _RECIPE_PIXELS = 32 * 32
 
 
-def fit_to_data(wanted: TrainConfig, full: TrainConfig, model: Classifier, image_count: int) -> TrainConfig:
+def fit_to_data(wanted: TrainConfig, full: TrainConfig, model: Network, image_count: int) -> TrainConfig:
     """Adjust the batch, the rates and the epochs of `full`, wherever `wanted` left them to the recipe.
 
     The learning rates follow the square root of the batch. `model` must be on the CPU.
@@ -36,7 +36,7 @@ def fit_to_data(wanted: TrainConfig, full: TrainConfig, model: Classifier, image
     )
 
 
-def _fit_batch_size(batch_size: int, model: Classifier, image_count: int) -> int:
+def _fit_batch_size(batch_size: int, model: Network, image_count: int) -> int:
     while batch_size > _SMALL_BATCH and image_count < _MIN_STEPS_PER_EPOCH * batch_size:
         batch_size //= 2
     if math.prod(model.problem.image_size) > _RECIPE_PIXELS:

@@ -1,5 +1,5 @@
-# Each model has a short `default` recipe and the `paper`'s. The keys are those of TrainConfig;
-# `for_data` changes some of them for a named data set.
+# Each model has a short `default` recipe and the `paper`'s. The keys are those of TrainConfig, and
+# the class Recipe has the values of those left out. `for_data` changes some of them for a named data set.
 
 shared:
   - &default
@@ -8,20 +8,9 @@ shared:
     optimizer: muon
     learning_rate: 0.2
     weight_decay: 5.0e-4
-    momentum: 0.9
-    muon_learning_rate: 0.01
-    muon_weight_decay: 0.3
-    schedule: cycle
-    warmup: 0.05
-    milestones: [0.5, 0.75]
-    decay: 0.1
     loss: cross_entropy
     label_smoothing: 0.1
-    reconstruction: 0.392
     shift: 2
-    rotate: 0.0
-    zoom: 0.0
-    settle: 0.0
   - &paper
     <<: *default
     optimizer: sgd

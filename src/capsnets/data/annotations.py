@@ -1,0 +1,52 @@
+"""What segmentation and detection have in place of one label per image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from capsnets.data.listing import folded, some_of
+
+
+class Annotations(ABC):
+    """One split's masks or boxes, in their images' own pixels."""
+
+    classes: tuple[str, ...]
+    unit: str
+    """What `count` counts."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def with_classes(self, classes: tuple[str, ...]) -> Self:
+        """The same, numbered as in a model's `classes`."""
+
+    @abstractmethod
+    def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
+        """What training takes for these images, once they have been brought to `size`."""
+
+    @abstractmethod
+    def count(self, rows: list[int]) -> np.ndarray:
+        """How much of each class these images have: `[classes]`."""
+
+
+def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
+    """Each name's place in `classes`, if it has one: as it is spelt, or else in any letter case."""
+    places = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
+    return [places.get(name, places.get(folded(name))) for name in names]
+
+
+def renumber(own: tuple[str, ...], numbers: Iterable[int | None], classes: tuple[str, ...]) -> list[int | None]:
+    """The places of `own` classes in `classes`. Those that their files only number are placed by that number."""
+    by_number = not all(map(str.isdigit, classes))
+    return [
+        number if place is None and by_number and number is not None and number < len(classes) else place
+        for place, number in zip(find_places(own, classes), numbers, strict=True)
+    ]
+
+
+def unknown_class(origin: object, name: str, classes: tuple[str, ...]) -> ValueError:
+    return ValueError(f"{origin} has the class {name!r}, which is not among the model's: {some_of(classes, 20)}.")

@@ -1,0 +1,165 @@
+"""A folder of images with boxes, whose format is recognised by its layout."""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from capsnets.data.boxes import Annotated, Boxes, Objects
+from capsnets.data.coco_boxes import read_coco_file
+from capsnets.data.files import split_of, splits_mentioned
+from capsnets.data.limits import MAX_BOXES
+from capsnets.data.listing import Listing, folded, list_files, some_of
+from capsnets.data.pairing import by_split, pair_files, splits_by_folder, splits_by_list, stem_of
+from capsnets.data.records import Records
+from capsnets.data.sheet import ImageFinder
+from capsnets.data.stores import ImageFiles
+from capsnets.data.text import CLASS_LISTS
+from capsnets.data.voc_boxes import read_voc_file
+from capsnets.data.yolo_boxes import find_yolo_classes, read_yolo_file
+
+
+class _Found(NamedTuple):
+    images: dict[str, Annotated]
+    splits: dict[str, str]
+    classes: list[str] | None = None
+    """Where the files list them."""
+
+
+def read_box_folder(path: Path) -> tuple[dict[str, Records], list[str]]:
+    """The splits of a folder or a COCO file, and notes on how they were read and on what is not used."""
+    folder, only = (path, "") if path.is_dir() else (path.parent, path.name)
+    if only and path.suffix.lower() != ".json":
+        raise ValueError(f"{path} is not a COCO file. Give one, or a folder of images with VOC, COCO or YOLO files.")
+    listing = list_files(folder)
+    if not listing.images:  # as with annotations/ beside images/
+        only, folder = f"{folder.resolve().name}/{only}", folder.resolve().parent
+        listing = list_files(folder)
+    own = [name for name in listing.others if name == only or (path.is_dir() and name.startswith(only))]
+
+    kind, found = _read(folder, listing, own, is_whole=not only)
+    notes = [f"The boxes are read as {kind}."]
+    if unused := [name for name in listing.images if name not in found.splits]:
+        notes.append(f"Images with no annotation or in no list, which are not used: {some_of(unused, 2)}.")
+    if empty := [image for image in found.splits if not found.images[image].boxes]:
+        notes.append(f"Images with no objects: {some_of(empty, 2)}.")
+    splits, flat = _collect(folder, found, are_numbered=kind.startswith("YOLO") and found.classes is None)
+    if flat:
+        notes.append(f"Dropped {flat.total():,} boxes with no area, in {some_of(flat, 10)}.")
+    return splits, notes
+
+
+def _read(folder: Path, listing: Listing, own: list[str], is_whole: bool) -> tuple[str, _Found]:
+    """`own` are the files that may be annotations."""
+    stems = set(map(stem_of, listing.images))
+    xml, json, text = ([name for name in own if name.lower().endswith(suffix)] for suffix in (".xml", ".json", ".txt"))
+    has_voc, has_yolo = (any(stem_of(name) in stems for name in names) for names in (xml, text))
+    is_voc_layout = has_voc and is_whole and any("/jpegimages/" in f"/{folded(name)}" for name in listing.images)
+    coco = (
+        None
+        if is_voc_layout
+        else _read_coco(folder, listing.images, [name for name in json if stem_of(name) not in stems])
+    )
+    kinds = [kind for kind, has in {"Pascal VOC XML": has_voc, "COCO JSON": coco, "YOLO text": has_yolo}.items() if has]
+    if not kinds:
+        raise FileNotFoundError(
+            f"{folder} holds no images with boxes. It needs an XML file (Pascal VOC) or a text file (YOLO) named "
+            "as each image, or a COCO JSON file."
+        )
+    if len(kinds) > 1 and not is_voc_layout:
+        raise ValueError(f"{folder} holds {' and '.join(kinds)} files. Give the folder or the JSON file of one kind.")
+    if coco:
+        return kinds[0], coco
+    return kinds[0], _read_voc(folder, listing, xml) if has_voc else _read_yolo(folder, listing.images, text, own)
+
+
+def _read_voc(folder: Path, listing: Listing, files: list[str]) -> _Found:
+    photos = [name for name in listing.images if "/jpegimages/" in f"/{folded(name)}"] or listing.images
+    pairs = _pair(folder, photos, files)
+    lists = [name for name in listing.others if "/imagesets/main/" in f"/{folded(name)}"]
+    splits = splits_by_list(folder, lists, photos) or splits_by_folder(folder, pairs)
+    if missing := [image for image in splits if image not in pairs]:
+        raise FileNotFoundError(f"The lists in {folder} name {some_of(missing)}, for which there is no XML file.")
+    return _Found({image: read_voc_file(folder, pairs[image], image) for image in splits}, splits)
+
+
+def _read_yolo(folder: Path, images: list[str], files: list[str], others: list[str]) -> _Found:
+    """An image with no file has no objects, as is this format's custom."""
+    pairs, classes = _pair(folder, images, files), find_yolo_classes(folder, others)
+    lists = [name for name in files if name.count("/") < 2 and name not in pairs.values()]
+    splits = splits_by_list(folder, lists, images) or splits_by_folder(folder, {n: pairs.get(n, n) for n in images})
+    read = {image: read_yolo_file(folder, pairs.get(image), image, classes) for image in splits}
+    return _Found(read, splits, list(classes) if classes else None)
+
+
+def _read_coco(folder: Path, images: list[str], files: list[str]) -> _Found | None:
+    files, finder = (
+        [name for name in files if stem_of(name).startswith("instances")] or files,
+        ImageFinder(folder, images),
+    )
+    read = {name: content for name in files if (content := read_coco_file(folder / name, finder))}
+    named = {
+        name: split_of(Path(name)) if len(read) > 1 or splits_mentioned(stem_of(name)) else "train" for name in read
+    }
+    if not all(named.values()):
+        raise ValueError(
+            f"{some_of(read)} in {folder} all have boxes. Give one, or put train, val or test in each one's name."
+        )
+    found, classes, origins = _Found({}, {}), list[str](), dict[str, str]()
+    for name, (own, own_classes) in read.items():
+        if twice := [image for image in own if origins.setdefault(image, name) != name]:
+            raise ValueError(
+                f"{origins[twice[0]]} and {name} in {folder} both have {some_of(twice)}. Keep each in one."
+            )
+        found.images.update(own)
+        found.splits.update(dict.fromkeys(own, str(named[name])))
+        classes += own_classes
+    return found._replace(classes=classes) if read else None
+
+
+def _pair(folder: Path, images: list[str], files: list[str]) -> dict[str, str]:
+    """A file with no image is a mistake if it lies among those that have one."""
+    pairs, spare = pair_files(folder, images, files)
+    homes = {name.rpartition("/")[0] for name in pairs.values()}
+    exempt = (*CLASS_LISTS, "readme", "license", "train", "val", "test")
+    if lost := [
+        n for n in spare if n.rpartition("/")[0] in homes and not folded(n).rpartition("/")[2].startswith(exempt)
+    ]:
+        raise FileNotFoundError(
+            f"{folder} has no image for {some_of(lost)}. Give each pair one name, or move them away."
+        )
+    return pairs
+
+
+def _collect(folder: Path, found: _Found, are_numbered: bool) -> tuple[dict[str, Records], Counter[str]]:
+    """The splits, and each file's count of boxes with no area. A class takes the commonest of its spellings."""
+    used = Counter(box.name for image in found.splits for box in found.images[image].boxes)
+    in_order = sorted((name for name, _ in used.most_common()), key=int if are_numbered else folded)
+    spellings: dict[str, str] = {}
+    for name in found.classes or in_order:
+        spellings.setdefault(folded(name), name)
+    numbers = {key: number for number, key in enumerate(spellings)}
+    labels, flat = {name: numbers[folded(name)] for name in used}, Counter[str]()
+
+    def objects(own: Annotated) -> Objects:
+        if len(own.boxes) > MAX_BOXES:
+            raise ValueError(
+                f"{folder / own.file} has {len(own.boxes):,} boxes, but the limit is {MAX_BOXES:,} an image."
+            )
+        rows = np.array([(*box.corners, labels[box.name], *box[2:]) for box in own.boxes], float).reshape(-1, 7)
+        kept = rows[(rows[:, 2:4] > rows[:, :2]).all(1)]
+        flat.update([own.file] * (len(rows) - len(kept)))
+        return Objects(own.size, kept[:, :4], kept[:, 4].astype(int), kept[:, 5] > 0, kept[:, 6] > 0)
+
+    splits = {}
+    for split, images in by_split(found.splits).items():
+        annotated = [found.images[image] for image in images]
+        files = [str(folder / own.file) for own in annotated]
+        boxes = Boxes(files, list(map(objects, annotated)), tuple(spellings.values()), are_numbered)
+        if not any(len(own.labels) for own in boxes.objects):
+            raise ValueError(
+                f"The {split} split of {folder} has no boxes at all. Add its annotations, or move it away."
+            )
+        splits[split] = Records.annotated(ImageFiles(folder, images), boxes)
+    return splits, flat

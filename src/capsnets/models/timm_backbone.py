@@ -1,0 +1,70 @@
+"""Any convolutional network of timm's as the front of a model."""
+
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.models.network import Problem
+
+
+class TimmBackbone(nn.Module):
+    """Maps images `[batch, in_channels, H, W]` to feature maps `[batch, channels, H', W']`, the finest first.
+
+    It starts with random weights; `load_pretrained` brings timm's.
+
+    Args:
+        name: such as "resnet18", or "resnet18.a1_in1k" for one set of its weights.
+        output_stride: that of the last map, which dilation then keeps from shrinking further.
+    """
+
+    def __init__(self, problem: Problem, name: str, output_stride: int | None = None) -> None:
+        super().__init__()
+        import timm  # slow to import
+
+        if not isinstance(name, str) or not timm.is_model(name):
+            guesses = difflib.get_close_matches(str(name), timm.list_models(), n=1)
+            raise ValueError(f"timm has no backbone {name!r}." + "".join(f" Did you mean {one}?" for one in guesses))
+        self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
+        if output_stride:
+            self._arguments["output_stride"] = output_stride
+        self.network: Any
+        try:
+            self.network = timm.create_model(name, **self._arguments).to(memory_format=torch.channels_last)
+        except (TypeError, RuntimeError, AssertionError) as error:
+            raise ValueError(f"{name} cannot be the backbone of {problem.model_name}: {error!r}") from error
+        info: Any = self.network.feature_info
+        self.channels: list[int] = info.channels()
+        self.strides: list[int] = info.reduction()
+        self._channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.network(images.to(memory_format=torch.channels_last))
+        return [features.movedim(3, 1) if self._channels_last else features for features in maps]
+
+    def load_pretrained(self, file: str | None = None) -> None:
+        """From the Hugging Face Hub, or from a `file` of the whole classifier's weights."""
+        import timm
+
+        overlay = {"file": str(Path(file).expanduser())} if file else None
+        try:
+            with torch.random.fork_rng(devices=[]):
+                trained = timm.create_model(self.name, True, pretrained_cfg_overlay=overlay, **self._arguments)
+        except Exception as error:  # the hub's client and the file's reader have errors of their own
+            raise OSError(
+                f"Could not load the pretrained weights of {self.name} from {file or 'the Hugging Face Hub'} "
+                f"({error!r:.200}). Give their file as --pretrained, or do without with --pretrained false."
+            ) from error
+        self.network.load_state_dict(trained.state_dict())
+
+    @property
+    def levels(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the deviation of R, G and B that the pretrained weights expect, from 0 to 1."""
+        return tuple(self.network.pretrained_cfg["mean"]), tuple(self.network.pretrained_cfg["std"])
+
+
+def timm_backbones(model: nn.Module) -> Iterator[TimmBackbone]:
+    return (layer for layer in model.modules() if isinstance(layer, TimmBackbone))

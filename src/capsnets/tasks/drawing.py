@@ -1,0 +1,60 @@
+"""Masks and boxes over their images, as Pillow images."""
+
+import colorsys
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from capsnets.data.images import as_bytes
+from capsnets.data.mask_values import IGNORE
+from capsnets.tasks.detection import Detected
+
+_GOLDEN = 0.618034  # steps of hue that never come close to one another
+_OPACITY = 96
+
+
+def class_colour(place: int) -> tuple[int, ...]:
+    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(place * _GOLDEN % 1, 0.85, 0.95))
+
+
+_PALETTE = [0, 0, 0, *(level for place in range(1, IGNORE) for level in class_colour(place)), 160, 160, 160]
+
+
+def as_picture(image: np.ndarray, white: int) -> Image.Image:
+    """RGB, from `[H, W, channels]`. Of other channels than RGB it shows the first."""
+    pixels = as_bytes(image, white)
+    return Image.fromarray(pixels) if pixels.shape[2] == 3 else Image.fromarray(pixels[..., 0]).convert("RGB")
+
+
+def mask_picture(mask: np.ndarray, classes: int) -> Image.Image:
+    """0 and 255 for two classes, and otherwise each pixel's class with a palette."""
+    if classes == 2:
+        return Image.fromarray(mask * np.uint8(255))
+    return _with_palette(mask)
+
+
+def draw_mask(picture: Image.Image, mask: np.ndarray) -> Image.Image:
+    """Tint all classes but the first, and outline them."""
+    opacity = (mask > 0) * np.uint8(_OPACITY)
+    opacity[1:][mask[1:] != mask[:-1]] = opacity[:, 1:][mask[:, 1:] != mask[:, :-1]] = 255
+    return Image.composite(_with_palette(mask).convert("RGB"), picture, Image.fromarray(opacity))
+
+
+def draw_boxes(picture: Image.Image, boxes: Iterable[Detected], classes: Sequence[str]) -> Image.Image:
+    """The first of `boxes` lies on top. A score of 1 is not written."""
+    picture, line = picture.copy(), max(1, round(max(picture.size) / 300))
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(max(10, 6 * line))
+    for label, score, box in reversed(list(boxes)):
+        colour, text = class_colour(classes.index(label)), " ".join(label.split()) + f" {score:.2f}" * (score < 1)
+        pen.rectangle(box, outline=colour, width=line)
+        corner = (box[0] + line, box[1])
+        pen.rectangle(pen.textbbox(corner, text, font, stroke_width=line), fill=colour)
+        pen.text(corner, text, "black" if np.dot(colour, (0.3, 0.6, 0.1)) > 110 else "white", font)
+    return picture
+
+
+def _with_palette(mask: np.ndarray) -> Image.Image:
+    picture = Image.fromarray(mask)
+    picture.putpalette(_PALETTE)
+    return picture

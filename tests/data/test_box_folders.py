@@ -1,0 +1,159 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from capsnets.data.source import open_source
+from tests.files import save, voc_text, write_coco, write_text, write_voc, write_yolo
+
+DATA = Path("data")
+
+
+def read(path=DATA):
+    return open_source(path, task="detection")
+
+
+def boxes_of(source, split="train"):
+    own = source.splits[split].annotations
+    return [
+        [(own.classes[label], *box.round(4).tolist()) for label, box in zip(image.labels, image.corners, strict=True)]
+        for image in own.objects
+    ]
+
+
+@pytest.mark.parametrize(
+    ("write", "inner"),
+    [
+        (write_voc, ""),
+        (write_voc, "Annotations"),
+        (write_yolo, ""),
+        (write_coco, ""),
+        (write_coco, "annotations/instances.json"),
+    ],
+)
+def test_all_formats_give_the_same_boxes(write, inner):
+    expected = write(DATA, 5)
+    assert boxes_of(read(DATA / inner)) == expected
+
+
+def test_what_is_ordinary_in_voc_files():
+    write_voc(DATA, 4)
+    boxes = [("RED ", -3, "2,5", 60.5, 30, "difficult"), ("red", 9, 9, 9, 20), ("green", 20, 30, 10, 5)]
+    write_text(DATA / "Annotations/000.xml", "\ufeff" + voc_text(boxes, (0, 0)).replace("xmin", "XMin"))
+    write_text(DATA / "Annotations/001.xml", voc_text([]))
+    source = read()
+    assert boxes_of(source)[:2] == [[("red", 0, 2.5, 56, 30), ("green", 10, 5, 20, 30)], []]
+    assert source.splits["train"].annotations[0].difficult.tolist() == [True, False]
+    assert source.notes[-1] == "Dropped 1 boxes with no area, in Annotations/000.xml."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff1 0.5 0.25 0.5 0.5\r\n\r\n",
+        "1\t0,5\t0,25\t0,5\t0,5",
+        "# a box\n1.0,0.5,0.25,0.5,0.5",
+        "1; 0.5; 0.25; 0.5; 0.5;",
+        "1 0.25 0 0.75 0.2 0.5 0.5",
+    ],
+)
+def test_yolo_lines_as_people_save_them(text):
+    write_yolo(DATA, 3)
+    write_text(DATA / "labels/000.txt", text)
+    (DATA / "labels/001.txt").unlink()
+    assert boxes_of(read())[:2] == [[("green", 14, 0, 42, 20)], []]
+
+
+def test_crowds_are_kept_for_measuring_but_not_trained_on():
+    write_coco(DATA, 2, lambda content: content["annotations"][1].update(iscrowd=1))
+    own = read().splits["train"].annotations
+    assert own[1].crowd.tolist() == [True, False]
+    targets = own.resized([1], (20, 100))[0]
+    assert targets[:, 4].tolist() == [1, -1]
+    assert targets[0, :4].tolist() == (own[1].corners[1] / 2).tolist()
+
+
+def test_splits_come_from_lists_folders_and_names():
+    expected = write_voc(DATA / "voc", 4)
+    write_text(DATA / "voc/ImageSets/Main/trainval.txt", "000\n001\n002\n")
+    write_text(DATA / "voc/ImageSets/Main/test.txt", "003\n")
+    write_text(DATA / "voc/ImageSets/Main/red_train.txt", "003 -1\n")
+    assert [boxes_of(read(DATA / "voc"), split) for split in ("train", "test")] == [expected[:3], expected[3:]]
+    for write, folder in ((write_yolo, DATA / "yolo"), (write_coco, DATA / "coco")):
+        for split, count in (("train", 4), ("valid", 2)):
+            write(folder / split, count)
+            for path in folder.glob(f"{split}/annotations/*"):
+                path.rename(folder / split / "_annotations.coco.json")
+        assert [boxes_of(read(folder), split) for split in ("train", "validation")] == [expected, expected[:2]]
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "text", "message"),
+    [
+        (
+            write_voc,
+            "Annotations/001.xml",
+            "<annotation>\n<object>\n</annotation>",
+            r"Line 3 of .*001.xml is not valid",
+        ),
+        (
+            write_voc,
+            "Annotations/001.xml",
+            voc_text([("a", 1, 1, 5, 5), ("a", "x", 1, 5, 5)]),
+            r"line 4 of .*'x' where",
+        ),
+        (write_voc, "Annotations/001.xml", voc_text([("", 1, 1, 5, 5)]), r"line 3 of .*001.xml has no <name>"),
+        (write_voc, "Annotations/001.xml", voc_text([("a", 1, 1, 500, 5)]), "far outside its 56x40 image"),
+        (write_voc, "Annotations/001.xml", voc_text([], (80, 112)), r"line 2 of .* the size 112x80, but .* is 56x40"),
+        (write_voc, "Annotations/lost.xml", voc_text([]), "no image for Annotations/lost.xml"),
+        (write_voc, "ImageSets/Main/train.txt", "000\n\n009", r"Line 3 of .* names '009', which is no image"),
+        (write_yolo, "labels/001.txt", "\n0 12 8 20 10", r"Line 2 of .*001.txt has the value 20, but .* fractions"),
+        (write_yolo, "labels/001.txt", "2 .5 .5 .1 .1", "the class 2, but classes count from 0 to 1"),
+        (write_yolo, "labels/001.txt", "0 .5 .5 .1 .1 .9", "6 values"),
+        (write_yolo, "labels/001.txt", "0 .5 nan .1 .1", "'nan' where a number should be"),
+        (write_yolo, "labels/001.xml", voc_text([]), "holds Pascal VOC XML and YOLO text"),
+        (
+            write_coco,
+            "annotations/instances.json",
+            '{"images": [],\n"annotations": [,]}',
+            r"Line 2 of .* not valid JSON",
+        ),
+    ],
+)
+def test_faults_name_the_file_and_the_line(write, name, text, message):
+    write(DATA, 3)
+    write_text(DATA / name, text)
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        read()
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [
+        ("annotations", {"category_id": 3}, "the category_id 3, which is not listed"),
+        ("annotations", {"bbox": [1, 2]}, "a bbox that is not four numbers"),
+        ("images", {"file_name": "gone}.png"}, "the image 'gone}.png', which is not in"),
+        ("images", {"id": 0}, "the id 0, which another has too"),
+    ],
+)
+def test_a_wrong_coco_entry_is_found_by_its_line(part, change, message):
+    write_coco(DATA, 3, lambda content: content[part][1].update(change, last="here"))
+    lines = (DATA / "annotations/instances.json").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if "here" in text) + 1
+    with pytest.raises(ValueError, match=f"ends at line {line} of .*instances.json has {message}"):
+        read()
+
+
+def test_a_split_without_annotations_is_not_taken_for_empty_scenes():
+    write_yolo(DATA / "train", 3)
+    save(np.zeros((8, 8), np.uint8), DATA / "test/images/new.png")
+    with pytest.raises(ValueError, match=r"The test split .* has no boxes at all"):
+        read()
+
+
+def test_other_data_is_numbered_as_the_models_classes():
+    write_voc(DATA, 2)
+    own = read().splits["train"].annotations
+    assert own.with_classes(("blue", "Red", "green"))[1].labels.tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"001.xml has the class 'green', which is not among"):
+        own.with_classes(("red",))

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score, jaccard_score
+
+from capsnets.data.augment import Augmentation
+from capsnets.deploy.tiling import segment_in_tiles
+from capsnets.tasks import segmentation, task_of
+from capsnets.tasks.mask_metrics import count_overlap, measure_masks
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**16), st.integers(2, 5))
+def test_metrics_agree_with_scikit_learn(seed, classes):
+    generator, pairs = np.random.default_rng(seed), []
+    for _ in range(5):
+        shape = generator.integers(8, 20, 2)
+        actual, noise = generator.integers(classes, size=(2, *shape), dtype=np.uint8)
+        predicted = np.where(generator.random(shape) < generator.random(), actual, noise)
+        actual[generator.random(shape) < 0.1] = 255
+        pairs.append((predicted, actual))
+    metrics = measure_masks(np.stack([count_overlap(*pair, classes) for pair in pairs]), "abcde"[:classes])
+
+    counted = [(actual[actual != 255], predicted[actual != 255]) for predicted, actual in pairs]
+    together = [np.concatenate(part) for part in zip(*counted, strict=True)]
+    ious, dices = (score(*together, average=None) for score in (jaccard_score, f1_score))
+    assert [own["iou"] for own in metrics["per_class"].values()] == pytest.approx(ious)
+    means = [metrics[name] for name in ("miou", "foreground_miou", "dice")]
+    assert means == pytest.approx([ious.mean(), ious[1:].mean(), dices[1:].mean()])
+    if classes == 2:
+        jaccards = [jaccard_score(*pair) for pair in counted]
+        assert metrics["thresholded_jaccard"] == pytest.approx(np.mean([own * (own >= 0.65) for own in jaccards]))
+
+
+def test_an_absent_class_has_no_score():
+    mask = np.eye(4, dtype=np.uint8)
+    metrics = measure_masks(count_overlap(mask, mask, 3)[None], "abc")
+    assert (metrics["miou"], metrics["per_class"]["c"]["iou"]) == (1, None)
+
+
+def test_losses_by_hand_and_ignored_pixels_have_no_say():
+    logits = torch.tensor([[1.0, 3, 5], [3, 1, 1]]).log().view(1, 2, 1, 3).requires_grad_()
+    masks = torch.tensor([[[1, 1, 255]]], dtype=torch.uint8)
+    pixels, dice = segmentation.pixel_losses(logits, masks), segmentation.dice_losses(logits, masks, torch.ones(2))
+    assert pixels.item() == pytest.approx(-np.log([0.75, 0.25]).mean())
+    assert dice.item() == pytest.approx(1 - (2 * 1 + 1) / (1 + 2 + 1))
+    assert not torch.autograd.grad(pixels + dice, logits)[0][..., 2].any()
+    assert segmentation.pixel_losses(logits, torch.full_like(masks, 255)) == 0
+
+
+@pytest.mark.parametrize("shape", [(37, 50), (5, 3), (9, 12), (1, 80)])
+def test_resizing_in_bands_is_bilinear(shape, monkeypatch):
+    monkeypatch.setattr(segmentation, "BAND_VALUES", 700)
+    logits = torch.randn(4, 9, 12)
+    expected = F.interpolate(logits[None], shape, mode="bilinear")[0].argmax(0)
+    assert np.array_equal(segmentation.to_mask(logits, shape), expected)
+
+
+@settings(max_examples=30)
+@given(*[st.integers(1, 70)] * 2, *[st.integers(8, 30)] * 2)
+def test_tiles_cover_every_pixel_in_its_place(height, width, tile_height, tile_width):
+    image = np.random.default_rng(0).integers(3, size=(height, width, 1))
+
+    def score(tiles):
+        return F.one_hot(torch.from_numpy(np.stack(tiles))[..., 0], 3).movedim(3, 1).float()
+
+    assert np.array_equal(segment_in_tiles(image, (tile_height, tile_width), score, 3), image[..., 0])
+
+
+def test_masks_move_with_their_images():
+    masks = torch.zeros(16, 30, 40, dtype=torch.uint8)
+    masks[:, 4:15, 6:19] = 1
+    matrices = Augmentation(5, 40, 0.3, True).draw(16, torch.Generator().manual_seed(0))
+    images, moved = task_of("unet").move(100 + 100 * masks[:, None], masks, matrices, False)
+    assert moved.unique().tolist() == [0, 1, 255]
+    assert (moved[images[:, 0] > 190] == 1).all()
+    assert (moved[images[:, 0] < 10] == 255).all()
+    assert (moved[(images[:, 0] - 100).abs() < 1] == 0).float().mean() > 0.99

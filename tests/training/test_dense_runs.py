@@ -1,0 +1,177 @@
+"""Segmenters and detectors, through the commands and functions that classifiers use."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from torchvision.ops import box_iou
+
+import capsnets
+from capsnets.cli import main
+from capsnets.tasks.detection import suppress
+from capsnets.training import fitting
+from capsnets.training.averaging import Average
+from tests.files import class_mask, save, shapes, voc_text, write_masks, write_text, write_voc
+from tests.forms import DENSE_MODELS, SMALL
+
+((IMAGE, BOXES),) = list(shapes(2, seed=9))[1:]
+DOUBLED = IMAGE.repeat(2, 0).repeat(2, 1)
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dense")
+    write_masks(folder / "masks", 40)
+    write_text(folder / "masks/classes.txt", "dark\n<b>red\ngreen\n")
+    write_voc(folder / "boxes", 40)
+
+    def of(name, **more):
+        own = {"data": folder / ("boxes" if "yolo" in name else "masks"), "options": SMALL[name], "batch_size": 8}
+        return own | {"model": name, "pretrained": False, "progress": False} | more
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def segmenter(settings, tmp_path_factory):
+    return capsnets.train(
+        **settings(
+            "pt_unet",
+            options={"widths": [[8, 8]] * 2},
+            epochs=20,
+            learning_rate=0.03,
+            out=tmp_path_factory.mktemp("run"),
+        )
+    )
+
+
+@pytest.fixture(scope="module")
+def detector(settings, tmp_path_factory):
+    return capsnets.train(
+        **settings("yolo", epochs=50, mosaic=False, zoom=0, learning_rate=0.02, out=tmp_path_factory.mktemp("run"))
+    )
+
+
+def test_a_segmenter_learns_and_writes_masks_at_the_images_own_size(segmenter, capsys):
+    assert segmenter.metrics["test"]["foreground_miou"] > 0.85
+    assert capsnets.evaluate(segmenter) == segmenter.metrics["test"]
+    for name in ("new/a.png", "new/a.bmp", "new/more/a.png"):
+        save(DOUBLED, Path(name))
+    main(["predict", str(segmenter.folder), "new", "--json"])
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [line["mask"] for line in lines] == [f"predictions/{name}_mask.png" for name in ("a", "a-2", "more/a")]
+    expected = class_mask(IMAGE, BOXES).repeat(2, 0).repeat(2, 1)
+    assert (np.asarray(Image.open(lines[0]["mask"])) == expected).mean() > 0.97
+    assert lines[0]["areas"]["green"] == pytest.approx((expected == 2).mean(), abs=0.02)
+    assert Image.open(lines[0]["overlay"]).size == (112, 80)
+    with pytest.raises(FileExistsError, match="exists already"):
+        segmenter.predict("new", out="predictions")
+
+
+def test_tiles_keep_the_scale_of_a_large_scene(segmenter):
+    (result,) = segmenter.predict(np.tile(IMAGE, (5, 4, 1)), tile=56)
+    assert (result.mask == np.tile(class_mask(IMAGE, BOXES), (5, 4))).mean() > 0.95
+
+
+def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, capsys):
+    assert detector.metrics["test"]["map50"] > 0.85
+    assert capsnets.evaluate(detector) == detector.metrics["test"]
+    save(DOUBLED[:70], Path("new.png"))
+    main(["predict", str(detector.folder), "new.png", "--json", "--min-score", "0.05", "--out", "drawn"])
+    result = json.loads(capsys.readouterr().out)
+    for name, *corners in BOXES:
+        best = next(box for box in result["boxes"] if box["label"] == name)
+        assert box_iou(torch.tensor([best["box"]]), 2 * torch.tensor([corners])) > 0.5
+    assert Image.open(result["overlay"]).size == (112, 70)
+
+
+def test_the_onnx_file_gives_the_same_boxes(detector):
+    capsnets.export(detector, "detector.onnx")
+    images = IMAGE.transpose(2, 0, 1)[None].astype(np.float32)
+    boxes, scores = map(torch.from_numpy, onnxruntime.InferenceSession("detector.onnx").run(None, {"images": images}))
+    expected = [box.box for box in detector.predict(IMAGE, min_score=0.05)[0].boxes]
+    assert expected
+    np.testing.assert_allclose(suppress(boxes[0], scores[0], (40, 56), (40, 56), 0.05).corners, expected, atol=1e-2)
+
+
+def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
+    for run, heading, column in ((segmenter, "mIoU", "pixels"), (detector, "mAP@.5", "boxes")):
+        page = (run.folder / "report.html").read_text()
+        assert all(text in page for text in (heading, "Worst cases", "Best cases", "data:image/jpeg"))
+        assert "<b>red" not in page
+        main(["evaluate", str(run.folder)])
+        first, _, header, *_ = capsys.readouterr().out.splitlines()
+        assert (first.split()[0], header.split()[-1]) == (heading, column)
+
+
+@pytest.mark.parametrize("name", DENSE_MODELS)
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_an_interrupted_run_ends_as_an_unbroken_one(name, recipe, settings, monkeypatch):
+    """With dropout, mosaics and averaged weights."""
+    own, measure, before = (
+        settings(name, recipe=recipe, epochs=2, batch_size=16),
+        fitting.measure,
+        torch.get_rng_state(),
+    )
+    capsnets.train(**own, out="whole")
+    assert torch.equal(torch.get_rng_state(), before)
+    with monkeypatch.context() as patch:
+        calls = iter([measure, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)])
+        patch.setattr(fitting, "measure", lambda *arguments: next(calls)(*arguments))
+        with pytest.raises(KeyboardInterrupt):
+            capsnets.train(**own, out="broken")
+    torch.manual_seed(5)
+    capsnets.train(out="broken", resume=True, progress=False)
+    whole, broken = (torch.load(f"{out}/resume.pt")["loop"] for out in ("whole", "broken"))
+    for part in {"model", "average"} & whole.keys():
+        torch.testing.assert_close(broken[part], whole[part], rtol=0, atol=0)
+
+
+def test_anchors_that_fit_badly_are_refitted_and_stored(settings):
+    write_voc(Path("thin"), 10)
+    for index, path in enumerate(sorted(Path("thin/Annotations").iterdir())):
+        write_text(path, voc_text([("wire", 2, index, 52, index + 1.5)]))
+    run = capsnets.train(**settings("yolo", data="thin", epochs=1))
+    torch.testing.assert_close(run.predictor.model.anchors, torch.tensor([50, 1.5]).expand(3, 3, 2))
+
+
+def test_the_average_follows_the_weights():
+    average = Average(model := torch.nn.Linear(1, 1), 0.9)
+    first = model.weight.item()
+    torch.nn.init.constant_(model.weight, 5)
+    average.update(10**6)
+    assert average.model.weight.item() == pytest.approx(0.9 * first + 0.5)
+
+
+def test_fine_tuning_on_other_classes(settings, segmenter):
+    write_masks(Path("binary"), 12, lambda mask: mask > 0)
+    run = capsnets.train(weights=segmenter, data="binary", epochs=1, progress=False)
+    assert run.predictor.classes == ("background", "foreground")
+
+
+def test_a_pretrained_backbone_brings_its_own_levels(settings):
+    options = {"backbone": "resnet18.a1_in1k", "width": 0.2}
+    run = capsnets.train(**settings("pt_deeplabv3plus", options=options, pretrained=True, epochs=1, batch_size=32))
+    assert run.predictor.preprocessing.mean == (0.485, 0.456, 0.406)
+    trained = capsnets.create_model("pt_deeplabv3plus", pretrained=True, **options)
+    torch.testing.assert_close(
+        *(own.backbone.network.conv1.weight for own in (run.predictor.model, trained)), atol=0.01, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "message"),
+    [
+        ("unet", {"loss": "margin"}, "'cross_entropy', 'dice', 'cross_entropy_dice' for loss"),
+        ("unet", {"mosaic": True}, "is for segmentation, which has no setting mosaic"),
+        ("yolo", {"class_weights": "balanced"}, "no setting class_weights"),
+        ("yolo", {"data": "mnist"}, "must be an existing folder of images and boxes"),
+    ],
+)
+def test_mistakes_are_explained(name, more, message, settings):
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        capsnets.train(**settings(name, **more))
