@@ -21,6 +21,12 @@ SMALL = {
     "capsnet": {"width": 8, "capsules": 4},
     "em_capsnet": {"width": 8, "capsules": [4, 4, 4]},
     "sr_capsnet": {"width": 8, "capsules": 4},
+    "deepcaps": {"side": 16, "width": 8, "widths": [[4, 4], [4, 4], [4, 4]], "class_dim": 8},
+    "ar_capsnet": {"width": 8, "capsules": 4, "primary_dim": 4, "dim": 4, "depth": 2, "dropout": 0.0},
+    "gcaps": {"widths": [4, 6]},
+    "sovnet": {"side": 15, "width": 2, "capsules": 2, "dim": 4, "primary_depth": 1, "windows": [[3, 2, 0]]},
+    "efficient_capsnet": {"width": 4, "capsules": 4},
+    "capsule_head": {"backbone": "test_convnext", "capsules": 4, "dim": 4},
     "pt_unet": {"widths": [[4, 4], [6, 8], [8, 8]]},
     "unet": {"widths": [8, 12, 16]},
     "pt_deeplabv3plus": {"backbone": "test_resnet", "width": 0.2},
@@ -38,4 +44,5 @@ FORMS = [(name, {}) for name in capsnets.list_models("classification")] + [
     ("capsnet", {"backbone": "simple", "padded": True, "leaky": True, "bias": True}),
     ("em_capsnet", {"backbone": "resnet"}),
     ("sr_capsnet", {"backbone": "simple", "depth": 1}),
+    ("efficient_capsnet", {"form": "norb"}),
 ]

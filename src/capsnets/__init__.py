@@ -8,21 +8,41 @@ if TYPE_CHECKING:
     from capsnets.deploy.exporting import export
     from capsnets.deploy.prediction import predict
     from capsnets.deploy.weights import load
+    from capsnets.explaining import explain
     from capsnets.models import create_model, list_models
+    from capsnets.models.capsulize import capsulize
     from capsnets.models.summary import summary
+    from capsnets.studies import study
     from capsnets.training.evaluation import evaluate
     from capsnets.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["create_model", "evaluate", "export", "list_models", "load", "nn", "ops", "predict", "summary", "train"]
+__all__ = [
+    "capsulize",
+    "create_model",
+    "evaluate",
+    "explain",
+    "export",
+    "list_models",
+    "load",
+    "nn",
+    "ops",
+    "predict",
+    "study",
+    "summary",
+    "train",
+]
 
 _HOMES = {
+    "capsulize": "models.capsulize",
     "create_model": "models",
     "evaluate": "training.evaluation",
+    "explain": "explaining",
     "export": "deploy.exporting",
     "list_models": "models",
     "load": "deploy.weights",
     "predict": "deploy.prediction",
+    "study": "studies",
     "summary": "models.summary",
     "train": "training.run",
 }

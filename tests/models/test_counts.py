@@ -122,3 +122,22 @@ def test_a_summary_counts_every_parameter_once(name, options):
     total = capsnets.summary(name, batch_size=1, **options).total
     assert total.parameters == sum(weight.numel() for weight in capsnets.create_model(name, **options).parameters())
     assert total.output_shape == (1, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "printed", "digits"),
+    [
+        ("deepcaps", {"decoder": "own"}, 13_400_000, -5),
+        ("deepcaps", {"decoder": "own", "side": 32}, 8_500_000, -5),
+        ("ar_capsnet", FASHION | {"depth": 1}, 4_483_328, 0),
+        ("ar_capsnet", FASHION | {"depth": 1, "decoder": "own"}, 5_310_000, -4),
+        ("ar_capsnet", {"decoder": "own"}, 9_570_000, -4),
+        ("gcaps", FASHION, 310_000, -4),
+        ("gcaps", FASHION | {"decoder": "own"}, 310_000 + 1_380_000, -4),
+        ("sovnet", {"decoder": "own"}, 7_290_000, -4),
+        ("efficient_capsnet", FASHION, 161_824, 0),
+        ("efficient_capsnet", {"form": "norb", "num_classes": 5, "in_channels": 2, "image_size": 48}, 151_664, 0),
+    ],
+)
+def test_the_other_capsule_systems(name, form, printed, digits):
+    assert round(sum(weight.numel() for weight in capsnets.create_model(name, **form).parameters()), digits) == printed

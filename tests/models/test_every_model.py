@@ -2,6 +2,7 @@
 
 import copy
 import re
+from itertools import pairwise
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
 from capsnets.models.summary import record_saved_bytes
-from capsnets.nn import binary_cross_entropy_loss
+from capsnets.nn import CapsuleBatchNorm, P4Conv2d, binary_cross_entropy_loss
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
 from tests.files import stripes
@@ -18,7 +19,11 @@ from tests.forms import FORMS, SMALL
 
 CNNS = {"resnet110", "wrn28", "densenet100", "resnet34"}
 # Where each child has a matrix for each class, these many weights come with every class.
-WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16}
+WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16} | {
+    "deepcaps": (2560 * 8 + 1) * 32,
+    "ar_capsnet": 8 * (64 * 32 + 1) * 32 + 8 * 8 * 32 + 33 * 32,
+    "sovnet": 3 * (32 * 32 * 4 * 9 + 3 * 32),
+}
 every_model = pytest.mark.parametrize("name", capsnets.list_models("classification"))
 
 
@@ -36,8 +41,17 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     scores = model(torch.randn(2, channels, *size))
     assert scores.shape == (2, classes)
     binary_cross_entropy_loss(scores, torch.tensor([0, 1])).backward()  # a softmax would ignore a bias for all classes
+    # Two papers count biases that the batch norm after them cancels. Their gradient is rounding, and may be zero.
+    cancelled = {
+        first.bias
+        for parent in model.modules()
+        for first, second in pairwise(parent.children())
+        if isinstance(first, P4Conv2d | torch.nn.Conv2d) and isinstance(second, CapsuleBatchNorm | torch.nn.BatchNorm2d)
+    }
     assert [
-        name for name, weight in model.named_parameters() if not weight.grad.isfinite().all() or not weight.grad.any()
+        name
+        for name, weight in model.named_parameters()
+        if not weight.grad.isfinite().all() or not (weight.grad.any() or weight in cancelled)
     ] == []
 
 
@@ -144,17 +158,21 @@ def test_class_capsules_are_what_the_scores_come_from(name):
         assert poses.shape[:-1] == (2, 7)
         if activations is None:
             assert torch.equal(model.readout(poses), model(images))
+        elif name == "gcaps":
+            assert torch.equal(activations, model.lesson(images, None).activations)
         else:
             assert torch.equal(activations, model.to_activations(model(images)))
-        if not name.startswith("pt_"):
+        if not name.startswith(("pt_", "gcaps", "capsule_head")):
             assert couplings.shape[::2] == (2, 7)
-            torch.testing.assert_close(couplings.sum(2), torch.ones(couplings.shape[:2]))
+            totals = couplings.sum(1 if name in ("ar_capsnet", "sovnet") else 2)  # over the children, on purpose
+            torch.testing.assert_close(totals, torch.ones_like(totals))
 
 
 @every_model
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
     settings = tiny | {"model": name, "recipe": recipe, "options": SMALL[name], "epochs": 1, "batch_size": 64}
+    settings["pretrained"] = False
     first = capsnets.train(**settings)
     again = capsnets.train(config=first.folder / "config.yaml", progress=False)
     assert again.folder != first.folder
@@ -168,6 +186,8 @@ def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
         ("capsnet", "linear", "margin"),
         ("mixcaps_simple", "transposed", "binary_cross_entropy"),
         ("em_capsnet", "linear", "spread"),
+        ("deepcaps", "own", "two_phase_margin"),
+        ("gcaps", "own", "spread_cross_entropy"),
     ],
 )
 def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder, loss, tiny):
@@ -191,3 +211,13 @@ def test_compile_captures_one_graph(name):
     assert_near(scores, expected, 1e-4)
     first = next(model.parameters())
     assert_near(*(torch.autograd.grad(own.square().sum(), first)[0] for own in (scores, expected)), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "router", ["pt", "mix", "inverted", "dynamic", "efficient", "attention", "em", "self_routing", "linear"]
+)
+def test_any_router_learns_on_a_timm_backbone(router, tiny):
+    options = {"router": router, "capsules": 4, "dim": 4, "grid": 2}
+    run = capsnets.train(**tiny | {"options": options, "epochs": 6}, backbone="test_resnet", pretrained=False, shift=0)
+    assert run.config.model == "capsule_head"
+    assert run.metrics["validation"]["accuracy"] > 0.8

@@ -14,6 +14,7 @@ def test_lists_the_papers_classifiers_and_their_twins():
         *twins,
         *(f"mixcaps_{form}" for form in ("simple", "resnet", "hybrid")),
         *("inverted_simple", "inverted_resnet", "capsnet", "em_capsnet", "sr_capsnet", "resnet34"),
+        *("deepcaps", "ar_capsnet", "gcaps", "sovnet", "efficient_capsnet", "capsule_head"),
         *(f"pt_{twin}" for twin in twins),
     }
 
@@ -21,7 +22,7 @@ def test_lists_the_papers_classifiers_and_their_twins():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("pt_resnet", {}, "no model named 'pt_resnet'. Did you mean pt_resnet110\\? The models are capsnet, "),
+        ("pt_resnet", {}, "no model named 'pt_resnet'. Did you mean pt_resnet110\\? The models are ar_capsnet, "),
         ("pt_resnet110", {"dept": 20}, "no option 'dept'. Its options are depth, widths, head"),
         ("pt_resnet110", {"depth": 50 + 1}, r"depth of 6n \+ 2, such as 50 or 56, but got 51"),
         ("pt_wrn28", {"depth": 4}, r"depth of 6n \+ 4, such as 10 or 16"),

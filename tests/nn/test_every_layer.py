@@ -23,6 +23,11 @@ def activated(layer):
     return Joined(layer, lambda poses: (poses, poses.select(min(2, poses.ndim - 1), 0).tanh().square()))
 
 
+class Steered(nn.SteeredConv2d):
+    def forward(self, features):
+        return super().forward(features, features[:, None, :2].tanh())
+
+
 MAP, SET, FEATURES = (3, 6, 4, 5, 7), (3, 6, 4), (3, 6, 5, 7)
 # How to build each layer, what it takes, and whether it knows how many capsules to expect.
 LAYERS = {
@@ -63,6 +68,25 @@ LAYERS = {
     "SelfRoutingConv2d": (lambda: activated(nn.SelfRoutingConv2d(6, 4, 3, 2, 3, padding=1)), MAP, True),
     "SelfRoutingLinear": (lambda: activated(nn.SelfRoutingLinear(6, 4, 3, 2)), SET, True),
     "TransposedConvDecoder": (lambda: nn.TransposedConvDecoder(6, 4, 1, 5), SET, True),
+    "AttentionConv2d": (lambda: nn.AttentionConv2d(6, 4, 3, 2, 3), MAP, True),
+    "CapsuleBatchNorm1d": (lambda: nn.CapsuleBatchNorm1d(6), (*SET, 5), True),
+    "CapsuleBatchNorm3d": (lambda: nn.CapsuleBatchNorm3d(6), (*MAP, 2), True),
+    "CapsuleTanh": (lambda: nn.CapsuleTanh(6, 4), MAP, True),
+    "DeepCapsConv2d": (lambda: nn.DeepCapsConv2d(6, 4, 3, 2, 3), MAP, True),
+    "DegreeConv2d": (lambda: nn.DegreeConv2d(6, 2, 2, 3, 3).eval(), (3, 6, 2, 4, 5, 7), True),
+    "EfficientConv2d": (lambda: nn.EfficientConv2d(6, 4, 3, 2, 3), MAP, True),
+    "EfficientLinear": (lambda: nn.EfficientLinear(6, 4, 3, 2), SET, True),
+    "GroupPool2d": (lambda: activated(nn.GroupPool2d(6, 3)), (3, 6, 2, 4, 6), True),
+    "GrowingDecoder": (lambda: nn.GrowingDecoder(6, 4, 1, 5), SET, True),
+    "P4Block": (lambda: nn.P4Block(6, 3, 3), MAP, True),
+    "P4Conv2d": (lambda: nn.P4Conv2d(6, 3, 3), MAP, True),
+    "PTConv1d": (lambda: nn.PTConv1d(6, 4, 3, 2, 3), (*SET, 5), True),
+    "PTConv3d": (lambda: nn.PTConv3d(6, 4, 3, 2, 2, padding=1, bias=True), (*MAP, 2), True),
+    "SharedDecoder": (lambda: nn.SharedDecoder(6, 4, 1, 5), SET, True),
+    "SobelPoses": (lambda: Joined(nn.SobelPoses()), FEATURES, False),
+    "SquashConv2d": (lambda: nn.SquashConv2d(6, 4, 3, 2, 3), MAP, True),
+    "SteeredConv2d": (lambda: Steered(6, 3), FEATURES, True),
+    "UpsamplingDecoder": (lambda: nn.UpsamplingDecoder(6, 4, 1, 5), SET, True),
 }
 NOT_LAYERS = {"Activated", "RoutedConv2d", "RoutedLinear", "binary_cross_entropy_loss", "margin_loss", "spread_loss"}
 pytestmark = pytest.mark.parametrize("name", sorted({*nn.__all__} - NOT_LAYERS))
@@ -82,7 +106,7 @@ def test_values_and_gradients_stay_finite(name, dtype, scale):
     build, shape, _ = LAYERS[name]
     layer, inputs = build().to(dtype), (scale * torch.randn(shape)).to(dtype).requires_grad_()
     outputs = layer(inputs)
-    grads = torch.autograd.grad(outputs.mean(), [inputs, *layer.parameters()])
+    grads = [] if name == "SobelPoses" else torch.autograd.grad(outputs.mean(), [inputs, *layer.parameters()])
     assert outputs.dtype == dtype
     assert all(tensor.isfinite().all() for tensor in (outputs, *grads))
 

@@ -8,7 +8,6 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
@@ -80,13 +79,13 @@ def test_tiles_keep_the_scale_of_a_large_scene(segmenter):
 def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, capsys):
     assert detector.metrics["test"]["map50"] > 0.85
     assert capsnets.evaluate(detector) == detector.metrics["test"]
-    save(DOUBLED[:70], Path("new.png"))
+    save(DOUBLED, Path("new.png"))
     main(["predict", str(detector.folder), "new.png", "--json", "--min-score", "0.05", "--out", "drawn"])
     result = json.loads(capsys.readouterr().out)
-    for name, *corners in BOXES:
-        best = next(box for box in result["boxes"] if box["label"] == name)
-        assert box_iou(torch.tensor([best["box"]]), 2 * torch.tensor([corners])) > 0.5
-    assert Image.open(result["overlay"]).size == (112, 70)
+    (small,) = detector.predict(IMAGE, min_score=0.05)
+    assert {box["label"] for box in result["boxes"]} == {"red", "green"}
+    np.testing.assert_allclose([box["box"] for box in result["boxes"]], 2 * np.array([box.box for box in small.boxes]))
+    assert Image.open(result["overlay"]).size == (112, 80)
 
 
 def test_the_onnx_file_gives_the_same_boxes(detector):

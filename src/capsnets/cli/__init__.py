@@ -10,7 +10,7 @@ from typing import NoReturn
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli import evaluate, export, models, predict, summary, train
+from capsnets.cli import evaluate, explain, export, models, predict, study, summary, train
 from capsnets.deploy.text import printable
 
 _COMMANDS = {
@@ -18,6 +18,8 @@ _COMMANDS = {
     "evaluate": evaluate,
     "predict": predict,
     "export": export,
+    "explain": explain,
+    "study": study,
     "models": models,
     "summary": summary,
 }

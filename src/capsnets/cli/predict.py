@@ -8,6 +8,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.deploy.atomic import first_free
 from capsnets.deploy.text import csv_line, printable
 
 _COLUMNS = {
@@ -18,7 +19,7 @@ _COLUMNS = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", help="A run folder or a weights file.")
+    parser.add_argument("run", help="A run folder, a weights file, or a shipped model such as pt_small-fashion-mnist.")
     parser.add_argument("paths", nargs="+", help="Image files or folders.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
     parser.add_argument("--json", action="store_true", help="Print a line of JSON for each image.")
@@ -38,8 +39,7 @@ def run(run: str, paths: list[str], device: str, json: bool, csv: bool, out: str
     predictor = capsnets.load(run, device)
     task = predictor.task.name
     if out is None and (task == "segmentation" or (task == "detection" and not json and not csv)):
-        names = itertools.chain(["predictions"], (f"predictions-{number}" for number in itertools.count(2)))
-        out = next(name for name in names if not Path(name).exists())
+        out = str(first_free(Path("predictions")))
     for index, result in enumerate(predictor.stream(paths, out=out, **options)):
         if json:
             print(dumps(_as_json(result)))

@@ -72,6 +72,12 @@ class Split:
     def select(self, places: Tensor) -> Self:
         return replace(self, rows=self.rows[places])
 
+    def at_most(self, count: int | None) -> Self:
+        """A fixed random draw, in the rows' order."""
+        if count is None or count >= len(self):
+            return self
+        return self.select(torch.from_numpy(np.sort(np.random.RandomState(0).permutation(len(self))[:count])))
+
     def images(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """uint8 `[batch, channels, H, W]` for each batch of places in this split."""
         rows = (self.rows[places] for places in batches)

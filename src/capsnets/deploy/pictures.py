@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from capsnets.deploy.atomic import write_atomically
+from capsnets.deploy.atomic import require_empty, write_atomically
 from capsnets.tasks.drawing import draw_boxes, draw_mask, mask_picture
 from capsnets.tasks.segmentation import Segmented
 
@@ -24,8 +24,7 @@ class PictureFolder:
     """
 
     def __init__(self, folder: Path, inputs: list[Any], classes: Sequence[str]) -> None:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise FileExistsError(f"{folder} exists already. Give a new or empty folder as out.")
+        require_empty(folder)
         files = {one: Path(os.path.abspath(one)) for one in inputs if isinstance(one, Path)}  # noqa: PTH100 (keeps links)
         root = os.path.commonpath([path.parent for path in files.values()] or [Path()])
         self._folder, self._classes, self._stems, taken = folder, classes, list[str](), set[str]()

@@ -22,6 +22,7 @@ from capsnets.models import create_model
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "model.safetensors"
 METADATA_KEY = "capsnets"
+SHIPPED_FOLDER = Path(__file__).with_name("trained")
 
 
 def describe(predictor: Predictor) -> dict[str, Any]:
@@ -55,7 +56,7 @@ def save(predictor: Predictor, path: Path) -> None:
 
 
 def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
-    """Open a run folder or a weights file. Loading runs no code from the file."""
+    """Open a run folder, a weights file, or a shipped model by name. Loading runs no code from the file."""
     target, path = choose_device(device), find_weights(run)
     try:
         predictor = _read(path)
@@ -90,9 +91,13 @@ def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
 
 def find_weights(run: str | os.PathLike[str]) -> Path:
     path = Path(run).expanduser()
+    shipped = {own.stem: own for own in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
+    if not path.exists() and os.fspath(run) in shipped:
+        return shipped[os.fspath(run)]
     path = path / WEIGHTS_FILE if path.is_dir() else path
     if not path.is_file():
         raise FileNotFoundError(
-            f"{path} does not exist. Give a folder that `capsnets train` wrote, or its {WEIGHTS_FILE}."
+            f"{path} does not exist. Give a folder that `capsnets train` wrote, its {WEIGHTS_FILE}, "
+            f"or one of {', '.join(shipped)}."
         )
     return path

@@ -1,14 +1,20 @@
 """The model zoo. Importing a family registers its models."""
 
 from capsnets.models import (  # noqa: F401
+    ar_capsnet,
     capsnet,
+    capsule_head,
+    deepcaps,
     deeplab,
     densenet,
+    efficient_capsnet,
     em_capsnet,
+    gcaps,
     inverted,
     mixcaps,
     pt_capsnet,
     resnet,
+    sovnet,
     sr_capsnet,
     unet,
     wide_resnet,

@@ -36,6 +36,19 @@ class Backbone(NamedTuple):
         return Backbone([*self.layers, nn.AdaptiveAvgPool2d((height, width))], self.channels, (height, width))
 
 
+class Resize(nn.Module):
+    """Images `[batch, channels, H, W]` to a square: bilinearly, or by means if that would skip pixels."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        if max(images.shape[2:]) > 2 * self.side:
+            return F.adaptive_avg_pool2d(images, self.side)
+        return images if images.shape[2:] == (self.side,) * 2 else F.interpolate(images, self.side, mode="bilinear")
+
+
 def shared_backbone(problem: Problem, name: str, width: int | None) -> Backbone:
     """One convolution, or the first seven blocks of a ResNet-34. Both halve the image."""
     check_choice(problem.model_name, "backbone", name, SHARED_WIDTHS)

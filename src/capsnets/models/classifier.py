@@ -31,6 +31,16 @@ class Reconstruction(NamedTuple):
     """`[batch, in_channels, H, W]`, from 0 to 1."""
 
 
+class Lesson(NamedTuple):
+    """All that training may ask a loss of."""
+
+    scores: Tensor
+    drawn: Tensor | None = None
+    """The decoder's images."""
+    activations: Tensor | None = None
+    """`[batch, classes]`, where they are an output beside the scores."""
+
+
 class Classifier(Network):
     """Maps images `[batch, in_channels, H, W]` to scores `[batch, num_classes]`.
 
@@ -78,6 +88,9 @@ class Classifier(Network):
         capsules = self.head(self._features(images))
         scores, poses = self.readout(capsules), capsules.poses if isinstance(capsules, Activated) else capsules
         return Reconstruction(scores, self.decoder(poses, scores.argmax(1) if labels is None else labels))
+
+    def lesson(self, images: Tensor, labels: Tensor | None) -> Lesson:
+        return Lesson(self(images)) if self.decoder is None else Lesson(*self.reconstruct(images, labels))
 
     def to_logits(self, scores: Tensor) -> Tensor:
         """This model's scores `[batch, classes]` as what a softmax or a cross-entropy takes."""

@@ -1,5 +1,7 @@
 """The ends of the routed networks: read-outs and decoders."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from capsnets.models.network import Problem
@@ -22,6 +24,10 @@ def shared_linear(dim: int) -> nn.Module:
     return nn.Sequential(nn.Linear(dim, 1), nn.Flatten())
 
 
-def build_decoder(problem: Problem, kind: str | None, dim: int) -> Decoder | None:
-    check_choice(problem.model_name, "decoder", kind, (None, *_DECODERS))
-    return None if kind is None else _DECODERS[kind](problem.num_classes, dim, problem.in_channels, problem.image_size)
+def build_decoder(
+    problem: Problem, kind: str | None, dim: int, own: Callable[..., Decoder] | None = None
+) -> Decoder | None:
+    """`own` builds the decoder of the model's paper, for the kind "own"."""
+    builders: dict[str, Callable[..., Decoder]] = {**_DECODERS, **({"own": own} if own else {})}
+    check_choice(problem.model_name, "decoder", kind, (None, *builders))
+    return None if kind is None else builders[kind](problem.num_classes, dim, problem.in_channels, problem.image_size)

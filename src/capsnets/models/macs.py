@@ -7,11 +7,14 @@ from typing import NamedTuple
 from torch import Size, nn
 
 from capsnets.nn import (
+    AttentionConv2d,
     CapsuleBatchNorm,
+    CapsuleTanh,
     EMPool,
     GatedPool,
     MixConv2d,
     MixLinear,
+    P4Conv2d,
     PoseNorm,
     PreActivated,
     PrimaryCapsules,
@@ -21,6 +24,7 @@ from capsnets.nn import (
     RoutedLinear,
     ScalarConv2d,
     SelfRoutingLinear,
+    SteeredConv2d,
 )
 from capsnets.nn.pt import PTLayer
 from capsnets.ops.taps import Window
@@ -116,6 +120,18 @@ def _(layer: SelfRoutingLinear, input_shape: Size, output_shape: Size) -> Macs:
 def _(layer: RoutedConv2d | EMPool, input_shape: Size, output_shape: Size) -> Macs:
     positions = math.prod((input_shape if isinstance(layer, EMPool) else output_shape)[3:])
     return Macs(positions * count_macs(layer.router, input_shape, output_shape).weights)
+
+
+@count_macs.register
+def _(layer: P4Conv2d | SteeredConv2d, input_shape: Size, output_shape: Size) -> Macs:
+    per_output = math.prod(layer.weight.shape[1:]) if isinstance(layer, P4Conv2d) else 9 * layer.weight.shape[1]
+    return Macs(math.prod(output_shape[1:]) * per_output)
+
+
+@count_macs.register
+def _(layer: AttentionConv2d | CapsuleTanh, input_shape: Size, output_shape: Size) -> Macs:
+    weights = sum(weight.numel() for name, weight in layer.named_parameters() if not name.endswith("bias"))
+    return Macs(math.prod(output_shape[3:]) * weights)
 
 
 def _two_stages(layer: PTLayer, predicted_pixels: int, tuned_pixels: int) -> Macs:

@@ -54,8 +54,9 @@ def summary(
     layers = [
         min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*(own for own, _ in passes), strict=True)
     ]
-    costs = ("parameters", "macs", "paper_macs", "forward_ms", "saved_bytes")
+    costs = ("macs", "paper_macs", "forward_ms", "saved_bytes")
     totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
+    totals["parameters"] = sum(parameter.numel() for parameter in model.parameters())  # some lie between layers
     return Summary(layers, LayerSummary("total", name, passes[0][1], **totals))
 
 
@@ -85,6 +86,10 @@ def _layers(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
         yield module, name
 
 
+def _first_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else value[0]
+
+
 def _measure(model: Any, images: Tensor) -> tuple[list[LayerSummary], tuple[int, ...]]:
     """The layers, and the shape of the model's output."""
     names = dict(_layers(model, ""))
@@ -97,9 +102,10 @@ def _measure(model: Any, images: Tensor) -> tuple[list[LayerSummary], tuple[int,
 
     def finish(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         milliseconds = 1000 * (time.perf_counter() - started)
-        given, output = (value if isinstance(value, Tensor) else value.poses for value in (inputs[0], output))
+        given, output = (_first_tensor(value) for value in (inputs[0], output))
         repeats = any(earlier.name == names[layer] for earlier in layers)  # as in concurrent routing
         macs = Macs() if repeats else count_macs(layer, given.shape, output.shape)
+        macs = Macs(*(count * len(output) // len(images) for count in macs))  # some layers take capsules as samples
         parameters = 0 if repeats else sum(parameter.numel() for parameter in layer.parameters())
         kind = type(layer).__name__.lstrip("_")
         layers.append(

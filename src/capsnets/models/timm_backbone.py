@@ -1,4 +1,4 @@
-"""Any convolutional network of timm's as the front of a model."""
+"""Any network of timm's as the front of a model."""
 
 import difflib
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.models.network import Problem
@@ -29,6 +30,8 @@ class TimmBackbone(nn.Module):
             guesses = difflib.get_close_matches(str(name), timm.list_models(), n=1)
             raise ValueError(f"timm has no backbone {name!r}." + "".join(f" Did you mean {one}?" for one in guesses))
         self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
+        if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
+            self._arguments["img_size"] = problem.image_size
         if output_stride:
             self._arguments["output_stride"] = output_stride
         self.network: Any
@@ -42,6 +45,8 @@ class TimmBackbone(nn.Module):
         self._channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if min(images.shape[2:]) < self.strides[-1]:  # unpadded networks would have no cell left
+            images = F.interpolate(images, [max(side, self.strides[-1]) for side in images.shape[2:]], mode="bilinear")
         maps = self.network(images.to(memory_format=torch.channels_last))
         return [features.movedim(3, 1) if self._channels_last else features for features in maps]
 

@@ -9,7 +9,7 @@ from capsnets.nn.pose_norm import PoseNorm
 from capsnets.nn.routed import Activated
 from capsnets.nn.scalar import ScalarConv2d
 from capsnets.ops.checks import Size, check_choice, check_positive, check_shape
-from capsnets.ops.layout import apply_to_planes
+from capsnets.ops.layout import apply_to_planes, from_scalars
 
 
 class PrimaryCapsules(nn.Module):
@@ -49,8 +49,7 @@ class PrimaryCapsules(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         check_shape("PrimaryCapsules", features, batch=None, channels=self.in_channels, H=None, W=None)
-        planes = self.conv(ops.to_capsule_map(features)).squeeze(2)
-        poses = planes.unflatten(1, (self.dim, self.capsules)).transpose(1, 2)
+        poses = from_scalars(self.conv(ops.to_capsule_map(features)), self.dim)
         return self.norm(poses if self.bias is None else poses + self.bias[..., None, None].to(poses.dtype))
 
 

@@ -11,7 +11,7 @@ from capsnets.ops.layout import (
     to_feature_map,
     unflatten_positions,
 )
-from capsnets.ops.length import lengths, squash
+from capsnets.ops.length import exp_squash, lengths, squash
 from capsnets.ops.mix.functional import mix_conv2d, mix_couplings, mix_linear
 from capsnets.ops.preactivated.functional import preactivated_pt_conv2d
 from capsnets.ops.pt.functional import pt_conv2d, pt_linear, tune
@@ -26,6 +26,7 @@ __all__ = [
     "capsule_batch_norm",
     "concatenate_capsules",
     "concatenate_poses",
+    "exp_squash",
     "flatten_positions",
     "lengths",
     "mix_conv2d",

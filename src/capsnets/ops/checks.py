@@ -37,10 +37,17 @@ def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None, dim:
 
 def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> Pair:
     """Read an option that is one whole number, or one each for the height and the width."""
-    pair = tuple(value) if isinstance(value, Sequence) else (value, value)
-    if len(pair) != 2 or not all(isinstance(size, Integral) and size >= minimum for size in pair):
-        raise ValueError(f"{owner} takes one or two whole numbers of at least {minimum} for {name}, but got {value!r}.")
-    return int(pair[0]), int(pair[1])
+    height, width = as_sizes(owner, name, value, 2, minimum)
+    return height, width
+
+
+def as_sizes(owner: str, name: str, value: int | Sequence[int], count: int, minimum: int = 1) -> tuple[int, ...]:
+    """Read an option that is one whole number, or one for each of `count` axes."""
+    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * count
+    if len(sizes) != count or not all(isinstance(size, Integral) and size >= minimum for size in sizes):
+        wanted = ("one whole number", "one or two whole numbers", "one or three whole numbers")[count - 1]
+        raise ValueError(f"{owner} takes {wanted} of at least {minimum} for {name}, but got {value!r}.")
+    return tuple(map(int, sizes))
 
 
 def check_choice(owner: str, name: str, value: object, choices: Collection[object]) -> None:

@@ -54,6 +54,16 @@ def to_feature_map(capsules: Tensor) -> Tensor:
     return capsules.flatten(1, 2)
 
 
+def to_scalars(capsules: Tensor) -> Tensor:
+    """`[batch, capsules, dim, H, W]` -> `[batch, dim * capsules, 1, H, W]`, without a copy in the fast layout."""
+    return from_storage_order(to_storage_order(capsules).flatten(3).unsqueeze(3))
+
+
+def from_scalars(scalars: Tensor, dim: int) -> Tensor:
+    """The inverse of `to_scalars`."""
+    return scalars.squeeze(2).unflatten(1, (dim, scalars.shape[1] // dim)).transpose(1, 2)
+
+
 def flatten_positions(capsules: Tensor) -> Tensor:
     """`[batch, capsules, dim, H, W]` -> `[batch, H * W * capsules, dim]`: one set, row by row."""
     check_capsule_map("flatten_positions", capsules)

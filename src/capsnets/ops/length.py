@@ -30,3 +30,12 @@ def squash(capsules: Tensor) -> Tensor:
     poses, unit = poses / scale, scale.reciprocal().square()
     squared = poses.square().sum(2, keepdim=True)
     return (poses * (squared / (unit + squared) * torch.rsqrt(squared + _SQUASH_EPSILON * unit))).to(capsules.dtype)
+
+
+def exp_squash(capsules: Tensor) -> Tensor:
+    """Efficient-CapsNet's squash, which maps a pose's length `n` to `1 - exp(-n)`. The shapes are `squash`'s."""
+    check_capsules("exp_squash", capsules)
+    poses = widened(capsules)
+    length = torch.linalg.vector_norm(poses, dim=2, keepdim=True).clamp(min=_SQUASH_EPSILON)
+    half = (length / 2).tanh()  # 1 - exp(-n) without cancelling, from an operator that ONNX has
+    return (poses * (2 * half / (1 + half) / length)).to(capsules.dtype)

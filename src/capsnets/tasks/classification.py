@@ -10,6 +10,7 @@ from torch import Tensor
 from capsnets import nn
 from capsnets.data.splits import Split
 from capsnets.models import Classifier
+from capsnets.models.classifier import Lesson
 from capsnets.tasks.task import LossSettings, Reading, Seen, Task, mean_of, ratio
 
 
@@ -25,14 +26,19 @@ class Classification(Task):
     name = "classification"
     scores = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
     class_scores = {"precision": "precision", "recall": "recall", "count": "images"}
-    losses = ("cross_entropy", "binary_cross_entropy", "margin", "spread")
+    losses = ("cross_entropy", "binary_cross_entropy", "margin", "two_phase_margin", "spread", "spread_cross_entropy")
     settings = ("class_weights", "label_column", "label_smoothing", "reconstruction")
 
-    def loss(
-        self, model: Classifier, images: Tensor, outputs: Tensor, targets: Tensor, settings: LossSettings
-    ) -> Tensor:
-        own = losses(settings.name, model, outputs, targets, settings.label_smoothing, settings.progress)
-        return (own * settings.class_weights[targets]).sum()
+    def run(self, model: Classifier, inputs: Tensor, targets: Tensor) -> Lesson:
+        return model.lesson(inputs, targets)
+
+    def loss(self, model: Any, images: Tensor, outputs: Lesson, targets: Tensor, settings: LossSettings) -> Tensor:
+        scores, drawn, activations = outputs
+        own = losses(settings.name, model, scores, targets, settings.label_smoothing, settings.progress, activations)
+        loss = (own * settings.class_weights[targets]).sum()
+        if drawn is None:
+            return loss
+        return loss + settings.reconstruction * len(images) * model.decoder.error(drawn.float(), images / 255)
 
     def examine(
         self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor
@@ -48,20 +54,33 @@ class Classification(Task):
 
 
 def losses(
-    name: str, model: Classifier, scores: Tensor, labels: Tensor, label_smoothing: float, progress: Tensor
+    name: str,
+    model: Classifier,
+    scores: Tensor,
+    labels: Tensor,
+    label_smoothing: float,
+    progress: Tensor,
+    activations: Tensor | None = None,
 ) -> Tensor:
     """Each image's loss, from `model`'s scores `[batch, classes]` and labels `[batch]`, in float32.
 
     Args:
         label_smoothing: for the two cross-entropies; the other losses have margins.
-        progress: `[]`, the fraction of the run that is done, with which the spread loss's margin grows.
+        progress: `[]`, the fraction of the run that is done, with which the margins change.
+        activations: for the margin and spread losses, where the model has them apart from its scores.
     """
-    if name == "margin":
-        return nn.margin_loss(model.to_activations(scores), labels, reduction="none")
+    activations = model.to_activations(scores) if activations is None else activations
+    if name.endswith("margin"):
+        soft = nn.margin_loss(activations, labels, reduction="none")
+        if name == "margin":
+            return soft
+        return soft.where(progress <= 0.5, nn.margin_loss(activations, labels, 0.95, 0.05, 0.8, reduction="none"))
     if name == "spread":
-        margin = 0.2 + 0.79 * torch.sigmoid(12 * progress - 4)
-        return nn.spread_loss(model.to_activations(scores), labels, margin, reduction="none")
+        return nn.spread_loss(activations, labels, 0.2 + 0.79 * torch.sigmoid(12 * progress - 4), reduction="none")
     logits = model.to_logits(scores).float()
+    if name == "spread_cross_entropy":  # GCaps' margin grows by 0.1 in each of its 45 epochs
+        spread = nn.spread_loss(activations, labels, (0.2 + 4.5 * progress).clamp(max=0.9), reduction="none")
+        return spread + F.cross_entropy(logits, labels, label_smoothing=label_smoothing, reduction="none")
     if name == "cross_entropy":
         return F.cross_entropy(logits, labels, label_smoothing=label_smoothing, reduction="none")
     share = label_smoothing / logits.shape[1]

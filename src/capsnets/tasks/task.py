@@ -13,6 +13,7 @@ from capsnets.data.splits import Split
 class LossSettings(NamedTuple):
     name: str
     label_smoothing: float
+    reconstruction: float
     class_weights: Tensor
     """`[classes]`."""
     progress: Tensor
@@ -52,13 +53,17 @@ class Task(ABC):
         """Warp images `[batch, channels, H, W]` through matrices `[batch, 2, 3]`, and their targets with them."""
         return warp(images, matrices), targets
 
+    def run(self, model: Any, inputs: Tensor, targets: Tensor) -> Any:
+        """A training step's forward pass."""
+        return model(inputs)
+
     def adapt(self, model: Any, train: Split) -> list[str]:
         """Fit a new model to its training data, and say what was done."""
         return []
 
     @abstractmethod
-    def loss(self, model: Any, images: Tensor, outputs: Tensor, targets: Tensor, settings: LossSettings) -> Tensor:
-        """Summed over the images."""
+    def loss(self, model: Any, images: Tensor, outputs: Any, targets: Tensor, settings: LossSettings) -> Tensor:
+        """Summed over the images, from 0 to 255, for which `run` gave `outputs`."""
 
     @abstractmethod
     def examine(self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor) -> Any:

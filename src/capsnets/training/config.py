@@ -6,9 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
-Optimizer = Literal["sgd", "adam", "muon", "muon_adam"]
+Optimizer = Literal["sgd", "adam", "rmsprop", "muon", "muon_adam"]
 Schedule = Literal["cycle", "steps", "exponential", "polynomial", "cosine"]
-Loss = Literal["cross_entropy", "binary_cross_entropy", "margin", "spread", "dice", "cross_entropy_dice", "ciou"]
+Loss = Literal[
+    "cross_entropy",
+    "binary_cross_entropy",
+    "margin",
+    "two_phase_margin",
+    "spread",
+    "spread_cross_entropy",
+    "dice",
+    "cross_entropy_dice",
+    "ciou",
+]
 ClassWeights = Literal["balanced"] | dict[Any, float]
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -35,18 +45,19 @@ class TrainConfig:
     options: dict[str, Any] = field(
         default_factory=dict, metadata={"help": "The model's options, such as {depth: 20}."}
     )
-    backbone: str | None = _setting("The model's option backbone, such as timm's resnet18.a1_in1k.")
+    backbone: str | None = _setting("Such as timm's resnet18.a1_in1k. Without a model, it gets a capsule_head.")
     pretrained: bool | str = _setting("Whether a timm backbone starts from trained weights, or their file.", True)
     image_size: int | tuple[int, int] | None = _setting("Resize the images to one side length, or to [height, width].")
     max_side: int | None = _setting("Without image_size, images get their median size, scaled down to this side.")
     epochs: int | None = _setting("Passes over the training split.")
+    max_images: int | None = _setting("Train on a fixed draw of at most this many of the training images.")
     batch_size: int | None = _setting("Images per step, over all devices.")
     optimizer: Optimizer | None = _setting(
-        "Nesterov SGD or Adam; or Muon on the tuning and convolution weights, with one of those on the rest."
+        "Nesterov SGD, Adam or RMSprop; or Muon on the tuning and convolution weights, with SGD or Adam on the rest."
     )
     learning_rate: float | None = _setting("The peak rate of SGD or Adam.")
     weight_decay: float | None = _setting("Their weight decay, which is added to the gradient.")
-    momentum: float | None = _setting("For every optimiser; it is Adam's first beta.")
+    momentum: float | None = _setting("For every optimiser; it is Adam's first beta, and RMSprop's decay.")
     muon_learning_rate: float | None = _setting("Muon's peak rate.")
     muon_weight_decay: float | None = _setting("Muon's decoupled weight decay.")
     backbone_rate: float | None = _setting("What the rate of a pretrained backbone is multiplied by.")
@@ -57,7 +68,7 @@ class TrainConfig:
     loss: Loss | None = _setting("Segmenters take cross_entropy, dice or their sum, and detectors ciou.")
     label_smoothing: float | None = _setting("The share of each target that a cross-entropy spreads over all classes.")
     class_weights: ClassWeights | None = _setting('"balanced", or weights such as {cat: 3}; other classes get 1.')
-    reconstruction: float | None = _setting("The weight of the mean squared pixel error, if the model has a decoder.")
+    reconstruction: float | None = _setting("The weight of the mean pixel error, if the model has a decoder.")
     shift: int | None = _setting("Move training images by up to this many pixels.")
     rotate: float | None = _setting("Turn training images by up to this many degrees.")
     zoom: float | None = _setting("Scale training images up or down by up to this fraction.")
@@ -111,7 +122,7 @@ _JUST_ABOVE_ZERO = math.ulp(0)
 _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("model data label_column out weights recipe device backbone", "text", lambda value: isinstance(value, str)),
     ("epochs devices workers max_side", "a whole number of at least 1", _number(1, kind=int)),
-    ("batch_size", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
+    ("batch_size max_images", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
     (
         "learning_rate muon_learning_rate decay reconstruction backbone_rate",

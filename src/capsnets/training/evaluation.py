@@ -36,11 +36,22 @@ def evaluate(
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
     predictor = weights.load(run, device)
+    images = open_split(run, predictor, data, split, label_column, ignore_label)
+    return measure(predictor, images, Cluster(torch.device("cpu")))
+
+
+def open_split(
+    run: str | os.PathLike[str],
+    predictor: Predictor,
+    data: Any = None,
+    split: str | None = None,
+    label_column: str | None = None,
+    ignore_label: int | None = None,
+) -> Split:
+    """The images that `evaluate` measures `run` on, read as its `predictor` takes them."""
     trained = read_config(weights.find_weights(run).parent)
     if data is None and not isinstance(trained.get("data"), str):
-        raise FileNotFoundError(
-            f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data to measure on."
-        )
+        raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
     label_column = label_column or trained.get("label_column")
     ignore_label = trained.get("ignore_label") if ignore_label is None else ignore_label
     source = open_source(trained["data"] if data is None else data, label_column, predictor.task.name, ignore_label)
@@ -62,9 +73,7 @@ def evaluate(
     files, own = "train" if split in held_out else split, predictor.preprocessing
     stream = ImageStream(source.splits[files].images, own.size, own.channels, own.white, letterbox=own.letterbox)
     images = stream_split(source, files, predictor.classes, stream)
-    return measure(
-        predictor, images.select(held_out[split]) if split in held_out else images, Cluster(torch.device("cpu"))
-    )
+    return images.select(held_out[split]) if split in held_out else images
 
 
 def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:

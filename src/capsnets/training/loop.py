@@ -56,10 +56,9 @@ class Loop:
         Args:
             after_check: called within the epoch, at moments when the state is known to be finite.
         """
-        self.model.train()
         unchecked_loss = torch.zeros((), device=self.cluster.device)
-        for images, targets in self._batches():
-            unchecked_loss += self._step(images, targets)
+        for loss in self.steps():
+            unchecked_loss += loss
             after_step()
             is_last = self.steps_done % self.steps_per_epoch == 0
             if is_last or self.steps_done % STEPS_BETWEEN_CHECKS == 0:
@@ -70,6 +69,11 @@ class Loop:
                 if not is_last:
                     after_check()
         return self.epoch_loss / self.steps_per_epoch
+
+    def steps(self) -> Iterator[Tensor]:
+        """Take the rest of this epoch's steps, and yield this process's part of each one's loss."""
+        self.model.train()
+        return (self._step(*batch) for batch in self._batches())
 
     def state_dict(self) -> dict[str, Any]:
         """All that the rest of the run depends on, between epochs or in `after_check`."""

@@ -1,15 +1,12 @@
 """What a step minimises."""
 
-from typing import cast
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.data.annotations import find_places
 from capsnets.data.listing import some_of
 from capsnets.data.preprocessing import Preprocessing
-from capsnets.models import Classifier, Network
+from capsnets.models import Network
 from capsnets.tasks import task_of
 from capsnets.tasks.task import LossSettings
 from capsnets.training.config import ClassWeights
@@ -34,13 +31,11 @@ class Objective(nn.Module):
         """The sum over images `[batch, channels, H, W]`, from 0 to 255, when the fraction `progress` is done."""
         model, recipe, inputs = self.model, self.recipe, self.preprocessing.normalise(images)
         with torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False):
-            draws = isinstance(model, Classifier) and model.decoder is not None
-            outputs, drawn = cast(Classifier, model).reconstruct(inputs, targets) if draws else (model(inputs), None)
-        settings = LossSettings(recipe.loss, recipe.label_smoothing, self.class_weights, progress)
-        loss = self.task.loss(model, images, outputs, targets, settings)
-        if drawn is None:
-            return loss
-        return loss + recipe.reconstruction * len(images) * F.mse_loss(drawn.float(), images / 255)
+            outputs = self.task.run(model, inputs, targets)
+        settings = LossSettings(
+            recipe.loss, recipe.label_smoothing, recipe.reconstruction, self.class_weights, progress
+        )
+        return self.task.loss(model, images, outputs, targets, settings)
 
 
 def weigh_classes(wanted: ClassWeights | None, classes: tuple[str, ...], counts: Tensor) -> Tensor:

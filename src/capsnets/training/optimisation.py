@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from capsnets.models import Network
 from capsnets.models.timm_backbone import timm_backbones
-from capsnets.nn import RoutedLinear, ScalarConv2d, SelfRoutingLinear
+from capsnets.nn import AttentionConv2d, P4Conv2d, RoutedLinear, ScalarConv2d, SelfRoutingLinear, SteeredConv2d
 from capsnets.nn.pt import PTLayer
 from capsnets.training.muon import Muon
 from capsnets.training.recipes import Recipe
@@ -82,6 +82,8 @@ def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable:
         return torch.optim.Adam(
             parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True, capturable=recordable and on_gpu
         )
+    if recipe.optimizer == "rmsprop":
+        return torch.optim.RMSprop(parameters, rate, momentum, 1e-7, decay, capturable=recordable and on_gpu)
     return torch.optim.SGD(
         parameters, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=on_gpu or recordable or None
     )
@@ -89,7 +91,10 @@ def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable:
 
 def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
     """The tuning and convolution weights, but for the first and last layers', the decoder's and a timm backbone's."""
-    dense, routed = (ScalarConv2d, nn.Conv2d, nn.Linear), (RoutedLinear, SelfRoutingLinear)
+    dense, routed = (
+        (ScalarConv2d, P4Conv2d, SteeredConv2d, nn.Conv2d, nn.Linear),
+        (RoutedLinear, SelfRoutingLinear, AttentionConv2d),
+    )
     backbones, outputs = list(timm_backbones(model)), model.output_layers()
     apart = {
         layer
@@ -102,6 +107,7 @@ def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
     ]
     hidden = layers[0 if backbones else 1 : None if outputs else -1]
     return (
-        [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)],
+        [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)]
+        + [layer.weight for layer in hidden if isinstance(layer, AttentionConv2d)],
         [layer.weight for layer in hidden if isinstance(layer, dense)],
     )

@@ -54,6 +54,7 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
     if checkpoint and earlier:
         loading = loading._replace(white=earlier.preprocessing.white)
     splits = load_training_data(source, wanted.holdout, loading)
+    splits = splits._replace(train=splits.train.at_most(wanted.max_images))
     if checkpoint and earlier:
         if _checksum(splits) != checkpoint.data_checksum:
             raise ValueError(

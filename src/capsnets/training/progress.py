@@ -10,14 +10,17 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from capsnets.training.checkpoint import EpochRecord
 
 
+def make_console(enabled: bool) -> Console:
+    """For plain text on standard error."""
+    return Console(stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
 class TrainingProgress:
     """A terminal shows a live bar. A log file gets the time left with each epoch's line."""
 
     def __init__(self, epochs: int, total_steps: int, steps_done: int, second_title: str, enabled: bool) -> None:
         self._second_title = second_title
-        self._console = Console(
-            stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+        self._console = make_console(enabled)
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=4)

@@ -27,13 +27,13 @@ from capsnets.training.fine_tuning import inherit_settings
 from capsnets.training.fitting import Fitting
 from capsnets.training.loop import Loop
 from capsnets.training.objective import Objective, weigh_classes
-from capsnets.training.preparation import describe, prepare
+from capsnets.training.preparation import Preparation, describe, prepare
 from capsnets.training.progress import TrainingProgress
 from capsnets.training.recipes import Recipe, check_for_task, find_recipe
 from capsnets.training.report import write_report
 from capsnets.training.report.parts import Tested
 from capsnets.training.resuming import resumed_settings
-from capsnets.training.run_folder import METRICS_FILE, check_unused, claim_folder
+from capsnets.training.run_folder import METRICS_FILE, check_unused, claim_folder, read_config
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,10 @@ def train(
     TrainConfig.from_settings(given)
     if "backbone" in given:
         given["options"] = given.get("options", {}) | {"backbone": given.pop("backbone")}
+        if not given.keys() & {"model", "weights"} and not (
+            resume and "out" in given and read_config(Path(given["out"]))
+        ):
+            given["model"] = "capsule_head"
     if "weights" in given:
         given["weights"] = str(Path(given["weights"]).expanduser().resolve())
     resumed = resumed_settings(given) if resume else None
@@ -109,11 +113,7 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     if out and resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _ = prepared
-    counts = splits.train.class_counts(len(splits.classes))
-    class_weights = weigh_classes(config.class_weights, splits.classes, counts).to(cluster.device)
-    bfloat16 = _wants_bfloat16(config, cluster.device)
-    objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
-    loop = Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
+    loop = make_loop(prepared, cluster)
     if checkpoint.loop:
         loop.load_state_dict(checkpoint.loop)
 
@@ -121,7 +121,7 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     claim = claim_folder(replace(config, flip=wanted.flip, devices=None), source.name, resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
-        stack.enter_context(_own_random_state(cluster.device))
+        stack.enter_context(own_random_state(cluster.device))
         second_title = list(predictor.task.scores.values())[1]
         with TrainingProgress(
             loop.recipe.epochs, loop.total_steps, loop.steps_done, second_title, progress and not cluster.rank
@@ -135,6 +135,15 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     return folder
 
 
+def make_loop(prepared: Preparation, cluster: Cluster) -> Loop:
+    config, _, splits, predictor, *_ = prepared
+    counts = splits.train.class_counts(len(splits.classes))
+    class_weights = weigh_classes(config.class_weights, splits.classes, counts).to(cluster.device)
+    bfloat16 = _wants_bfloat16(config, cluster.device)
+    objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
+    return Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
+
+
 def _test(folder: Path, test: Split, checkpoint: Checkpoint, cluster: Cluster) -> None:
     chosen = weights.load(folder, str(cluster.device))
     findings = examine(chosen, test, cluster)
@@ -144,7 +153,7 @@ def _test(folder: Path, test: Split, checkpoint: Checkpoint, cluster: Cluster) -
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))
 
 
-def _own_random_state(device: torch.device) -> Any:
+def own_random_state(device: torch.device) -> Any:
     """The loop seeds dropout, but the caller's random numbers are not ours to change."""
     return (
         torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
 from capsnets.ops.dispatch import kernels_take
-from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.layout import from_scalars, from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
 from capsnets.ops.taps import Window, check_fit
@@ -64,9 +64,9 @@ def pt_conv2d(
         return _add_bias(tune(predict(capsules), tuning_weight, stride, padding, dilation), tuning_bias)
 
     matrices = prediction_weight.squeeze((3, 4))
-    if prediction_bias is not None:  # a bias is the matrix row of a pose component that is always 1
-        capsules = from_storage_order(F.pad(to_storage_order(capsules), (0, 0, 0, 1), value=1.0))
-        matrices = torch.cat([matrices, prediction_bias.unsqueeze(1)], dim=1)
+    if prediction_bias is not None:
+        stored, matrices = absorb_bias(to_storage_order(capsules), matrices, prediction_bias)
+        capsules = from_storage_order(stored)
     if matrices.shape[1] == 1:
         tuned = _folded(capsules, matrices, tuning_weight, stride, padding, dilation)
     else:
@@ -121,10 +121,13 @@ def _predict_and_tune(
 
 def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size) -> Tensor:
     """For poses of size 1, prediction only scales, so it folds into the tuning weights for free."""
-    out_dim, out_capsules = tuning.shape[:2]
     filters = (tuning * matrices.permute(2, 1, 0)[..., None, None]).flatten(0, 1)
-    tuned = tune(capsules, filters.unsqueeze(0), stride, padding, dilation)
-    return tuned.squeeze(2).unflatten(1, (out_dim, out_capsules)).transpose(1, 2)
+    return from_scalars(tune(capsules, filters.unsqueeze(0), stride, padding, dilation), len(tuning))
+
+
+def absorb_bias(stored: Tensor, matrices: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Make a prediction bias the matrix row of one more component of `[..., dim, capsules]`, which is always 1."""
+    return F.pad(stored, (0, 0, 0, 1), value=1.0), torch.cat([matrices, bias.unsqueeze(1)], dim=1)
 
 
 def _add_bias(capsules: Tensor, bias: Tensor | None) -> Tensor:

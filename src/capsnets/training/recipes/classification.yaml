@@ -173,3 +173,116 @@ em_capsnet:
 sr_capsnet:
   default: {<<: *routed, for_data: {fashion-mnist: *brief}}
   paper: {<<: *inverted_paper, batch_size: 64, weight_decay: 1.0e-4}
+
+# The default recipes of the next four are reduced networks, since the papers' take hours on a CPU.
+deepcaps:
+  default:
+    <<: *routed
+    epochs: 8
+    loss: margin
+    options: {side: 32, width: 32, widths: [[8, 4], [8, 8], [8, 8], [8, 8]], class_dim: 16}
+    for_data: {mnist: &digits {epochs: 1, shift: 0}}
+  # Two phases of 100 epochs, in each of which the paper halves the rate every 10. Here it falls once, over both.
+  paper:
+    <<: *adam_paper
+    epochs: 200
+    batch_size: 256
+    learning_rate: 0.001
+    decay: 0.001
+    loss: two_phase_margin
+    reconstruction: 0.4
+    shift: 3
+    zoom: 0.1
+    options: {decoder: own}
+    for_data: {mnist: &side_28 {options: {decoder: own, side: 28}}, fashion-mnist: *side_28}
+
+ar_capsnet:
+  default:
+    <<: *routed
+    epochs: 8
+    loss: margin
+    options: {width: 32, dim: 16, depth: 1, dropout: 0.1}
+    for_data: {mnist: *digits}
+  paper:
+    <<: *adam_paper
+    epochs: 200
+    batch_size: 100
+    optimizer: rmsprop
+    learning_rate: 0.001
+    schedule: steps
+    milestones: [0.25]
+    decay: 0.5
+    loss: margin
+    reconstruction: 0.3
+    shift: 0
+    flip: false
+    options: {decoder: own}
+    for_data: {mnist: {epochs: 20, milestones: [], options: {decoder: own, depth: 1}}}
+
+sovnet:
+  default:
+    <<: *routed
+    epochs: 8
+    loss: margin
+    options: {side: 27, width: 4, capsules: 2, dim: 8, primary_depth: 1, windows: [[3, 2, 0], [3, 1, 0]]}
+    for_data: {mnist: {<<: *digits, epochs: 2}}
+  # Two phases of 75 epochs, as for deepcaps.
+  paper:
+    <<: *adam_paper
+    epochs: 150
+    learning_rate: 0.001
+    decay: 0.0001
+    loss: two_phase_margin
+    reconstruction: 0.0005
+    shift: 0
+    options: {decoder: own}
+
+gcaps:
+  default:
+    <<: *routed
+    epochs: 8
+    learning_rate: 0.01
+    muon_learning_rate: 0.02
+    options: {widths: [8, 8, 16, 32]}
+    for_data: {mnist: *digits}
+  # Its rates of 1e-3, 5e-4, 1e-4 and 5e-5, as equal steps. The pixel error is 0.01 times a sum over 784 pixels.
+  paper:
+    <<: *adam_paper
+    epochs: 45
+    batch_size: 32
+    learning_rate: 0.001
+    schedule: steps
+    milestones: [0.444444, 0.666667, 0.888889]
+    decay: 0.368
+    loss: spread_cross_entropy
+    reconstruction: 7.84
+    shift: 0
+    rotate: 180.0
+    options: {decoder: own}
+
+efficient_capsnet:
+  default: {<<: *routed, epochs: 8, loss: margin, for_data: {mnist: *digits}}
+  paper:
+    <<: *adam_paper
+    epochs: 150
+    batch_size: 16
+    learning_rate: 0.0005
+    decay: 0.1
+    loss: margin
+    rotate: 15.0
+    zoom: 0.12
+    options: {decoder: own}
+
+capsule_head:
+  default: &head
+    <<: *routed
+    epochs: 6
+    max_side: 224
+    batch_size: 32
+    optimizer: adam
+    learning_rate: 0.003
+    backbone_rate: 0.2
+    shift: 4
+    zoom: 0.1
+  # No paper has this network.
+  paper: *head

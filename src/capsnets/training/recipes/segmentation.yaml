@@ -33,6 +33,6 @@ pt_unet: &unet
 unet: *unet
 
 pt_deeplabv3plus: &deeplab
-  default: {<<: *default, epochs: 2, backbone_rate: 0.25, options: {multi_grid: false}}
+  default: {<<: *default, backbone_rate: 0.5, settle: 0.25, options: {width: 0.5, multi_grid: false}}
   paper: {<<: *paper, backbone_rate: 0.1}
 deeplabv3plus: *deeplab

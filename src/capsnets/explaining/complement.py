@@ -1,0 +1,46 @@
+"""Which images MixCaps' matrix capsules, its vector capsules and the two together get right (its Figure 5)."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from capsnets.data.splits import Split
+from capsnets.deploy.predictor import Predictor
+from capsnets.explaining.sheets import to_picture
+from capsnets.models.mixcaps import Paths
+
+_EXAMPLES = 6
+
+
+class Complement(NamedTuple):
+    counts: list[tuple[tuple[bool, ...], int]]
+    """Of each outcome: whether the matrix, the vector and the joined capsules are right."""
+    examples: list[tuple[Image.Image, str, str, str]]
+    """Images that only one path gets right and the joined capsules do too, with the three answers."""
+
+
+def has_two_paths(model: Any) -> bool:
+    return isinstance(getattr(model, "head", None), Paths) and len(model.head) == 2
+
+
+@torch.no_grad()
+def count(predictor: Predictor, split: Split) -> Complement:
+    """The read-out is linear, so a path's own answer is what it gives with the other's half of the pose at zero."""
+    model: Any = predictor.model
+    batches, device = torch.arange(len(split)).split(predictor.batch_size), next(model.parameters()).device
+    counts, examples = Counter[tuple[bool, ...]](), []
+    for images, labels in zip(split.images(batches), split.targets(batches), strict=True):
+        poses = model.class_capsules(predictor.preprocessing.normalise(images.to(device))).poses
+        is_matrix = torch.arange(poses.shape[2], device=device) < poses.shape[2] // 2
+        answers = torch.stack(
+            [model.readout(own).argmax(1) for own in (poses * is_matrix, poses * ~is_matrix, poses)], 1
+        )
+        for image, label, own in zip(images, labels.tolist(), answers.tolist(), strict=True):
+            matrix, vector, joined = outcome = tuple(answer == label for answer in own)
+            counts[outcome] += 1
+            if joined and matrix != vector and counts[outcome] <= _EXAMPLES // 2:
+                first, second, third = (predictor.classes[answer] for answer in own)
+                examples.append((to_picture(image / 255), first, second, third))
+    return Complement(sorted(counts.items(), reverse=True), examples)

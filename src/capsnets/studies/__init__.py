@@ -1,0 +1,59 @@
+"""The papers' experiments. Each is a set of cells, which are kept as they finish, and tables of them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from capsnets.ops.checks import check_choice, check_positive
+from capsnets.studies import ablation, affine, compare, memory
+from capsnets.studies.cells import Request, run_cells
+from capsnets.studies.tables import Table, write_tables
+
+_STUDIES = {"ablation": ablation, "affine": affine, "compare": compare, "memory": memory}
+
+
+def study(
+    name: str,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    protocol: str = "short",
+    data: str | os.PathLike[str] | Sequence[str] | None = None,
+    models: str | Sequence[str] | None = None,
+    seeds: int | None = None,
+    epochs: int | None = None,
+    max_images: int | None = None,
+    run: str | os.PathLike[str] | None = None,
+    batch_sizes: Sequence[int] | None = None,
+    device: str = "auto",
+    dry_run: bool = False,
+    progress: bool = True,
+) -> list[Table]:
+    """Run "ablation", "affine", "compare" or "memory", and write `results.csv`, `.md` and `.html` into `out`.
+
+    Cells that `out` holds already are not run again. What is left unset comes from the `protocol`, "short" or "paper".
+
+    Args:
+        out: by default `studies/NAME`.
+        models: names, each perhaps with options, as in `"resnet110:{depth: 20}"`.
+        seeds: how many, from 0.
+        run: for "affine", a trained classifier to test in place of training any.
+        dry_run: only state the cost, and return no tables.
+    """
+    check_choice("study", "name", name, _STUDIES)
+    check_choice("study", "protocol", protocol, ("short", "paper"))
+    counts = {"seeds": seeds, "epochs": epochs, "max_images": max_images}
+    check_positive("study", **{key: count for key, count in counts.items() if count is not None})
+    data, models = ([os.fspath(own)] if isinstance(own, str | os.PathLike) else own for own in (data, models))
+    request = Request(
+        protocol, data, models, seeds, epochs, max_images, os.fspath(run) if run else None, batch_sizes, device
+    )
+    module, folder = _STUDIES[name], Path(f"studies/{name}" if out is None else out).expanduser()
+    for setting in module.UNUSED:
+        if getattr(request, setting) is not None:
+            raise ValueError(f"The {name} study has no setting {setting}.")
+    rows = run_cells(module.cells(request), folder, device, dry_run, progress)
+    if dry_run:
+        return []
+    tables: list[Table] = module.tables(rows)
+    write_tables(folder, str(module.__doc__), protocol, rows, tables)
+    return tables

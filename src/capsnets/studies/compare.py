@@ -1,0 +1,62 @@
+"""PT-CapsNet's Tables 3-7 and MixCaps' Tables II-V: models side by side on one data set."""
+
+import copy
+import statistics
+from itertools import product
+
+from capsnets.models.summary import summary
+from capsnets.studies.cells import Cell, Request, Row, read_data, read_model, training_columns
+from capsnets.studies.costs import peak_megabytes
+from capsnets.studies.tables import Table, grouped, spread
+from capsnets.tasks import task_of
+from capsnets.training.run import Run
+
+UNUSED = ("run",)
+_SHORT_MODELS = ("pt_small", "pt_capsnet", "resnet110:{depth: 20}", "mixcaps_simple", "efficient_capsnet")
+_PAPER_MODELS = ("resnet110", "pt_resnet110", "wrn28", "pt_wrn28", "densenet100", "pt_densenet100")
+_MEMORY_BATCH = 8
+
+
+def cells(request: Request) -> list[Cell]:
+    """The short protocol gives all models the same epochs and images; the paper's gives each its own recipe."""
+    _, data = read_data(request.one_data_set("fashion-mnist-sample" if request.is_short else "cifar10"))
+    models = {
+        text: read_model(text) for text in request.models or (_SHORT_MODELS if request.is_short else _PAPER_MODELS)
+    }
+    if len(tasks := {task_of(own["model"]).name for own in models.values()}) > 1:
+        raise ValueError(f"The models must have one task, but these are for {' and '.join(sorted(tasks))}.")
+    if len(request.batch_sizes or ()) > 1:
+        raise ValueError("This study takes one batch size, for all models.")
+    settings = request.budget(2, None) | {"data": data}
+    settings |= {"batch_size": request.batch_sizes[0]} if request.batch_sizes else {}
+    return [
+        Cell({"model": text, "seed": seed}, settings | models[text] | {"seed": seed}, _measure)
+        for seed, text in product(range(request.seeds or 2), models)
+    ]
+
+
+def _measure(run: Run) -> list[Row]:
+    predictor = run.predictor
+    macs = summary(*predictor.model.problem, batch_size=2, **predictor.options).total.paper_macs
+    scores = {title: run.metrics["test"][name] for name, title in predictor.task.scores.items()}
+    costs = {"MACs": macs, "peak MB": peak_megabytes(copy.deepcopy(predictor.model), _MEMORY_BATCH)}
+    return [training_columns(run) | costs | {f"test {title}": own for title, own in scores.items() if own is not None}]
+
+
+def tables(rows: list[Row]) -> list[Table]:
+    scores = [column for column in rows[0] if column.startswith("test ") and all(column in row for row in rows)]
+    lines = [
+        [
+            model,
+            *(spread(own, column) for column in scores),
+            *(f"{own[0][column]:,}" for column in ("parameters", "MACs", "epochs")),
+            *(f"{statistics.mean(row[column] for row in own):,.1f}" for column in ("seconds", "peak MB")),
+        ]
+        for (model,), own in grouped(rows, "model").items()
+    ]
+    costs = ["parameters", "MACs", "epochs", "seconds", f"peak MB at batch {_MEMORY_BATCH}"]
+    return [
+        Table(
+            "Test scores, %, and costs", ["model", *(column.removeprefix("test ") for column in scores), *costs], lines
+        )
+    ]

@@ -1,0 +1,67 @@
+"""What a training step costs in time and in memory."""
+
+import json
+import time
+import weakref
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from capsnets.deploy.devices import choose_device
+from capsnets.training.cluster import Cluster
+from capsnets.training.config import TrainConfig
+from capsnets.training.preparation import prepare
+from capsnets.training.run import make_loop, own_random_state
+
+_TIMED_STEPS = 3
+
+
+def estimate_seconds(runs: list[dict[str, Any]]) -> float:
+    """From a few real steps of each. Runs that differ only in their seed or their augmentation are timed once."""
+
+    @cache
+    def seconds(settings: str) -> float:
+        config = TrainConfig.from_settings(json.loads(settings))
+        cluster, ends = Cluster(choose_device(config.device)), []
+        loop = make_loop(prepare(config, config.data, None), cluster)
+        with own_random_state(cluster.device):
+            for loss, _ in zip(loop.steps(), range(_TIMED_STEPS + 1), strict=False):
+                loss.item()
+                ends.append(time.perf_counter())
+        # The first step compiles, and is left out.
+        return loop.total_steps * (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
+
+    alike = ({name: own for name, own in run.items() if name not in ("seed", "shift", "rotate")} for run in runs)
+    return sum(seconds(json.dumps(run, sort_keys=True)) for run in alike)
+
+
+class _LiveBytes(TorchDispatchMode):
+    """Follows each block of memory that an operator takes or returns, until it is freed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peak, self._live = 0, dict[int, tuple[int, int]]()
+
+    def __torch_dispatch__(self, operator: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **kwargs or {})
+        for storage in (own.untyped_storage() for own in tree_leaves((args, result)) if isinstance(own, Tensor)):
+            if id(storage) not in self._live:
+                self._live[id(storage)] = storage.data_ptr(), storage.nbytes()
+                weakref.finalize(storage, self._live.pop, id(storage))
+        self.peak = max(self.peak, sum(dict(self._live.values()).values()))
+        return result
+
+
+def peak_megabytes(model: Any, batch_size: int) -> float:
+    """The most that the tensors of a forward and backward pass take at once, weights and gradients included."""
+    shape = (batch_size, model.problem.in_channels, *model.problem.image_size)
+    images = torch.zeros(shape, device=next(model.parameters()).device)
+    with torch.enable_grad(), _LiveBytes() as live:
+        model.train()(images).sum().backward()
+    model.zero_grad()
+    return round(live.peak / 1e6, 1)

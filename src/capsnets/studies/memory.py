@@ -1,0 +1,47 @@
+"""MixCaps' Table VI: the memory of a training step against the batch size, for CIFAR-100."""
+
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+
+from capsnets.data.named import find_named
+from capsnets.deploy.devices import choose_device
+from capsnets.models import create_model
+from capsnets.ops.checks import check_positive
+from capsnets.studies.cells import Cell, Request, Row, read_model
+from capsnets.studies.costs import peak_megabytes
+from capsnets.studies.tables import Table, grouped
+from capsnets.training.config import TrainConfig
+from capsnets.training.recipes import apply_recipe
+
+UNUSED = ("data", "seeds", "epochs", "max_images", "run")
+_MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")
+_CLASSES = 100
+
+
+def cells(request: Request) -> list[Cell]:
+    sizes = request.batch_sizes or ((2, 8, 32) if request.is_short else (2, 4, 8, 16, 32))
+    check_positive("The memory study", batch_sizes=min(sizes))
+    device = choose_device(request.device)
+    return [
+        Cell({"model": text, "batch": size}, None, partial(_measure, read_model(text), size, device), device.type)
+        for text, size in product(request.models or _MODELS, sizes)
+    ]
+
+
+def _measure(settings: dict[str, Any], batch_size: int, device: torch.device, _: None) -> list[Row]:
+    config = apply_recipe(TrainConfig(**settings, recipe="paper"), find_named("cifar100"))
+    with torch.random.fork_rng(devices=[]):
+        model = create_model(config.model, _CLASSES, **config.options).to(device)
+        return [{"peak MB": peak_megabytes(model, batch_size)}]
+
+
+def tables(rows: list[Row]) -> list[Table]:
+    lines = [[model, *(f"{row['peak MB']:,.0f}" for row in own)] for (model,), own in grouped(rows, "model").items()]
+    return [
+        Table(
+            "Peak memory of the tensors, MB", ["model", *(f"batch {size}" for (size,) in grouped(rows, "batch"))], lines
+        )
+    ]

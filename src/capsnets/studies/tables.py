@@ -1,0 +1,59 @@
+"""From a study's rows to its tables, and those as CSV, Markdown and a page."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capsnets.deploy.atomic import write_atomically
+from capsnets.deploy.text import csv_line, printable
+from capsnets.studies.cells import Row
+from capsnets.training.report import render
+
+_MARKUP = re.compile(r"[\\`*|<>\[\]&~]|(?<!\w)_|_(?!\w)")
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1
+    heat: list[list[float]] | None = None
+    """For a heat map, the fraction in each cell after the text columns."""
+
+
+def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
+    """In the order in which the groups first appear."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups
+
+
+def spread(rows: Sequence[Row], column: str) -> str:
+    """The mean of a fraction in percent and, with several seeds, its sample standard deviation."""
+    values = [100 * row[column] for row in rows]
+    return f"{statistics.mean(values):.2f}" + (f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else "")
+
+
+def write_tables(folder: Path, description: str, protocol: str, rows: list[Row], tables: list[Table]) -> None:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    write_atomically(folder / "results.csv", "".join(map(csv_line, lines)).encode("utf-8-sig", "backslashreplace"))
+    write_atomically(folder / "results.md", "\n".join(map(_markdown, tables)).encode())
+    page = render("study.html", "capsnets.studies", description=description, protocol=protocol, tables=tables)
+    write_atomically(folder / "results.html", page.encode())
+
+
+def _markdown(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(map(_escaped, cells)) + " |\n"
+
+    rule = "|" + "---|" * table.text_columns + "--:|" * (len(table.header) - table.text_columns) + "\n"
+    return f"## {_escaped(table.title)}\n\n{line(table.header)}{rule}{''.join(map(line, table.rows))}"
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

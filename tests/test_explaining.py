@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import capsnets
+from capsnets.cli import main
+from capsnets.deploy import weights
+from capsnets.explaining import complement
+from capsnets.explaining.tracing import trace
+from capsnets.training.evaluation import open_split
+from tests.files import save, stripes
+from tests.forms import SMALL
+
+CNNS = {"resnet110", "wrn28", "densenet100", "resnet34", "unet", "deeplabv3plus", "yolo"}
+
+
+@pytest.mark.parametrize("name", capsnets.list_models())
+@torch.no_grad()
+def test_every_capsule_model_is_traced(name):
+    model, images = capsnets.create_model(name, 3, 3, 32, **SMALL[name]).eval(), torch.randn(2, 3, 32, 32)
+    maps, routings = trace(model, images)
+    assert bool(maps) == (name not in {*CNNS, "efficient_capsnet"})
+    assert all(own.lengths.ndim == 4 and len(own.lengths) == 2 and own.lengths.min() >= 0 for own in maps)
+    if name in CNNS or name.startswith(("pt_", "gcaps", "capsule_head")):
+        assert not routings
+    else:
+        together = torch.cat([own.couplings.flatten(1, 3) for own in routings], dim=1)
+        torch.testing.assert_close(together, model.class_capsules(images).couplings)
+
+
+@torch.no_grad()
+def test_couplings_lie_over_the_place_of_their_children():
+    model = capsnets.create_model("mixcaps_simple", 3, 1, (16, 24), paths="vector", **SMALL["mixcaps_simple"]).eval()
+    images = torch.zeros(2, 1, 16, 24)
+    images[1, 0, 4, 18] = 5
+    (routing,) = trace(model, images).routings
+    assert ((routing.couplings[1] - routing.couplings[0]).abs().amax((2, 3)) > 1e-6).nonzero().tolist() == [[2, 9]]
+
+
+def test_a_fitted_decoder_draws_the_image_and_nothing_is_overwritten(run, capsys):
+    image = stripes(2, seed=3)[0][1]
+    save(image, Path("<i>new.png"))
+    main(["explain", str(run.folder), "<i>new.png", "--out", "first"])
+    page = Path("first/index.html").read_text()
+    assert "&lt;i&gt;new.png: taken for 1" in page
+    assert page.count('type="range"') == 4
+    seen, drawn = (np.asarray(Image.open(f"first/1-{kind}.png"), float) for kind in ("image", "reconstruction"))
+    assert np.square(drawn - seen).mean() < 0.3 * seen.var()
+    with pytest.raises(FileExistsError):
+        capsnets.explain(run, out="first")
+
+
+def test_the_complement_counts_every_test_image(tiny):
+    options = SMALL["mixcaps_simple"] | {"decoder": "linear"}
+    run = capsnets.train(**tiny | {"model": "mixcaps_simple", "options": options, "epochs": 1})
+    page = capsnets.explain(run, count=1)
+    assert page == run.folder / "explain/index.html"
+    assert "fitted afterwards" not in page.read_text()
+    assert (page.parent / "1-couplings.png").exists()
+
+    split = open_split(run, run.predictor)
+    counts = complement.count(run.predictor, split).counts
+    assert sum(count for outcome, count in counts if outcome[2]) == round(30 * run.metrics["test"]["accuracy"])
+    run.predictor.model.readout[0].weight.data[:, 16:] = 0  # the vector path loses its say
+    assert all(matrix == joined for (matrix, _, joined), _ in complement.count(run.predictor, split).counts)
+
+
+def test_a_cnn_has_nothing_to_explain(tiny):
+    run = capsnets.train(**tiny | {"model": "resnet110", "options": {"depth": 8}, "epochs": 1})
+    with pytest.raises(ValueError, match="has no capsules to explain"):
+        capsnets.explain(run)
+
+
+def test_the_shipped_models_are_small_and_know_their_clothes():
+    files = sorted(weights.SHIPPED_FOLDER.iterdir())
+    assert len(files) == 3
+    assert sum(file.stat().st_size for file in files) < 5_000_000
+    for file in files:
+        assert capsnets.evaluate(file.stem, "fashion-mnist-sample")["accuracy"] > 0.88
