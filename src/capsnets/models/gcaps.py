@@ -38,7 +38,8 @@ class _Start(nn.Module):
             images = F.pad(images, (columns // 2,) * 2 + (rows // 2,) * 2, "replicate")
         else:
             images = self.resize(images)
-        return _State(*self.sobel(images), images, images)
+        poses, activations = self.sobel(images)
+        return _State(poses, activations, images, images)
 
 
 class _Stage(nn.Module):
@@ -52,7 +53,8 @@ class _Stage(nn.Module):
     def forward(self, state: _State) -> _State:
         features = self.conv(state.features, state.poses).relu()
         pooled = F.max_pool2d(features * state.activations if self.gated else features, 2)
-        return _State(*self.pool((state.poses, state.activations)), self.mix(pooled), pooled)
+        poses, activations = self.pool((state.poses, state.activations))
+        return _State(poses, activations, self.mix(pooled), pooled)
 
 
 class GCaps(Classifier):

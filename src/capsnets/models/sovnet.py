@@ -1,6 +1,7 @@
 """SOVNET, whose capsules live on the group of shifts and quarter turns."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -45,7 +46,8 @@ class _LongestTurn(nn.Module):
     def __init__(self, layer: DegreeConv2d) -> None:
         super().__init__()
         self.layer = layer
-        for norm in (path[-1] for block in layer.blocks for path in (block.main, block.side)):
+        blocks: list[Any] = list(layer.blocks)
+        for norm in (path[-1] for block in blocks for path in (block.main, block.side)):
             nn.init.constant_(norm.weight, _CLASS_SCALE)  # short capsules, where the squash still has a slope
 
     def forward(self, capsules: Tensor) -> Tensor:

@@ -106,8 +106,6 @@ def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
         layer for layer in model.modules() if layer not in apart and isinstance(layer, (PTLayer, *dense, *routed))
     ]
     hidden = layers[0 if backbones else 1 : None if outputs else -1]
-    return (
-        [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)]
-        + [layer.weight for layer in hidden if isinstance(layer, AttentionConv2d)],
-        [layer.weight for layer in hidden if isinstance(layer, dense)],
-    )
+    stacks: list[Tensor] = [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)]
+    stacks += [layer.weight for layer in hidden if isinstance(layer, AttentionConv2d)]
+    return stacks, [layer.weight for layer in hidden if isinstance(layer, dense)]
