@@ -10,6 +10,7 @@ import capsnets
 from capsnets.cli import main
 from capsnets.studies import cells, tables
 from capsnets.studies.costs import peak_megabytes
+from tests.files import stripes, write_idx
 
 TINY = "pt_small:{channels: [8], widths: [[4, 4]], class_dim: 4}"
 
@@ -101,3 +102,20 @@ def test_names_stay_text():
 def test_mistakes_are_explained(name, settings, message):
     with pytest.raises((ValueError, FileExistsError), match=message):
         capsnets.study(name, **settings)
+
+
+def test_a_cell_that_diverges_is_shown_and_changed_data_is_run_anew(monkeypatch):
+    def diverging(**settings):
+        if settings["seed"]:
+            raise FloatingPointError
+        return train(**settings)
+
+    train = cells.train
+    monkeypatch.setattr(cells, "train", diverging)
+    for count in (30, 60):
+        write_idx(Path("data"), "train", *stripes(count))
+        (table,) = capsnets.study("compare", data="data", models=TINY, progress=False)
+        assert table.rows[0][1].endswith(", 1 diverged")
+    assert len(list(Path("studies/compare/cells").glob("*.json"))) == 4
+    with pytest.raises(FileExistsError):
+        capsnets.study("memory", out="studies/compare")

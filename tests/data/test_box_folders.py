@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from capsnets.data.source import open_source
+from capsnets.data.splits import Loading, load_training_data
 from tests.files import save, voc_text, write_coco, write_text, write_voc, write_yolo
 
 DATA = Path("data")
@@ -157,3 +158,68 @@ def test_other_data_is_numbered_as_the_models_classes():
     assert own.with_classes(("blue", "Red", "green"))[1].labels.tolist() == [1, 2]
     with pytest.raises(ValueError, match=r"001.xml has the class 'green', which is not among"):
         own.with_classes(("red",))
+
+
+@pytest.mark.parametrize(
+    ("write", "files", "given"),
+    [
+        (write_voc, {"train.txt": "000\n001\n002", "Test.txt": "003"}, ""),
+        (
+            write_yolo,
+            {"autosplit_train.txt": "./images/000.png\n001.png\n002.png", "autosplit_test.txt": "003.png"},
+            "",
+        ),
+        (write_yolo, {"train.txt": "000\n001\n002", "test.txt": "003"}, "labels"),
+        (
+            write_yolo,
+            {
+                "a.txt": "000\n001\n002",
+                "b.txt": "003",
+                "data.yaml": "{names: [red, green], train: a.txt, val: a.txt, test: /far/b.txt}",
+            },
+            "data.yaml",
+        ),
+    ],
+)
+def test_lists_keep_test_images_out_of_training(write, files, given):
+    expected = write(DATA, 4)
+    for name, text in files.items():
+        write_text(DATA / name, text)
+    source = read(DATA / given)
+    assert {split: boxes_of(source, split) for split in source.splits} == {"train": expected[:3], "test": expected[3:]}
+
+
+def test_a_yaml_file_names_folders_keypoints_and_classes_that_differ_in_case():
+    for part in ("a", "held"):
+        write_yolo(DATA / "all" / part, 2)
+    write_text(DATA / "data.yaml", "{names: [K, k], train: ../all/a/images, val: [all/held/images], kpt_shape: [2, 2]}")
+    write_text(DATA / "all/held/labels/000.txt", "1 .5 .25 .5 .5 .45 .45 .55 .55")
+    assert boxes_of(read(), "validation")[0] == [("k", 14, 0, 42, 20)]
+
+
+def test_one_coco_file_takes_its_splits_from_the_folders():
+    def move(content):
+        for entry in content["images"]:
+            entry["file_name"] = f"{'test' if entry['id'] else 'train'}/{entry['file_name']}"
+            (DATA / entry["file_name"]).parent.mkdir(exist_ok=True)
+            (DATA / "pictures" / Path(entry["file_name"]).name).rename(DATA / entry["file_name"])
+
+    expected = write_coco(DATA, 3, move)
+    assert [boxes_of(read(), split) for split in ("train", "test")] == [expected[:1], expected[1:]]
+
+
+def test_copies_of_one_photo_are_held_out_together_and_each_split_gets_boxes():
+    for index in range(36):
+        name = f"photo{index // 3}_jpg.rf.{index}"
+        save(np.zeros((8, 8), np.uint8), DATA / f"images/{name}.png")
+        write_text(DATA / f"labels/{name}.txt", "0 .5 .5 .5 .5" * (index < 9))
+    splits = load_training_data(read(), 0.1, Loading()).splits
+    assert sum(len({name.partition(".rf.")[0] for name in split.origins()}) for split in splits) == 12
+    assert [split.class_counts(1).item() for split in splits] == [3, 3, 3]
+
+
+def test_numbers_are_places_among_names_that_only_look_like_numbers():
+    write_yolo(DATA, 2)
+    (DATA / "data.yaml").unlink()
+    own = read().splits["train"].annotations
+    assert [own.with_classes(names)[1].labels.tolist() for names in (("10", "0", "1"), ("0", "1", "5"))] == [[0, 1]] * 2

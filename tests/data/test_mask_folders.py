@@ -8,6 +8,7 @@ from PIL import Image
 from capsnets.data.images import read_image, upright_size
 from capsnets.data.source import open_source
 from capsnets.data.splits import Loading, load_training_data
+from capsnets.tasks.drawing import mask_picture
 from tests.files import save, write_masks, write_text
 
 DATA, COLOURS = Path("data"), np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], np.uint8)
@@ -180,3 +181,38 @@ def test_a_header_gives_the_size_that_decoding_does(suffix, orientation):
     exif[0x0112] = orientation
     Image.new("RGB", (8, 5)).save(path, exif=exif)
     assert upright_size(path) == read_image(path).shape[:2]
+
+
+def smoothed(mask):
+    return Image.fromarray(COLOURS[mask]).resize((30, 30)).resize((56, 40))
+
+
+@pytest.mark.parametrize(
+    ("encode", "suffix", "message"),
+    [
+        (np.array([0, 255, 128], np.uint8).__getitem__, "jpg", "is a JPEG"),
+        (lambda mask: mask.clip(max=1), "jpg", "is a JPEG"),
+        (smoothed, "png", "no smoothing"),
+        (np.array([0, 29, 255], np.uint8).__getitem__, "png", "255 may be a class"),
+    ],
+)
+def test_values_that_may_not_be_classes_are_refused(encode, suffix, message):
+    write_masks(DATA, 3, encode, mask=f"masks/{{}}.{suffix}")
+    with pytest.raises(ValueError, match=message):
+        read()
+
+
+def test_lists_give_the_splits_and_white_may_be_the_background():
+    colours = np.array([[255, 255, 255], [255, 0, 0], [255, 0, 0]], np.uint8)
+    expected = np.stack(write_masks(DATA, 3, colours.__getitem__)) > 0
+    write_text(DATA / "train.txt", "images/000.png masks/000.png\nimages/001.png masks/001.png")
+    write_text(DATA / "test.txt", "002")
+    assert np.array_equal(masks_of(read()), expected[:2])
+    assert np.array_equal(masks_of(read(), "test"), expected[2:])
+
+
+@pytest.mark.parametrize("values", [np.array([1, 2, 7], np.uint8), np.array([0, 300, 600], np.uint16), COLOURS])
+def test_a_predicted_mask_is_written_as_the_training_masks_were(values):
+    expected = write_masks(DATA, 2, values.__getitem__)
+    own = read().splits["train"].annotations
+    assert np.array_equal(mask_picture(own[1], own.classes), values[expected[1]])

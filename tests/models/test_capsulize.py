@@ -77,11 +77,16 @@ def test_what_is_left_has_its_reason_and_what_was_shared_stays_shared():
     hooked.register_forward_hook(lambda *_: None)
     layers = {"a": shared, "b": shared, "words": words, "tied": tied, "hooked": hooked, "stem": nn.Conv2d(3, 8, 1)}
     layers |= {"mirror": nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"), "up": nn.ConvTranspose2d(4, 4, 2)}
-    converted = capsnets.capsulize(nn.ModuleDict(layers | {"head": nn.Linear(4, 4)}), skip="he*")
+    converted = capsnets.capsulize(
+        nn.ModuleDict(layers | {"head": nn.Linear(4, 4), "memory": nn.GRU(4, 4)}), skip="he*"
+    )
     assert converted["a"] is converted["b"]
     assert list(converted.conversion.replaced) == ["a"]
     reasons = {"tied": "tied", "hooked": "hooks", "stem": "3 inputs", "mirror": "zeros", "up": "transposed"}
-    assert all(word in converted.conversion.left[name] for name, word in (reasons | {"head": "skipped"}).items())
+    assert all(
+        word in converted.conversion.left[name]
+        for name, word in (reasons | {"head": "skipped", "memory": "GRU"}).items()
+    )
     assert "left stem: its 3 inputs do not split into capsules of 4" in str(converted.conversion)
     with pytest.raises(ValueError, match="skip has 'haed'"):
         capsnets.capsulize(shared, skip=["haed"])

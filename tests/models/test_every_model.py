@@ -221,3 +221,11 @@ def test_any_router_learns_on_a_timm_backbone(router, tiny):
     run = capsnets.train(**tiny | {"options": options, "epochs": 6}, backbone="test_resnet", pretrained=False, shift=0)
     assert run.config.model == "capsule_head"
     assert run.metrics["validation"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "mobileone_s0", "pit_ti_224"])
+def test_unusual_backbones_give_a_gradient_to_all_that_asks_for_one(backbone):
+    model = capsnets.create_model("capsule_head", 3, 1, (28, 40), backbone=backbone)
+    model(torch.randn(2, 1, 28, 40)).square().sum().backward()
+    assert all((weight.grad is not None) == weight.requires_grad for weight in model.parameters())
+    assert sum(weight.requires_grad for weight in model.parameters()) > 0.9 * len(list(model.parameters()))

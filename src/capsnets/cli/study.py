@@ -25,10 +25,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(name: str, **arguments: Any) -> None:
+    from capsnets.studies import folder_of
+
     tables = capsnets.study(name, **arguments)
     for table in tables:
         print(printable(table.title))
         print_table(table.header, table.rows, table.text_columns)
         print()
     if tables:
-        print(f"Saved in {printable(arguments['out'] or f'studies/{name}')}; open results.html there.")
+        print(
+            f"Saved in {printable(str(folder_of(name, arguments['out'], arguments['run'])))}; open results.html there."
+        )

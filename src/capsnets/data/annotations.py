@@ -1,7 +1,7 @@
 """What segmentation and detection have in place of one label per image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -39,12 +39,15 @@ def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | No
     return [places.get(name, places.get(folded(name))) for name in names]
 
 
-def renumber(own: tuple[str, ...], numbers: Iterable[int | None], classes: tuple[str, ...]) -> list[int | None]:
+def renumber(own: tuple[str, ...], numbers: Sequence[int | None], classes: tuple[str, ...]) -> list[int | None]:
     """The places of `own` classes in `classes`. Those that their files only number are placed by that number."""
-    by_number = not all(map(str.isdigit, classes))
+    are_numbers = all(map(str.isdigit, classes)) and list(classes) == sorted(classes, key=int)
+    by_name = find_places(
+        (name if n is None or not are_numbers else str(n) for name, n in zip(own, numbers, strict=True)), classes
+    )
     return [
-        number if place is None and by_number and number is not None and number < len(classes) else place
-        for place, number in zip(find_places(own, classes), numbers, strict=True)
+        place if number is None or are_numbers else number if number < len(classes) else None
+        for place, number in zip(by_name, numbers, strict=True)
     ]
 
 

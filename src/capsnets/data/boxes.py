@@ -94,7 +94,7 @@ class Boxes(Annotations):
         return self.objects[row]
 
     def with_classes(self, classes: tuple[str, ...]) -> Self:
-        places = renumber(self.classes, (int(name) if self.are_numbered else None for name in self.classes), classes)
+        places = renumber(self.classes, [int(name) if self.are_numbered else None for name in self.classes], classes)
         table = np.array([-1 if place is None else place for place in places])
         objects = [own._replace(labels=table[own.labels]) for own in self.objects]
         for file, old, new in zip(self.files, self.objects, objects, strict=True) if None in places else ():

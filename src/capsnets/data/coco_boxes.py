@@ -10,15 +10,21 @@ from capsnets.data.boxes import Annotated, Box, as_number, check_stated_size, ch
 from capsnets.data.files import split_of
 from capsnets.data.images import upright_size
 from capsnets.data.listing import some_of
-from capsnets.data.pairing import split_in_path
+from capsnets.data.pairing import find_image, split_in_path
 from capsnets.data.sheet import ImageFinder
 from capsnets.data.text import read_text
 
 _CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
 
 
-def read_coco_file(path: Path, finder: ImageFinder) -> tuple[dict[str, Annotated], list[str]] | None:
-    """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions."""
+def read_coco_file(
+    path: Path, finder: ImageFinder, takes_scores: bool
+) -> tuple[dict[str, Annotated], list[str]] | None:
+    """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
+
+    Args:
+        takes_scores: boxes with scores are annotations, as where a model helped to draw them.
+    """
     text, entries = read_text(path), list[Any]()
 
     def remember(entry: Any) -> Any:
@@ -34,6 +40,8 @@ def read_coco_file(path: Path, finder: ImageFinder) -> tuple[dict[str, Annotated
     entry, names, images = content, dict[str, str](), dict[str, tuple[str, Annotated]]()
     try:
         for entry in content["categories"]:
+            if entry["name"] is None or not str(entry["name"]).strip():
+                raise ValueError("an empty name")
             names[_new_id(entry, names)] = str(entry["name"]).strip()
         for entry in content["images"]:
             image = _find_image(str(entry["file_name"]), path, finder)
@@ -41,7 +49,7 @@ def read_coco_file(path: Path, finder: ImageFinder) -> tuple[dict[str, Annotated
             check_stated_size((entry.get("height"), entry.get("width")), size, image)
             images[_new_id(entry, images)] = image, Annotated(image, size, [])
         for entry in content["annotations"]:
-            if "score" in entry:
+            if "score" in entry and not takes_scores:
                 return None
             for key, known in (("image_id", images), ("category_id", names)):
                 if str(entry[key]) not in known:
@@ -74,7 +82,7 @@ def _new_id(entry: dict[str, Any], known: dict[str, Any]) -> str:
 
 def _find_image(name: str, path: Path, finder: ImageFinder) -> str:
     """Of several with that name, the one in the file's own split."""
-    found = finder.find(name) or finder.find(name.replace("\\", "/").rpartition("/")[2])
+    found = find_image(finder, name)
     if len(found) > 1:
         found = [image for image in found if split_in_path(image) == split_of(path)] or found
     if len(found) != 1:

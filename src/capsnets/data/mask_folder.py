@@ -7,17 +7,25 @@ from typing import NamedTuple
 
 from capsnets.data.images import upright_size
 from capsnets.data.listing import Listing, folded, list_files, some_of
-from capsnets.data.mask_values import count_values, interpret, read_mask
+from capsnets.data.mask_values import Survey, count_values, interpret, read_mask
 from capsnets.data.masks import Masks
-from capsnets.data.pairing import by_split, pair_files, shared_folders, splits_by_folder, splits_by_list, stem_of
+from capsnets.data.pairing import (
+    by_split,
+    find_lists,
+    pair_files,
+    shared_folders,
+    splits_by_folder,
+    splits_by_list,
+    stem_of,
+)
 from capsnets.data.records import Records
 from capsnets.data.stores import ImageFiles
 from capsnets.data.stream import in_order
 from capsnets.data.text import find_class_names
 
 _MASK_WORDS = r"masks?|labels?|gt|ground[-_ ]?truths?|annotations?"
-_MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])|^(segmentations?|segs?|trimaps?)$")
-_MASK_SUFFIX = re.compile(rf"[-_. ]({_MASK_WORDS}|segmentation|seg)$")
+_MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])|annot$|^(segmentations?|segs?|trimaps?)$")
+_MASK_SUFFIX = re.compile(rf"[-_. ]({_MASK_WORDS}|segmentation|seg|l)$")
 _VOC_NAME = re.compile(r"(20\d\d_)?\d{6}")
 _VOC_CLASSES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -38,7 +46,7 @@ def read_mask_folder(folder: Path, ignore_label: int | None) -> tuple[dict[str, 
         raise ValueError(f"{folder} is a file, but segmentation takes a folder of images and masks.")
     listing = list_files(folder)
     voc_masks = [name for name in listing.images if _lies_in(name, "segmentationclass")]
-    pairs, splits, notes = _pair_voc(folder, listing, voc_masks) if voc_masks else _pair(folder, listing.images)
+    pairs, splits, notes = _pair_voc(folder, listing, voc_masks) if voc_masks else _pair(folder, listing)
     pairs = {image: pairs[image] for image in splits}
 
     scans = dict(zip(pairs.values(), in_order(partial(_scan, folder), pairs.items()), strict=True))
@@ -50,10 +58,11 @@ def read_mask_folder(folder: Path, ignore_label: int | None) -> tuple[dict[str, 
     else:
         _check_palettes(folder, scans)
         found = {name: scan.counts for name, scan in scans.items()}
-    encoding = interpret(folder, found, is_coloured, find_class_names(folder, listing.others), ignore_label)
+    survey = Survey(found, is_coloured, any(scan.colours for scan in scans.values()))
+    encoding = interpret(folder, survey, find_class_names(folder, listing.others), ignore_label)
     is_voc = voc_masks and all(_VOC_NAME.fullmatch(stem_of(name)) for name in voc_masks)
     if is_voc and encoding.numbers == tuple(range(len(_VOC_CLASSES))):
-        encoding = interpret(folder, found, is_coloured, _VOC_CLASSES, ignore_label)
+        encoding = interpret(folder, survey, _VOC_CLASSES, ignore_label)
 
     records = {}
     for split, images in by_split(splits).items():
@@ -63,8 +72,8 @@ def read_mask_folder(folder: Path, ignore_label: int | None) -> tuple[dict[str, 
     return records, [*notes, encoding.note]
 
 
-def _pair(folder: Path, files: list[str]) -> tuple[dict[str, str], dict[str, str], list[str]]:
-    start = shared_folders(files)
+def _pair(folder: Path, listing: Listing) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    files, start = listing.images, shared_folders(listing.images)
     in_mask_folder = {name for name in files if any(map(_MASK_FOLDER.search, folded(name[start:]).split("/")[:-1]))}
     if len(in_mask_folder) in (0, len(files)):
         in_mask_folder = {name for name in files if _MASK_SUFFIX.search(stem_of(name))}
@@ -79,22 +88,27 @@ def _pair(folder: Path, files: list[str]) -> tuple[dict[str, str], dict[str, str
         folder, images, masks, lambda name: own if (own := stem_of(name)) in stems else _MASK_SUFFIX.sub("", own)
     )
     _require_partners(folder, [image for image in images if image not in pairs], spare)
-    return pairs, splits_by_folder(folder, pairs), []
+    return _with_splits(folder, listing, images, pairs)
 
 
 def _pair_voc(folder: Path, listing: Listing, masks: list[str]) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Most of VOC's images have boxes alone."""
     images = [name for name in listing.images if _lies_in(name, "jpegimages")]
     pairs, spare = pair_files(folder, images, masks)
-    lists = [name for name in listing.others if _lies_in(name, "imagesets/segmentation")]
-    splits = splits_by_list(folder, lists, images) or splits_by_folder(folder, pairs)
-    _require_partners(folder, [image for image in splits if image not in pairs], spare)
-    unused = [image for image in images if image not in splits]
-    return (
-        pairs,
-        splits,
-        [f"Images with no mask or in no list, which are not used: {some_of(unused, 2)}."] * bool(unused),
+    _require_partners(folder, [], spare)
+    return _with_splits(folder, listing, images, pairs)
+
+
+def _with_splits(
+    folder: Path, listing: Listing, images: list[str], pairs: dict[str, str]
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    splits = splits_by_list(folder, find_lists(listing.others, "segmentation"), images) or splits_by_folder(
+        folder, pairs
     )
+    _require_partners(folder, [image for image in splits if image not in pairs], [])
+    unused = [image for image in images if image not in splits]
+    notes = [f"Images with no mask or in no list, which are not used: {some_of(unused, 2)}."] * bool(unused)
+    return pairs, splits, notes
 
 
 def _lies_in(name: str, folders: str) -> bool:
@@ -104,7 +118,10 @@ def _lies_in(name: str, folders: str) -> bool:
 def _require_partners(folder: Path, images: list[str], masks: list[str]) -> None:
     problems = [f"no {kind} for {some_of(names)}" for kind, names in (("mask", images), ("image", masks)) if names]
     if problems:
-        raise FileNotFoundError(f"{folder} has {', and '.join(problems)}. Give each pair one name, or move them away.")
+        raise FileNotFoundError(
+            f"{folder} has {', and '.join(problems)}. Give each pair one name. "
+            "Keep only the images and one folder of their masks, called masks."
+        )
 
 
 def _scan(folder: Path, pair: tuple[str, str]) -> _Scan:

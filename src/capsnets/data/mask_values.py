@@ -12,7 +12,7 @@ from capsnets.data.listing import some_of
 IGNORE = 255
 """The class of pixels that do not count."""
 _WHITE, _GREY_STEP, _VOC_VOID = 255, 0x010101, 0xE0E0C0
-_FEW_VALUES, _HIGHEST_INDEX = 32, 63
+_FEW_VALUES, _FEW_THIN_COLOURS = 32, 3
 
 
 class MaskFile(NamedTuple):
@@ -65,35 +65,35 @@ class Encoding(NamedTuple):
     note: str
 
 
-def interpret(
-    folder: Path, found: dict[str, dict[int, int]], is_coloured: bool, names: tuple[str, ...] | None, ignore: int | None
-) -> Encoding:
+class Survey(NamedTuple):
+    """What all the masks hold."""
+
+    found: dict[str, dict[int, int]]
+    """Each file's values and their counts."""
+    is_coloured: bool
+    has_palette: bool
+
+
+def interpret(folder: Path, survey: Survey, names: tuple[str, ...] | None, ignore: int | None) -> Encoding:
     """Decide from all the masks together.
 
     Args:
-        found: each file's values and their counts.
         names: of the classes, if a file gives them.
         ignore: the value that the user says does not count, or -1 for none.
     """
-    counts, busiest = Counter[int](), max(found, key=lambda name: len(found[name]))
+    found, counts = survey.found, Counter[int]()
     for own in found.values():
         counts.update(own)
+    busiest = max(found, key=lambda name: len(found[name]))
 
     def first_with(value: int) -> str:
         return next(name for name, own in found.items() if value in own)
 
-    if is_coloured:
-        values = sorted(counts.keys() - {_VOC_VOID})
-        if len(values) > IGNORE:
-            raise ValueError(
-                f"The masks in {folder} have {len(values):,} colours, and {busiest} has the most. "
-                "Save them as PNG, with one colour per class and no smoothing."
-            )
-        ignored = [_VOC_VOID] * (_VOC_VOID in counts)
-        return _in_order(folder, values, [f"#{value:06x}" for value in values], None, ignored, "colours")
+    if survey.is_coloured:
+        return _by_colour(folder, counts, busiest, names, ignore)
 
-    is_binary = counts.keys() <= {0, _WHITE} and (names is None or len(names) == 2) and ignore != _WHITE
-    if is_binary or _has_soft_edges(counts):
+    is_binary = counts.keys() <= {0, _WHITE} and (names is None or len(names) == 2) and ignore not in (0, _WHITE)
+    if is_binary or (_has_soft_edges(counts) and ignore not in counts):
         classes = _named(folder, names, 2) or ("background", "foreground")
         how = "0 as {} and 255 as {}" if is_binary else "values below 128 as {} and the rest as {}"
         places = {value: int(value > _WHITE // 2) for value in counts}
@@ -102,7 +102,11 @@ def interpret(
         )
 
     values = sorted(counts.keys() - {_WHITE if ignore is None else ignore})
-    are_indices = max(values, default=0) <= max(_HIGHEST_INDEX, 2 * len(values))
+    are_indices = survey.has_palette or max(values, default=0) <= max(2 * len(values) + 2, len(names or ()) - 1)
+    if lossy := next((name for name in found if name.lower().endswith((".jpg", ".jpeg"))), None):
+        raise ValueError(
+            f"The mask {folder / lossy} is a JPEG, which keeps only black and white apart. Save it as PNG."
+        )
     if len(values) > IGNORE or (len(values) > _FEW_VALUES and not are_indices):
         raise ValueError(
             f"The masks in {folder} have {len(counts):,} values, and {busiest} has the most. "
@@ -122,6 +126,29 @@ def interpret(
     if names and values and values[0] >= 0 and values[-1] < len(names):
         values = list(range(len(names)))
     return _in_order(folder, values, list(map(str, values)), names, ignored, "values")
+
+
+def _by_colour(
+    folder: Path, counts: Counter[int], busiest: str, names: tuple[str, ...] | None, ignore: int | None
+) -> Encoding:
+    """The background is black or, without any, the commonest colour."""
+    if ignore not in (None, -1):
+        raise ValueError(f"The masks in {folder} are in colour, so they have no value {ignore} to ignore.")
+    ignored = [_VOC_VOID] * (_VOC_VOID in counts and ignore is None)
+    values = sorted(counts.keys() - ignored)
+    colours = read_mask(folder / busiest).colours()
+    corner = colours[1:, 1:]
+    solid = corner[(corner == colours[:-1, 1:]) & (corner == colours[1:, :-1]) & (corner == colours[:-1, :-1])]
+    if len(values) > IGNORE or len(np.setdiff1d(colours, solid)) > _FEW_THIN_COLOURS:
+        raise ValueError(
+            f"The masks in {folder} have {len(values):,} colours, and {busiest} has the most. "
+            "Save them as PNG, with one colour per class and no smoothing."
+        )
+    background = 0 if 0 in counts else max(values, key=counts.__getitem__)
+    values.sort(key=lambda value: value != background)
+    encoding = _in_order(folder, values, [f"#{value:06x}" for value in values], None, ignored, "colours")
+    unused = " The list of classes gives no colours, and is not used." * bool(names)
+    return encoding._replace(note=f"{encoding.note} The first is the background.{unused}")
 
 
 def _in_order(
@@ -148,10 +175,11 @@ def _named(folder: Path, names: tuple[str, ...] | None, count: int) -> tuple[str
 
 
 def _has_soft_edges(counts: Counter[int]) -> bool:
-    """Black and white that JPEG or smoothing has blurred: several values close to white, and few pixels between."""
-    between = sum(count for value, count in counts.items() if 32 <= value < 224)
+    """Black and white that JPEG or smoothing has blurred: several values close to white, and no class between."""
+    between = np.array([counts[value] for value in range(32, 224)])
+    has_peak = np.convolve(between, np.ones(17)).max() > max(0.5 * between.sum(), 0.001 * counts.total())
     near_white = sum(240 <= value < _WHITE for value in counts)
-    return max(counts) <= _WHITE and near_white >= 2 and between < 0.1 * counts.total()
+    return max(counts) <= _WHITE and near_white >= 2 and between.sum() < 0.1 * counts.total() and not has_peak
 
 
 def _packed(colours: np.ndarray) -> np.ndarray:

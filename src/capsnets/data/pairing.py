@@ -1,6 +1,7 @@
 """Matching images with their mask or annotation files by name, and placing them in splits."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ from capsnets.data.files import split_named, splits_mentioned
 from capsnets.data.listing import folded, some_of
 from capsnets.data.sheet import ImageFinder
 from capsnets.data.text import read_text
+
+_LIST_NAME = re.compile(r"^autosplit_|20\d\d$")
 
 
 def stem_of(name: str) -> str:
@@ -60,17 +63,34 @@ def splits_by_folder(folder: Path, pairs: dict[str, str]) -> dict[str, str]:
     return {image: split or "train" for image, split in splits.items()}
 
 
-def splits_by_list(folder: Path, lists: list[str], images: list[str]) -> dict[str, str]:
-    """The split of each image that `train.txt`, `val.txt` or `test.txt` among `lists` names, one to a line."""
-    named = {name: split for name in lists if (split := split_named(stem_of(name)))}
-    if "train" not in named.values():
-        named |= {name: "trainval" for name in lists if stem_of(name) == "trainval"}
+def find_lists(files: list[str], voc_kind: str) -> dict[str, str]:
+    """The split of each `train.txt`, `val.txt` and the like: those in `ImageSets/<voc_kind>`, or else the topmost."""
+    named = {
+        name: split
+        for name in files
+        if name.lower().endswith(".txt") and (split := _split_listed(_LIST_NAME.sub("", stem_of(name))))
+    }
+    in_voc = [name for name in named if f"/imagesets/{voc_kind}/" in f"/{folded(name)}"]
+    others = [
+        name for name in named if "/imagesets/" not in f"/{folded(name)}" or folded(name).split("/")[-2] == "imagesets"
+    ]
+    top = min((name.count("/") for name in others), default=0)
+    lists = {name: named[name] for name in in_voc or (name for name in others if name.count("/") == top)}
+    return {name: own for name, own in lists.items() if own != "trainval" or "train" not in lists.values()}
+
+
+def _split_listed(stem: str) -> str | None:
+    return stem if stem == "trainval" else split_named(stem)
+
+
+def splits_by_list(folder: Path, lists: dict[str, str], images: list[str]) -> dict[str, str]:
+    """The split of each image that `lists` name, one to a line."""
     finder, splits = ImageFinder(folder, images), dict[str, str]()
-    for name, split in named.items():
+    for name, split in sorted(lists.items(), key=lambda pair: pair[1] == "trainval"):
         for number, line in enumerate(read_text(folder / name).splitlines(), 1):
             if not (cell := line.strip(' \t,;"')) or cell.startswith("#"):
                 continue
-            found = finder.find(cell) or finder.find(cell.replace("\\", "/").rpartition("/")[2])
+            found = find_image(finder, cell) or find_image(finder, cell.split()[0])  # a mask's name may follow
             if len(found) != 1:
                 problem = f"could be {some_of(found)}" if found else f"is no image in {folder}"
                 raise ValueError(f"Line {number} of {folder / name} names {cell!r}, which {problem}.")
@@ -80,6 +100,11 @@ def splits_by_list(folder: Path, lists: list[str], images: list[str]) -> dict[st
                     "Keep it in one."
                 )
     return {image: split.removesuffix("val") for image, split in splits.items()}
+
+
+def find_image(finder: ImageFinder, path: str) -> list[str]:
+    """By its path or, if that was another machine's, by its name."""
+    return finder.find(path) or finder.find(path.replace("\\", "/").rpartition("/")[2])
 
 
 def by_split(splits: dict[str, str]) -> dict[str, list[str]]:

@@ -17,7 +17,7 @@ class Records(NamedTuple):
 
     images: Images
     labels: np.ndarray
-    """`[count]`: integers, or class names. With `annotations`, zeros."""
+    """`[count]`: integers, or class names. With `annotations`, what held-out splits are balanced by."""
     names: tuple[str, ...] | None = None
     """The class that each integer label stands for, where the files say."""
     names_file: Path | None = None
@@ -25,5 +25,5 @@ class Records(NamedTuple):
     annotations: Annotations | None = None
 
     @classmethod
-    def annotated(cls, images: Images, annotations: Annotations) -> Self:
-        return cls(images, np.zeros(len(images), np.int64), annotations=annotations)
+    def annotated(cls, images: Images, annotations: Annotations, kinds: Sequence[int] | None = None) -> Self:
+        return cls(images, np.array(kinds or [0] * len(images), np.int64), annotations=annotations)

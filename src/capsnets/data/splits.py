@@ -147,7 +147,10 @@ def load_training_data(source: Source, holdout: float, loading: Loading) -> Trai
 
     pool = load("train", loading.channels)
     splits = {split: load(split, pool.image_shape[0]) for split in source.splits if split != "train"}
-    return TrainingData(classes, **splits | {split: pool.select(rows) for split, rows in parts.items()}, white=white)
+    splits |= {split: pool.select(rows) for split, rows in parts.items()}
+    for split in (split for split in parts if not splits[split].class_counts(len(classes)).any()):
+        raise ValueError(f"{source.location} has too few annotated images to leave any for a {split} split.")
+    return TrainingData(classes, **splits, white=white)
 
 
 def stream_split(source: Source, split: str, classes: tuple[str, ...], stream: ImageStream) -> Split:
@@ -167,11 +170,12 @@ def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
     """
     images, labels, *_ = source.splits["train"]
     if isinstance(images, ImageFiles):  # by name, so that adding a file moves hardly any other to another split
-        shuffled = np.argsort(
-            [hashlib.sha256(ascii(composed(name)).encode()).digest()[:8] for name in images.names], kind="stable"
-        )
+        # Roboflow's augmented copies of one photo differ only after ".rf.", and stay together.
+        names = (composed(name).partition(".rf.")[0] for name in images.names)
+        keys = np.array([hashlib.sha256(ascii(name).encode()).digest()[:8] for name in names])
     else:
-        shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy promises that this stream never changes
+        keys = np.random.RandomState(0).permutation(len(labels)).argsort()  # NumPy promises never to change this stream
+    shuffled = np.argsort(keys, kind="stable")
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     remaining = np.split(by_class, np.cumsum(np.unique(labels, return_counts=True)[1])[:-1])
     shares = [max(1, round(holdout * len(rows))) for rows in remaining]
@@ -179,7 +183,7 @@ def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
     parts = {}
     for split in ("test", "validation"):
         if split not in source.splits:
-            cuts = [min(share, len(rows) - 1) for share, rows in zip(shares, remaining, strict=True)]
+            cuts = [_cut(keys[rows], share) for share, rows in zip(shares, remaining, strict=True)]
             if not any(cuts):
                 raise ValueError(
                     f"{source.location} has too few images to hold out a {split} split: use 3 or more per class."
@@ -188,3 +192,9 @@ def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
             remaining = [rows[cut:] for cut, rows in zip(cuts, remaining, strict=True)]
     parts["train"] = remaining
     return {split: torch.from_numpy(np.sort(np.concatenate(rows))) for split, rows in parts.items()}
+
+
+def _cut(keys: np.ndarray, share: int) -> int:
+    """The first place from `share` on that parts no equal keys, or the last one that leaves any."""
+    edges = np.flatnonzero(keys[1:] != keys[:-1]) + 1
+    return int(edges[min(int(np.searchsorted(edges, share)), len(edges) - 1)]) if len(edges) else 0

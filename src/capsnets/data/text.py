@@ -19,7 +19,9 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 
 def find_class_names(folder: Path, files: list[str]) -> tuple[str, ...] | None:
     """Those of the lists among `files`, which must agree."""
-    lists = [name for name in files if Path(name).name.lower() in CLASS_LISTS or name.lower().endswith(".names")]
+    lists = [
+        name for name in files if Path(name).name.lower() in CLASS_LISTS or name.lower().endswith((".names", ".labels"))
+    ]
     found = {read_class_names(folder / name): name for name in lists}
     if len(found) > 1:
         raise ValueError(f"{' and '.join(found.values())} in {folder} list different classes. Keep one.")

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -9,15 +10,25 @@ from capsnets.data.boxes import Annotated, Box, as_number, checked_corners
 from capsnets.data.images import upright_size
 from capsnets.data.text import find_class_names, read_text
 
+YAML_SUFFIXES = (".yaml", ".yml")
 
-def read_yolo_file(folder: Path, name: str | None, image: str, classes: tuple[str, ...] | None) -> Annotated:
+
+class Setup(NamedTuple):
+    classes: tuple[str, ...] | None
+    places: dict[str, str]
+    """The split of each folder or list of images."""
+    has_keypoints: bool = False
+
+
+def read_yolo_file(folder: Path, name: str | None, image: str, setup: Setup) -> Annotated:
     """A line is a class's number, then a box's centre and size or a polygon's corners, as fractions of the image."""
     size, boxes = upright_size(folder / image), []
     for number, line in enumerate(read_text(folder / name).splitlines() if name else (), 1):
         line = line.partition("#")[0].strip(" \t,;\N{NO-BREAK SPACE}")
         cells = re.split(r"[,;]?\s+|;", line)  # a comma on its own may be a decimal one
         try:
-            boxes += [_read_box(cells if len(cells) > 1 else line.split(","), size, classes)] if line else []
+            cells = cells if len(cells) > 1 else line.split(",")
+            boxes += [_read_box(cells[:5] if setup.has_keypoints else cells, size, setup.classes)] if line else []
         except ValueError as error:
             raise ValueError(f"Line {number} of {folder / str(name)} has {error}.") from None
     return Annotated(name or image, size, boxes)
@@ -40,9 +51,9 @@ def _read_box(cells: list[str], size: tuple[int, int], classes: tuple[str, ...] 
     return Box(classes[int(label)] if classes else str(int(label)), checked_corners(corners, size))
 
 
-def find_yolo_classes(folder: Path, files: list[str]) -> tuple[str, ...] | None:
-    """The `names` of a YAML file at the top, or else the lines of a list."""
-    for path in (folder / name for name in files if name.lower().endswith((".yaml", ".yml")) and name.count("/") < 2):
+def read_yolo_setup(folder: Path, files: list[str]) -> Setup:
+    """From a YAML file with `names` at the top, or else from a list of the classes."""
+    for path in (folder / name for name in files if name.lower().endswith(YAML_SUFFIXES) and name.count("/") < 2):
         try:
             content = yaml.load(read_text(path), yaml.BaseLoader)  # a class called "no" stays text
         except yaml.YAMLError as error:
@@ -52,5 +63,9 @@ def find_yolo_classes(folder: Path, files: list[str]) -> tuple[str, ...] | None:
                 names = [names.get(str(index)) for index in range(len(names))]
             if not isinstance(names, list) or not all(name and isinstance(name, str) for name in names):
                 raise ValueError(f"The names in {path} must be a list, or have a line `N: name` for each N from 0.")
-            return tuple(names)
-    return find_class_names(folder, files)
+            places: dict[str, str] = {}
+            for key, split in (("train", "train"), ("val", "validation"), ("test", "test")):
+                for place in own if isinstance(own := content.get(key, []), list) else [own]:
+                    places.setdefault(str(place).replace("\\", "/").strip("./"), split)  # val may repeat train
+            return Setup(tuple(names), {place: own for place, own in places.items() if place}, "kpt_shape" in content)
+    return Setup(find_class_names(folder, files), {})

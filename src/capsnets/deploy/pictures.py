@@ -38,7 +38,7 @@ class PictureFolder:
         """The paths of what was written, by kind."""
         if isinstance(result, Segmented):
             pictures = {
-                "mask": mask_picture(result.mask, len(self._classes)),
+                "mask": mask_picture(result.mask, self._classes),
                 "overlay": draw_mask(picture, result.mask),
             }
         else:

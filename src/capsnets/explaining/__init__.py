@@ -73,7 +73,8 @@ def explain(
         maps, routings = trace(model, batch)
         if not maps and not poses.has_poses(model):
             raise ValueError(f"This {model.problem.model_name} has no capsules to explain.")
-        answers = predictor.scores(pixels).argmax(1).tolist() if isinstance(model, Classifier) else None
+        scores = predictor.scores(pixels)
+        answers = scores.argmax(1).tolist() if isinstance(model, Classifier) else None
     drawn = poses.draw(predictor, batch, partial(split, "train")) if poses.has_poses(model) else None
 
     def keep(name: str, picture: Image.Image) -> str:
@@ -90,7 +91,7 @@ def explain(
         complement=complement.count(predictor, split(None)) if complement.has_two_paths(model) else None,
         keep=keep,
         focus=focus.draw(maps, pictures),
-        couplings=couplings.draw(routings, pictures, predictor.classes),
+        couplings=couplings.draw(routings, pictures, predictor.classes, scores),
     )
     folder.mkdir(parents=True, exist_ok=True)
     for name, picture in files.items():

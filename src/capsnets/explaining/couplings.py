@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from PIL import Image
+from torch import Tensor
 
 from capsnets.explaining.sheets import heat, sheet
 from capsnets.explaining.tracing import Routing
@@ -10,15 +11,16 @@ from capsnets.explaining.tracing import Routing
 MAX_CLASSES = 10
 
 
-def draw(routings: list[Routing], pictures: list[Image.Image], classes: Sequence[str]) -> list[Image.Image]:
-    """A sheet for each image. A row is a class layer, and a picture is what each place gives to one class.
+def draw(
+    routings: list[Routing], pictures: list[Image.Image], classes: Sequence[str], scores: Tensor
+) -> list[Image.Image]:
+    """A sheet for each image. A row is a class layer, and a picture is each place's coupling to one likely class.
 
     Children with no place are drawn as stripes, from the first at the top.
     """
     sheets = []
     for index, picture in enumerate(pictures if routings else ()):
-        totals = sum(own.couplings[index].mean((0, 1, 2)) for own in routings)
-        shown = totals.argsort(descending=True)[:MAX_CLASSES].sort().values.tolist()  # type: ignore[union-attr]
+        shown = scores[index].argsort(descending=True)[:MAX_CLASSES].sort().values.tolist()
         rows = []
         for couplings in (own.couplings[index] for own in routings):
             is_placed = couplings.shape[:2] != (1, 1)

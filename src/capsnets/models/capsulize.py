@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, get_args
 
-from torch import nn
+from torch import Tensor, nn
 
 from capsnets.nn.drop_in import DropIn, Ordinary
 from capsnets.nn.pt import PTLayer
@@ -55,7 +55,7 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
     """
     check_positive("capsulize", dim=dim)
     patterns = [skip] if isinstance(skip, str) else list(skip)
-    holder = nn.ModuleDict({"model": copy.deepcopy(model)})  # the model may itself be such a layer
+    holder = nn.ModuleDict({"model": _copied(model)})  # the model may itself be such a layer
     layers = {
         name: layer
         for name, layer in holder["model"].named_modules()
@@ -73,6 +73,10 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
             left[name] = reason
         else:
             new[layer], replaced[name] = _convert(layer, dim, fit)
+    for name, layer in holder["model"].named_modules():
+        own = [key for key, weight in layer.named_parameters(recurse=False) if weight.ndim > 1 and "weight" in key]
+        if own and name not in layers:
+            left[name] = f"a {type(layer).__name__} is no convolution or linear layer"
     for parent in list(holder.modules()):
         for name, child in parent._modules.items():
             if child in new:
@@ -82,6 +86,14 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
     before, after = (sum(weight.numel() for weight in own.parameters()) for own in (model, converted))
     converted.conversion = Conversion(replaced, left, before, after)
     return converted
+
+
+def _copied(model: nn.Module) -> nn.Module:
+    """A hook, such as the older weight norm's, may have left a computed weight, which `deepcopy` refuses."""
+    computed = (
+        own for layer in model.modules() for own in vars(layer).values() if isinstance(own, Tensor) and not own.is_leaf
+    )
+    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
 
 
 def _obstacle(layer: Any, dim: int, owners: Counter[nn.Parameter]) -> str | None:

@@ -1,6 +1,7 @@
 """Any network of timm's as the front of a model."""
 
 import difflib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.models.network import Problem
+
+_PATCHES = 32  # a side that nearly every network divides
 
 
 class TimmBackbone(nn.Module):
@@ -30,25 +33,56 @@ class TimmBackbone(nn.Module):
             guesses = difflib.get_close_matches(str(name), timm.list_models(), n=1)
             raise ValueError(f"timm has no backbone {name!r}." + "".join(f" Did you mean {one}?" for one in guesses))
         self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
+        self._size: list[int] | None = None
         if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
-            self._arguments["img_size"] = problem.image_size
+            self._size = self._arguments["img_size"] = [
+                _PATCHES * math.ceil(side / _PATCHES) for side in problem.image_size
+            ]
         if output_stride:
             self._arguments["output_stride"] = output_stride
-        self.network: Any
         try:
-            self.network = timm.create_model(name, **self._arguments).to(memory_format=torch.channels_last)
+            self.network: Any = timm.create_model(name, **self._arguments)
+            self._survey(problem)
         except (TypeError, RuntimeError, AssertionError) as error:
-            raise ValueError(f"{name} cannot be the backbone of {problem.model_name}: {error!r}") from error
-        info: Any = self.network.feature_info
-        self.channels: list[int] = info.channels()
-        self.strides: list[int] = info.reduction()
-        self._channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+            height, width = problem.image_size
+            raise ValueError(
+                f"{name} cannot be the backbone of {problem.model_name} at {height}x{width}: {error!r:.200}"
+            ) from error
+
+    def _survey(self, problem: Problem) -> None:
+        network = self.network
+        self.channels: list[int] = network.feature_info.channels()
+        self.strides: list[int] = network.feature_info.reduction()
+        self._gives_channels_last = getattr(network, "output_fmt", None) == "NHWC"
+        # With channels last, torch 2.14 corrupts memory in the backward pass of these convolutions on the CPU.
+        is_unsafe = any(
+            isinstance(conv, nn.Conv2d)
+            and conv.kernel_size == (1, 1)
+            and conv.stride != (1, 1)
+            and conv.in_channels < 8
+            for conv in network.modules()
+        )
+        self._layout = torch.contiguous_format if is_unsafe else torch.channels_last
+        network.to(memory_format=self._layout)
+        # A trial shows whether the size suits, and which weights play no part. DDP would wait for their gradients.
+        with torch.inference_mode(False), torch.enable_grad():
+            last = self.eval()(torch.zeros(1, problem.in_channels, *self._size or (2 * _PATCHES,) * 2))[-1]
+        used, pending = set(), [last.grad_fn]
+        for node in pending:
+            if node is not None and node not in used:
+                used.add(node)
+                pending += [earlier for earlier, _ in node.next_functions]
+        weights = {getattr(node, "variable", None) for node in used}
+        for weight in self.train().parameters():
+            weight.requires_grad_(weight in weights)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        if min(images.shape[2:]) < self.strides[-1]:  # unpadded networks would have no cell left
-            images = F.interpolate(images, [max(side, self.strides[-1]) for side in images.shape[2:]], mode="bilinear")
-        maps = self.network(images.to(memory_format=torch.channels_last))
-        return [features.movedim(3, 1) if self._channels_last else features for features in maps]
+        # Without enough pixels an unpadded network would have no cell left.
+        size = self._size or [max(side, self.strides[-1]) for side in images.shape[2:]]
+        if list(images.shape[2:]) != size:
+            images = F.interpolate(images, size, mode="bilinear")
+        maps = self.network(images.contiguous(memory_format=self._layout))
+        return [features.movedim(3, 1) if self._gives_channels_last else features for features in maps]
 
     def load_pretrained(self, file: str | None = None) -> None:
         """From the Hugging Face Hub, or from a `file` of the whole classifier's weights."""

@@ -64,6 +64,8 @@ class AttentionConv2d(nn.Module):
         super().__init__()
         name = "AttentionConv2d"
         check_positive(name, in_capsules=in_capsules, in_dim=in_dim, out_capsules=out_capsules, out_dim=out_dim)
+        if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
+            raise ValueError(f"{name} takes a dropout of at least 0 and below 1, but got {dropout!r}.")
         self.in_capsules, self.in_dim, self.residual = in_capsules, in_dim, residual
         self.kernel_size, self.stride = as_pair(name, "kernel_size", kernel_size), as_pair(name, "stride", stride)
         self.padding, taps = as_pair(name, "padding", padding, minimum=0), math.prod(self.kernel_size)

@@ -2,6 +2,8 @@
 
 Layers return capsule maps that lie in memory as `[batch, H, W, dim, capsules]`. Any other strides
 give the same values, at the cost of a copy.
+
+An exported graph has no strides, so there each change of order would be a copy. It keeps its maps plain.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,9 +32,15 @@ def apply_to_planes(operation: Callable[[Tensor], Tensor], capsules: Tensor) -> 
 
     It sees `[batch, dim * capsules, H, W]`, channels-last, and must keep the pose components in order.
     """
-    planes = operation(to_storage_order(capsules).flatten(3).permute(0, 3, 1, 2))
+    planes = operation(_as_planes(capsules))
     dim = capsules.shape[2]
     return planes.unflatten(1, (dim, planes.shape[1] // dim)).transpose(1, 2)
+
+
+def _as_planes(capsules: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():
+        return capsules.transpose(1, 2).flatten(1, 2)
+    return to_storage_order(capsules).flatten(3).permute(0, 3, 1, 2)
 
 
 def new_capsule_map(like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -56,6 +64,8 @@ def to_feature_map(capsules: Tensor) -> Tensor:
 
 def to_scalars(capsules: Tensor) -> Tensor:
     """`[batch, capsules, dim, H, W]` -> `[batch, dim * capsules, 1, H, W]`, without a copy in the fast layout."""
+    if torch.compiler.is_exporting():
+        return _as_planes(capsules).unsqueeze(2)
     return from_storage_order(to_storage_order(capsules).flatten(3).unsqueeze(3))
 
 
@@ -81,9 +91,15 @@ def unflatten_positions(capsules: Tensor, height: int, width: int) -> Tensor:
 
 def concatenate_capsules(maps: Sequence[Tensor]) -> Tensor:
     """Join maps `[batch, capsules_i, dim, H, W]` along their capsules, keeping the fast layout."""
-    return from_storage_order(torch.cat([to_storage_order(capsules) for capsules in maps], dim=-1))
+    return _concatenate(maps, 1)
 
 
 def concatenate_poses(maps: Sequence[Tensor]) -> Tensor:
     """Join maps `[batch, capsules, dim_i, H, W]` along their poses, keeping the fast layout."""
-    return from_storage_order(torch.cat([to_storage_order(capsules) for capsules in maps], dim=-2))
+    return _concatenate(maps, 2)
+
+
+def _concatenate(maps: Sequence[Tensor], axis: int) -> Tensor:
+    if torch.compiler.is_exporting():
+        return torch.cat(list(maps), axis)
+    return from_storage_order(torch.cat(list(map(to_storage_order, maps)), TO_STORAGE_ORDER.index(axis)))

@@ -33,7 +33,7 @@ def study(
     Cells that `out` holds already are not run again. What is left unset comes from the `protocol`, "short" or "paper".
 
     Args:
-        out: by default `studies/NAME`.
+        out: by default `studies/NAME`, or with `run` `studies/NAME-RUN`.
         models: names, each perhaps with options, as in `"resnet110:{depth: 20}"`.
         seeds: how many, from 0.
         run: for "affine", a trained classifier to test in place of training any.
@@ -47,13 +47,19 @@ def study(
     request = Request(
         protocol, data, models, seeds, epochs, max_images, os.fspath(run) if run else None, batch_sizes, device
     )
-    module, folder = _STUDIES[name], Path(f"studies/{name}" if out is None else out).expanduser()
+    module, folder = _STUDIES[name], folder_of(name, out, run)
     for setting in module.UNUSED:
         if getattr(request, setting) is not None:
             raise ValueError(f"The {name} study has no setting {setting}.")
-    rows = run_cells(module.cells(request), folder, device, dry_run, progress)
+    rows = run_cells(name + " of a run" * bool(run), module.cells(request), folder, device, dry_run, progress)
     if dry_run:
         return []
     tables: list[Table] = module.tables(rows)
     write_tables(folder, str(module.__doc__), protocol, rows, tables)
     return tables
+
+
+def folder_of(name: str, out: str | os.PathLike[str] | None, run: str | os.PathLike[str] | None) -> Path:
+    return Path(
+        f"studies/{name}" + (f"-{Path(run).resolve().stem}" if run else "") if out is None else out
+    ).expanduser()

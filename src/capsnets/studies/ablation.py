@@ -15,6 +15,9 @@ def cells(request: Request) -> list[Cell]:
     budget, seeds = request.budget(1, 20_000), range(request.seeds or (2 if request.is_short else 5))
     if request.is_short:  # augmentation only slows one epoch
         budget |= {"batch_size": 128, "shift": 0, "rotate": 0.0, "zoom": 0.0, "flip": False}
+    found = [read_data(text) for text in data_sets]
+    if len({name for name, _ in found}) < len(found):
+        found = [(text, data) for text, (_, data) in zip(data_sets, found, strict=True)]
     return [
         Cell(
             {"data": name, "first stage": first, "logits": logits, "activation": activation, "seed": seed},
@@ -22,7 +25,7 @@ def cells(request: Request) -> list[Cell]:
             | {"options": {"tune_first": first == "tune", "logits": logits, "activation": activation}},
             _measure,
         )
-        for seed, (name, data), first, logits, activation in product(seeds, map(read_data, data_sets), *_VARIANTS)
+        for seed, (name, data), first, logits, activation in product(seeds, found, *_VARIANTS)
     ]
 
 
@@ -33,7 +36,7 @@ def _measure(run: Run) -> list[Row]:
 def tables(rows: list[Row]) -> list[Table]:
     keys, lines = ("first stage", "logits", "activation"), []
     for variant, own in grouped(rows, *keys).items():
-        counts = " / ".join(dict.fromkeys(f"{row['parameters']:,}" for row in own))
+        counts = " / ".join(dict.fromkeys(f"{row['parameters']:,}" for row in own if "parameters" in row))
         lines.append([*variant, counts, *(spread(seeds, "test error") for seeds in grouped(own, "data").values())])
     return [
         Table("Test error, %", [*keys, "parameters", *(name for (name,) in grouped(rows, "data"))], lines, len(keys))

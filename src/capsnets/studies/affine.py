@@ -1,6 +1,5 @@
 """PT-CapsNet's Table 2: accuracy when the training and the test images are shifted and turned at random."""
 
-import statistics
 import zlib
 from functools import partial
 from itertools import product
@@ -10,8 +9,8 @@ import torch
 
 from capsnets.data.augment import Augmentation, warp
 from capsnets.deploy import weights
-from capsnets.studies.cells import Cell, Request, Row, read_data, read_model, training_columns
-from capsnets.studies.tables import Table, grouped, spread
+from capsnets.studies.cells import Cell, Request, Row, fingerprint, read_data, read_model, training_columns
+from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
 from capsnets.tasks import task_of
 from capsnets.training.evaluation import open_split
 
@@ -28,8 +27,8 @@ def cells(request: Request) -> list[Cell]:
     if request.run:
         if any((request.models, request.seeds, request.epochs, request.max_images)):
             raise ValueError("Testing a run trains nothing, so it takes no models, seeds, epochs or max_images.")
-        data = request.one_data_set("") or None
-        identity = (zlib.crc32(weights.find_weights(request.run).read_bytes()), data, most)
+        data = read_data(request.one_data_set(""))[1] if request.data else None
+        identity = (zlib.crc32(weights.find_weights(request.run).read_bytes()), data and fingerprint(data), most)
         labels = {"model": request.run, "trained with": "its own", "seed": ""}
         return [Cell(labels, None, lambda _: _test(request.run, data, request.device, most), identity)]
 
@@ -46,6 +45,8 @@ def cells(request: Request) -> list[Cell]:
             {"model": text, "trained with": _title(shift, turn), "seed": seed},
             settings | models[text] | {"shift": shift, "rotate": float(turn), "seed": seed},
             partial(_measure, device=request.device, most=most),
+            most,
+            [{"tested with": _title(*own)} for own in GRID],
         )
         for seed, text, (shift, turn) in product(range(request.seeds or 1), models, GRID)
     ]
@@ -82,8 +83,8 @@ def tables(rows: list[Row]) -> list[Table]:
     for (model,), own in grouped(rows, "model").items():
         grid = {name: grouped(line, "tested with").values() for (name,), line in grouped(own, "trained with").items()}
         lines = [[name, *(spread(seeds, "accuracy") for seeds in line)] for name, line in grid.items()]
-        heat = [[statistics.mean(row["accuracy"] for row in seeds) for seeds in line] for line in grid.values()]
+        heat = [[mean_of(seeds, "accuracy") for seeds in line] for line in grid.values()]
         size = f", {own[0]['parameters']:,} parameters" if "parameters" in own[0] else ""
         header = ["trained with \N{DOWNWARDS ARROW}, tested with \N{RIGHTWARDS ARROW}", *(_title(*own) for own in GRID)]
-        found.append(Table(f"{model}{size}: test accuracy, %", header, lines, heat=heat))
+        found.append(Table(f"{model_title(model, own)}{size}: test accuracy, %", header, lines, heat=heat))
     return found

@@ -5,19 +5,25 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 import yaml
 
+from capsnets.data.listing import list_files
 from capsnets.deploy.atomic import require_empty, write_atomically
 from capsnets.deploy.text import printable
-from capsnets.models.registry import resolve_options
+from capsnets.models.registry import model_info, resolve_options
 from capsnets.studies.costs import estimate_seconds
+from capsnets.training.config_file import SettingsLoader
 from capsnets.training.progress import make_console
+from capsnets.training.recipes import find_recipe
 from capsnets.training.run import Run, train
 
-CELLS_FOLDER = "cells"
+CELLS_FOLDER, MARK_FILE = "cells", "study.txt"
 Row = dict[str, Any]
 
 
@@ -59,12 +65,16 @@ class Cell(NamedTuple):
     """From its `Run`, or `None`, to the rest of its rows."""
     identity: object = None
     """What else its results depend on."""
+    failed_rows: Sequence[Row] = ({},)
+    """What is known of its rows if it diverges or runs out of memory."""
 
     @property
     def name(self) -> str:
-        """Cells whose settings differ in anything have different names."""
+        """Cells whose settings, recipe or data differ have different names."""
         words = re.findall(r"[A-Za-z0-9_]+", " ".join(map(str, self.labels.values())))
-        content = json.dumps([self.labels, self.settings, self.identity], sort_keys=True)
+        own = self.settings
+        recipe = own and (find_recipe(own["model"], own.get("recipe", "default")), fingerprint(own["data"]))
+        content = json.dumps([self.labels, own, recipe, self.identity], sort_keys=True)
         return f"{'-'.join(words)[:80]}-{zlib.crc32(content.encode()):08x}"
 
 
@@ -72,7 +82,7 @@ def read_model(text: str) -> dict[str, Any]:
     """`train`'s `model` and `options`, from a name or from `name:{option: value}`."""
     name, _, rest = text.partition(":")
     try:
-        options = yaml.safe_load(rest) or {}
+        options = yaml.load(rest, SettingsLoader) or {}
     except yaml.YAMLError:
         options = None
     if not isinstance(options, dict):
@@ -87,32 +97,57 @@ def read_data(text: str) -> tuple[str, str]:
     return (path.resolve().name, str(path.resolve())) if path.exists() else (text, text)
 
 
+@cache
+def fingerprint(data: str) -> int:
+    """Of the names and sizes of a data set's files."""
+    path = Path(data)
+    files = [path / name for name in chain(*list_files(path))] if path.is_dir() else [path] * path.exists()
+    return zlib.crc32(ascii([(file.relative_to(path), file.stat().st_size) for file in files]).encode())
+
+
 def training_columns(run: Run) -> Row:
+    defaults = json.loads(json.dumps(model_info(run.config.model).default_options))
+    changed = {name: own for name, own in run.predictor.options.items() if own != defaults[name]}
     return {
+        "options": json.dumps(changed).replace('"', "") * bool(changed),
         "parameters": sum(weight.numel() for weight in run.predictor.model.parameters()),
         "epochs": len(run.history),
         "seconds": round(sum(record.seconds for record in run.history), 1),
     }
 
 
-def run_cells(cells: list[Cell], folder: Path, device: str, dry_run: bool, progress: bool) -> list[Row]:
+def run_cells(study: str, cells: list[Cell], folder: Path, device: str, dry_run: bool, progress: bool) -> list[Row]:
     """Every cell's rows. An unfinished run goes on where it stopped."""
-    home, console = folder / CELLS_FOLDER, make_console(progress)
-    if not home.is_dir():
+    home, mark, console = folder / CELLS_FOLDER, folder / MARK_FILE, make_console(progress)
+    if not (mark.is_file() and mark.read_bytes() == study.encode()):  # its tables are written anew each time
         require_empty(folder)
-    cells = list({cell.name: cell for cell in cells}.values())
-    pending = [cell for cell in cells if not (home / f"{cell.name}.json").exists()]
-    runs = [cell.settings | {"device": device} for cell in pending if cell.settings]
+    fingerprint.cache_clear()
+    by_name = {cell.name: cell for cell in cells}
+    pending = {name: cell for name, cell in by_name.items() if not (home / f"{name}.json").exists()}
+    runs = [cell.settings | {"device": device} for cell in pending.values() if cell.settings]
     cost = f"about {timedelta(seconds=round(estimate_seconds(runs)))} of training" if runs else "no training"
-    console.print(f"{len(cells)} cells, of which {len(pending)} are still to run: {cost}.")
+    console.print(f"{len(by_name)} cells, of which {len(pending)} are still to run: {cost}.")
     if dry_run:
         return []
 
-    home.mkdir(parents=True, exist_ok=True)
-    for number, cell in enumerate(pending, 1):
-        console.print(
-            printable(f"{number}/{len(pending)}  " + ", ".join(f"{key} {own}" for key, own in cell.labels.items()))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(mark, study.encode())
+    home.mkdir(exist_ok=True)
+    for number, (name, cell) in enumerate(pending.items(), 1):
+        labels = ", ".join(f"{key} {own}" for key, own in cell.labels.items())
+        console.print(printable(f"{number}/{len(pending)}  {labels}"))
+        write_atomically(home / f"{name}.json", json.dumps(_run(cell, home / name, device)).encode())
+    return [
+        cell.labels | row for name, cell in by_name.items() for row in json.loads((home / f"{name}.json").read_bytes())
+    ]
+
+
+def _run(cell: Cell, folder: Path, device: str) -> list[Row]:
+    """A failure is a result too, or it would stop the study at the same cell every time."""
+    try:
+        return cell.measure(
+            cell.settings and train(**cell.settings, out=folder, device=device, resume=True, progress=False)
         )
-        run = cell.settings and train(**cell.settings, out=home / cell.name, device=device, resume=True, progress=False)
-        write_atomically(home / f"{cell.name}.json", json.dumps(cell.measure(run)).encode())
-    return [cell.labels | row for cell in cells for row in json.loads((home / f"{cell.name}.json").read_bytes())]
+    except (FloatingPointError, torch.OutOfMemoryError) as error:
+        failure = "diverged" if isinstance(error, FloatingPointError) else "out of memory"
+        return [row | {"failure": failure} for row in cell.failed_rows]

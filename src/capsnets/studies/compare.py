@@ -1,13 +1,13 @@
 """PT-CapsNet's Tables 3-7 and MixCaps' Tables II-V: models side by side on one data set."""
 
 import copy
-import statistics
 from itertools import product
 
+from capsnets.deploy.devices import choose_device
 from capsnets.models.summary import summary
 from capsnets.studies.cells import Cell, Request, Row, read_data, read_model, training_columns
 from capsnets.studies.costs import peak_megabytes
-from capsnets.studies.tables import Table, grouped, spread
+from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
 from capsnets.tasks import task_of
 from capsnets.training.run import Run
 
@@ -30,7 +30,12 @@ def cells(request: Request) -> list[Cell]:
     settings = request.budget(2, None) | {"data": data}
     settings |= {"batch_size": request.batch_sizes[0]} if request.batch_sizes else {}
     return [
-        Cell({"model": text, "seed": seed}, settings | models[text] | {"seed": seed}, _measure)
+        Cell(
+            {"model": text, "seed": seed},
+            settings | models[text] | {"seed": seed},
+            _measure,
+            choose_device(request.device).type,
+        )
         for seed, text in product(range(request.seeds or 2), models)
     ]
 
@@ -44,13 +49,13 @@ def _measure(run: Run) -> list[Row]:
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    scores = [column for column in rows[0] if column.startswith("test ") and all(column in row for row in rows)]
+    scores = list(dict.fromkeys(column for row in rows for column in row if column.startswith("test ")))
     lines = [
         [
-            model,
+            model_title(model, own),
             *(spread(own, column) for column in scores),
-            *(f"{own[0][column]:,}" for column in ("parameters", "MACs", "epochs")),
-            *(f"{statistics.mean(row[column] for row in own):,.1f}" for column in ("seconds", "peak MB")),
+            *(f"{mean_of(own, column):,.0f}" for column in ("parameters", "MACs", "epochs")),
+            *(f"{mean_of(own, column):,.1f}" for column in ("seconds", "peak MB")),
         ]
         for (model,), own in grouped(rows, "model").items()
     ]

@@ -62,6 +62,7 @@ def peak_megabytes(model: Any, batch_size: int) -> float:
     shape = (batch_size, model.problem.in_channels, *model.problem.image_size)
     images = torch.zeros(shape, device=next(model.parameters()).device)
     with torch.enable_grad(), _LiveBytes() as live:
-        model.train()(images).sum().backward()
+        outputs = model.train().reconstruct(images) if getattr(model, "decoder", None) else [model.train()(images)]
+        torch.stack([own.sum() for own in outputs]).sum().backward()
     model.zero_grad()
     return round(live.peak / 1e6, 1)

@@ -39,7 +39,10 @@ def _measure(settings: dict[str, Any], batch_size: int, device: torch.device, _:
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    lines = [[model, *(f"{row['peak MB']:,.0f}" for row in own)] for (model,), own in grouped(rows, "model").items()]
+    lines = [
+        [model, *(row.get("failure") or f"{row['peak MB']:,.0f}" for row in own)]
+        for (model,), own in grouped(rows, "model").items()
+    ]
     return [
         Table(
             "Peak memory of the tensors, MB", ["model", *(f"batch {size}" for (size,) in grouped(rows, "batch"))], lines

@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,8 +34,23 @@ def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]
 
 def spread(rows: Sequence[Row], column: str) -> str:
     """The mean of a fraction in percent and, with several seeds, its sample standard deviation."""
-    values = [100 * row[column] for row in rows]
-    return f"{statistics.mean(values):.2f}" + (f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else "")
+    values = [100 * row[column] for row in rows if column in row]
+    failures = [
+        f"{count} {name}" for name, count in Counter(row["failure"] for row in rows if "failure" in row).items()
+    ]
+    deviation = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
+    return ", ".join([f"{statistics.mean(values):.2f}{deviation}", *failures] if values else failures)
+
+
+def mean_of(rows: Sequence[Row], column: str) -> float:
+    """Over the rows that have it."""
+    return statistics.mean([row[column] for row in rows if column in row] or [0])
+
+
+def model_title(model: str, rows: Sequence[Row]) -> str:
+    """With the options in which its recipe or the user made it differ from the paper's network."""
+    options = next((row["options"] for row in rows if row.get("options")), "")
+    return f"{model.partition(':')[0]} {options}" if options else model
 
 
 def write_tables(folder: Path, description: str, protocol: str, rows: list[Row], tables: list[Table]) -> None:

@@ -1,6 +1,7 @@
 """Masks and boxes over their images, as Pillow images."""
 
 import colorsys
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -27,11 +28,17 @@ def as_picture(image: np.ndarray, white: int) -> Image.Image:
     return Image.fromarray(pixels) if pixels.shape[2] == 3 else Image.fromarray(pixels[..., 0]).convert("RGB")
 
 
-def mask_picture(mask: np.ndarray, classes: int) -> Image.Image:
-    """0 and 255 for two classes, and otherwise each pixel's class with a palette."""
-    if classes == 2:
-        return Image.fromarray(mask * np.uint8(255))
-    return _with_palette(mask)
+def mask_picture(mask: np.ndarray, classes: Sequence[str]) -> Image.Image:
+    """As the training masks were: classes that are called by a value or a colour get that again.
+
+    Otherwise two classes are 0 and 255, and more are their places, with a palette.
+    """
+    if all(re.fullmatch("#[0-9a-f]{6}", name) for name in classes):
+        return Image.fromarray(np.array([list(bytes.fromhex(name[1:])) for name in classes], np.uint8)[mask])
+    if all(name.isascii() and name.isdigit() and int(name) < 2**16 for name in classes):
+        values = np.array(list(map(int, classes)), np.uint16)
+        return Image.fromarray(values[mask]) if values.max() > IGNORE else _with_palette(values.astype(np.uint8)[mask])
+    return Image.fromarray(mask * np.uint8(255)) if len(classes) == 2 else _with_palette(mask)
 
 
 def draw_mask(picture: Image.Image, mask: np.ndarray) -> Image.Image:

@@ -10,8 +10,10 @@ from capsnets.data.splits import SPLITS, Split, divide_training_rows, stream_spl
 from capsnets.data.stream import ImageStream
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
+from capsnets.deploy.text import printable
 from capsnets.ops.checks import check_choice
 from capsnets.training.cluster import Cluster
+from capsnets.training.progress import make_console
 from capsnets.training.run_folder import CONFIG_FILE, read_config
 
 
@@ -55,6 +57,8 @@ def open_split(
     label_column = label_column or trained.get("label_column")
     ignore_label = trained.get("ignore_label") if ignore_label is None else ignore_label
     source = open_source(trained["data"] if data is None else data, label_column, predictor.task.name, ignore_label)
+    if data is not None and predictor.task.name != "classification":  # how its masks or boxes were read
+        make_console(True).print("\n".join(map(printable, source.notes)))
     is_own = predictor.holdout.applies_to(source.splits)
     held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
     was_divided = source.location == trained.get("data") != IN_PYTHON and not is_own

@@ -50,7 +50,8 @@ def prepare(wanted: TrainConfig, data: Any, checkpoint: Checkpoint | None) -> Pr
     config, notes = replace(apply_recipe(wanted, source.named), data=source.location), list(source.notes)
     loading = Loading(size, None, None, wanted.cache_gib, wanted.workers, Recipe.of(config).max_side, task.letterbox)
     if earlier:
-        loading = loading._replace(size=size or earlier.preprocessing.size, channels=earlier.preprocessing.channels)
+        inherited = None if wanted.max_side and not checkpoint else earlier.preprocessing.size
+        loading = loading._replace(size=size or inherited, channels=earlier.preprocessing.channels)
     if checkpoint and earlier:
         loading = loading._replace(white=earlier.preprocessing.white)
     splits = load_training_data(source, wanted.holdout, loading)

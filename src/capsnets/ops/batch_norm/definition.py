@@ -1,5 +1,6 @@
 """Capsule batch norm in plain PyTorch: the specification, and the path for any device."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -19,10 +20,13 @@ def batch_norm(
     relu: bool,
 ) -> Tensor:
     """`relu(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
-    stored = to_storage_order(capsules)
-    channels_last = stored.flatten(2, 3).permute(0, 3, 1, 2)
-    normalised = F.batch_norm(channels_last, running_mean, running_var, weight, bias, training, momentum, eps)
-    result = from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
+    operands = (running_mean, running_var, weight, bias, training, momentum, eps)
+    if torch.compiler.is_exporting():
+        result = F.batch_norm(capsules, *operands)
+    else:
+        stored = to_storage_order(capsules)
+        normalised = F.batch_norm(stored.flatten(2, 3).permute(0, 3, 1, 2), *operands)
+        result = from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
     if shortcut is not None:
         result = result + shortcut
     return result.relu() if relu else result

@@ -53,6 +53,8 @@ def predict_and_tune(
     dilation: Sequence[int],
 ) -> Tensor:
     """What the kernels compute: a per-pixel prediction `[in_capsules, in_dim, out_dim]`, if any, then tuning."""
-    if prediction is not None:
+    if prediction is not None and torch.compiler.is_exporting():  # ONNX Runtime's einsum is several times slower
+        capsules = predict(capsules, prediction[..., None, None])
+    elif prediction is not None:
         capsules = torch.einsum("bcnhw,cnm->bcmhw", capsules, prediction)
     return tune(capsules, tuning, stride, padding, dilation)

@@ -203,6 +203,7 @@ ar_capsnet:
     loss: margin
     options: {width: 32, dim: 16, depth: 1, dropout: 0.1}
     for_data: {mnist: *digits}
+  # The paper also divides the rate by 1 + step / 10,000, which is left out.
   paper:
     <<: *adam_paper
     epochs: 200
@@ -262,12 +263,15 @@ gcaps:
 
 efficient_capsnet:
   default: {<<: *routed, epochs: 8, loss: margin, for_data: {mnist: *digits}}
+  # The paper's x0.97 an epoch, down to a tenth, as steps. Turns and zooms stand in for its own augmentation.
   paper:
     <<: *adam_paper
     epochs: 150
     batch_size: 16
     learning_rate: 0.0005
-    decay: 0.1
+    schedule: steps
+    milestones: [0.05, 0.15, 0.25, 0.35, 0.45]
+    decay: 0.631
     loss: margin
     rotate: 15.0
     zoom: 0.12
