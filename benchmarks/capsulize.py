@@ -1,4 +1,4 @@
-"""Fine-tune a pretrained network and its capsulized copies alike, and compare accuracy, parameters and latency."""
+"""Fine-tune a pretrained network and its capsulized copy alike, and compare accuracy, parameters and latency."""
 
 import argparse
 import time
@@ -15,7 +15,7 @@ from capsnets.data.splits import Loading, Split, load_training_data
 
 BATCH_SIZE, WARMUP = 64, 0.1
 # A fit is far from what it replaces, and needs a higher rate than the original does.
-RATES = {"original": 1e-3, "capsulized, fitted": 3e-3, "capsulized, fresh": 3e-3}
+RATES = {"original": 3e-3, "capsulized": 1.5e-2}
 
 
 def prepare(model: nn.Module, images: Tensor, side: int) -> Tensor:
@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="as for `capsnets train`")
     parser.add_argument("--model", default="resnet18.a1_in1k")
-    parser.add_argument("--images", type=int, default=16_000, help="to train on, once each")
+    parser.add_argument("--images", type=int, default=12_800, help="to train on, once each")
     parser.add_argument("--side", type=int, default=64)
     arguments = parser.parse_args()
 
@@ -65,7 +65,7 @@ def main() -> None:
         torch.manual_seed(0)
         model = timm.create_model(arguments.model, pretrained=True, num_classes=len(data.classes))
         model = model.to(memory_format=torch.channels_last)
-        model = model if name == "original" else capsnets.capsulize(model, fit=name.endswith("fitted"))
+        model = model if name == "original" else capsnets.capsulize(model)
         fine_tune(model.train(), data.train, arguments.images, arguments.side, rate)
         print(
             f"| {name} | {sum(weight.numel() for weight in model.parameters()):,} "

@@ -43,6 +43,17 @@ def assert_agrees(layer, oracle, shapes, dtype, layout="stored"):
         assert_near(grad, exact_grad, TOLERANCE[dtype], f"gradient of {name}")
 
 
+class GradientPenalty(torch.nn.Module):
+    """The gradient of `layer`'s output, so that a backward pass takes second derivatives."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, capsules):
+        return torch.autograd.grad(self.layer(capsules).sin().sum(), capsules, create_graph=True)[0]
+
+
 def unsettle(norm):
     """Move a batch norm off its initial values, which hide mistakes."""
     with torch.no_grad():

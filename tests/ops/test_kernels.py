@@ -22,7 +22,7 @@ from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.threads import argument
 from capsnets.ops.pt import winograd
 from tests import oracles
-from tests.agreement import assert_agrees, assert_near, layouts, unsettle
+from tests.agreement import GradientPenalty, assert_agrees, assert_near, layouts, unsettle
 
 
 class Block(torch.nn.Module):
@@ -233,18 +233,9 @@ def test_operators_follow_torch_library_rules():
         assert set(torch.library.opcheck(operator, operands).values()) == {"SUCCESS"}
 
 
-class GradientPenalty(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.block = Block()
-
-    def forward(self, capsules):
-        return torch.autograd.grad(self.block(capsules).square().sum(), capsules, create_graph=True)[0]
-
-
 @pytest.mark.parametrize("training", [True, False])
 def test_gradients_can_be_differentiated_again(training):
-    assert_agrees(GradientPenalty().train(training), call, [(2, 6, 3, 4, 4)], torch.float32)
+    assert_agrees(GradientPenalty(Block()).train(training), call, [(2, 6, 3, 4, 4)], torch.float32)
 
 
 def test_function_transforms_and_forward_mode():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from capsnets import nn, ops
 from capsnets.ops.votes import definition, operator
 from tests import routing_oracles as oracles
-from tests.agreement import assert_agrees, assert_near
+from tests.agreement import GradientPenalty, assert_agrees, assert_near
 
 
 class Primitive(torch.nn.Module):
@@ -159,17 +159,8 @@ def stack():
     )
 
 
-class GradientPenalty(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stack = stack()
-
-    def forward(self, capsules):
-        return torch.autograd.grad(self.stack(capsules).sin().sum(), capsules, create_graph=True)[0]
-
-
 def test_gradients_can_be_differentiated_again():
-    layer, capsules = GradientPenalty(), torch.randn(2, 3, 4, 3, 3, requires_grad=True)
+    layer, capsules = GradientPenalty(stack()), torch.randn(2, 3, 4, 3, 3, requires_grad=True)
     exact = copy.deepcopy(layer).double()
     layer(capsules).square().sum().backward()
     exact(capsules.double()).square().sum().backward()

@@ -35,7 +35,7 @@ def trace(model: Any, images: Tensor) -> Trace:
 
     def record(name: str, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         poses = _poses(output)
-        if poses is None or len(poses) != len(images):
+        if poses is None or len(poses) != len(images) or output is inputs[0]:
             return
         if poses.ndim >= 5 and poses.shape[2] > 1 and min(poses.shape[-2:]) > 1:
             lengths = poses.float().norm(dim=2) if isinstance(output, Tensor) else output[1].float()
