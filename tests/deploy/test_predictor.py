@@ -22,7 +22,7 @@ def test_the_weights_file_stands_alone(run):
     predictor = capsnets.load("moved.safetensors")
     assert predictor.predict(list(IMAGES)) == run.predict(list(IMAGES))
     assert [prediction.label for prediction in predictor.predict(list(IMAGES))] == EXPECTED
-    with pytest.raises(FileNotFoundError, match="Give the data to measure on"):
+    with pytest.raises(FileNotFoundError, match=r"name their data\. Give the data"):
         capsnets.evaluate("moved.safetensors")
 
 

@@ -90,5 +90,5 @@ def test_mistakes_are_explained():
         CapsuleBatchNorm(3)(torch.zeros(2, 3, 4), torch.zeros(1, 3, 4))
     with pytest.raises(ValueError, match="at least two values per capsule"):
         CapsuleBatchNorm(3)(torch.zeros(1, 3, 1))
-    with pytest.raises(ValueError, match="'relu', 'swish', 'squash' for activation, but got 'gelu'"):
+    with pytest.raises(ValueError, match="'swish', 'hardswish', 'squash' for activation, but got 'gelu'"):
         CapsuleBatchNorm(3, activation="gelu")

@@ -174,3 +174,10 @@ def test_a_pretrained_backbone_brings_its_own_levels(settings):
 def test_mistakes_are_explained(name, more, message, settings):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         capsnets.train(**settings(name, **more))
+
+
+def test_two_processes_measure_a_detector_as_one_does(settings):
+    run = capsnets.train(**settings("yolo", epochs=1, devices=2, device="cpu"))
+    alone = capsnets.evaluate(run)
+    assert alone["per_class"] == run.metrics["test"]["per_class"]
+    assert alone["count"] == run.metrics["test"]["count"] == 4

@@ -46,7 +46,7 @@ def test_the_page_stands_alone_shows_the_mistakes_and_keeps_names_as_text(tiny, 
     curves, mistake = page.sources
     assert curves.startswith("data:image/svg+xml;base64,")
     assert np.array_equal(
-        Image.open(io.BytesIO(base64.b64decode(mistake.removeprefix("data:image/png;base64,")))), images[4]
+        Image.open(io.BytesIO(base64.b64decode(mistake.removeprefix("data:image/png;base64,")))).convert("L"), images[4]
     )
     assert f"test/{NAMES[0]}/004.png" in page.text
     _, classes, matrix, _ = page.tables

@@ -1,30 +1,17 @@
 """A folder of images with boxes, whose format is recognised by its layout."""
 
-from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from capsnets.data.boxes import Annotated, Boxes, Objects
+from capsnets.data.box_records import FoundBoxes, collect_boxes
 from capsnets.data.coco_boxes import read_coco_file
 from capsnets.data.files import split_of
-from capsnets.data.limits import MAX_BOXES
 from capsnets.data.listing import Listing, folded, list_files, some_of
-from capsnets.data.pairing import by_split, find_lists, pair_files, splits_by_folder, splits_by_list, stem_of
+from capsnets.data.pairing import find_lists, pair_files, splits_by_folder, splits_by_list, stem_of
 from capsnets.data.records import Records
 from capsnets.data.sheet import ImageFinder
-from capsnets.data.stores import ImageFiles
 from capsnets.data.text import CLASS_LISTS
 from capsnets.data.voc_boxes import read_voc_file
 from capsnets.data.yolo_boxes import YAML_SUFFIXES, read_yolo_file, read_yolo_setup
-
-
-class _Found(NamedTuple):
-    images: dict[str, Annotated]
-    splits: dict[str, str]
-    classes: list[str] | None = None
-    """Where the files list them."""
 
 
 def read_box_folder(path: Path) -> tuple[dict[str, Records], list[str]]:
@@ -45,13 +32,13 @@ def read_box_folder(path: Path) -> tuple[dict[str, Records], list[str]]:
         notes.append(f"Images with no annotation or in no list, which are not used: {some_of(unused, 2)}.")
     if empty := [image for image in found.splits if not found.images[image].boxes]:
         notes.append(f"Images with no objects: {some_of(empty, 2)}.")
-    splits, flat = _collect(folder, found, are_numbered=kind.startswith("YOLO") and found.classes is None)
+    splits, flat = collect_boxes(folder, found, are_numbered=kind.startswith("YOLO") and found.classes is None)
     if flat:
         notes.append(f"Dropped {flat.total():,} boxes with no area, in {some_of(flat, 10)}.")
     return splits, notes
 
 
-def _read(folder: Path, listing: Listing, own: list[str], is_whole: bool) -> tuple[str, _Found]:
+def _read(folder: Path, listing: Listing, own: list[str], is_whole: bool) -> tuple[str, FoundBoxes]:
     """`own` are the files that may be annotations."""
     stems = set(map(stem_of, listing.images))
     xml, json, text = ([name for name in own if name.lower().endswith(suffix)] for suffix in (".xml", ".json", ".txt"))
@@ -74,16 +61,16 @@ def _read(folder: Path, listing: Listing, own: list[str], is_whole: bool) -> tup
     return kinds[0], _read_voc(folder, listing, xml) if has_voc else _read_yolo(folder, listing, text, own)
 
 
-def _read_voc(folder: Path, listing: Listing, files: list[str]) -> _Found:
+def _read_voc(folder: Path, listing: Listing, files: list[str]) -> FoundBoxes:
     photos = [name for name in listing.images if "/jpegimages/" in f"/{folded(name)}"] or listing.images
     pairs = _pair(folder, photos, files)
     splits = splits_by_list(folder, find_lists(listing.others, "main"), photos) or splits_by_folder(folder, pairs)
     if missing := [image for image in splits if image not in pairs]:
         raise FileNotFoundError(f"The lists in {folder} name {some_of(missing)}, for which there is no XML file.")
-    return _Found({image: read_voc_file(folder, pairs[image], image) for image in splits}, splits)
+    return FoundBoxes({image: read_voc_file(folder, pairs[image], image) for image in splits}, splits)
 
 
-def _read_yolo(folder: Path, listing: Listing, files: list[str], own: list[str]) -> _Found:
+def _read_yolo(folder: Path, listing: Listing, files: list[str], own: list[str]) -> FoundBoxes:
     """An image with no file has no objects, as is this format's custom."""
     images, nearby = listing.images, list(dict.fromkeys([*own, *(name for name in listing.others if "/" not in name)]))
     pairs, setup = _pair(folder, images, files), read_yolo_setup(folder, nearby)
@@ -99,7 +86,7 @@ def _read_yolo(folder: Path, listing: Listing, files: list[str], own: list[str])
         splits = splits_by_list(folder, find_lists(others, "main"), images)
     splits = splits or splits_by_folder(folder, {image: pairs.get(image, image) for image in images})
     read = {image: read_yolo_file(folder, pairs.get(image), image, setup) for image in splits}
-    return _Found(read, splits, list(setup.classes) if setup.classes else None)
+    return FoundBoxes(read, splits, list(setup.classes) if setup.classes else None)
 
 
 def _images_in(place: str, images: list[str]) -> list[str]:
@@ -109,7 +96,7 @@ def _images_in(place: str, images: list[str]) -> list[str]:
     return next((own for end in ends if (own := [name for name in images if f"/{end}/" in f"/{name}"])), [])
 
 
-def _read_coco(folder: Path, images: list[str], files: list[str], is_given: bool) -> _Found | None:
+def _read_coco(folder: Path, images: list[str], files: list[str], is_given: bool) -> FoundBoxes | None:
     finder = ImageFinder(folder, images)
     named = {
         name: "train" if "trainval" in stem_of(name) else split_of(Path(name))
@@ -121,7 +108,7 @@ def _read_coco(folder: Path, images: list[str], files: list[str], is_given: bool
         raise ValueError(
             f"{some_of(read)} in {folder} all have boxes. Give one, or put train, val or test in each one's name."
         )
-    found, classes, origins = _Found({}, {}), list[str](), dict[str, str]()
+    found, classes, origins = FoundBoxes({}, {}), list[str](), dict[str, str]()
     for name, (own, own_classes) in read.items():
         if twice := [image for image in own if origins.setdefault(image, name) != name]:
             raise ValueError(
@@ -146,41 +133,3 @@ def _pair(folder: Path, images: list[str], files: list[str]) -> dict[str, str]:
             f"{folder} has no image for {some_of(lost)}. Give each pair one name, or move them away."
         )
     return pairs
-
-
-def _collect(folder: Path, found: _Found, are_numbered: bool) -> tuple[dict[str, Records], Counter[str]]:
-    """The splits, and each file's count of boxes with no area.
-
-    Unless the files list the classes, each takes the commonest of its spellings.
-    """
-    used = Counter(box.name for image in found.splits for box in found.images[image].boxes)
-    in_order = sorted((name for name, _ in used.most_common()), key=int if are_numbered else folded)
-    spellings, key = dict[str, str](), str if found.classes else folded
-    for name in found.classes or in_order:
-        spellings.setdefault(key(name), name)
-    numbers = {own: number for number, own in enumerate(spellings)}
-    labels, flat = {name: numbers[key(name)] for name in used}, Counter[str]()
-
-    def objects(own: Annotated) -> Objects:
-        if len(own.boxes) > MAX_BOXES:
-            raise ValueError(
-                f"{folder / own.file} has {len(own.boxes):,} boxes, but the limit is {MAX_BOXES:,} an image."
-            )
-        rows = np.array([(*box.corners, labels[box.name], *box[2:]) for box in own.boxes], float).reshape(-1, 7)
-        kept = rows[(rows[:, 2:4] > rows[:, :2]).all(1)]
-        flat.update([own.file] * (len(rows) - len(kept)))
-        return Objects(own.size, kept[:, :4], kept[:, 4].astype(int), kept[:, 5] > 0, kept[:, 6] > 0)
-
-    splits = {}
-    for split, images in by_split(found.splits).items():
-        annotated = [found.images[image] for image in images]
-        files = [str(folder / own.file) for own in annotated]
-        boxes = Boxes(files, list(map(objects, annotated)), tuple(spellings.values()), are_numbered)
-        if not any(len(own.labels) for own in boxes.objects):
-            raise ValueError(
-                f"The {split} split of {folder} has no boxes at all. Add its annotations, or move it away."
-            )
-        splits[split] = Records.annotated(
-            ImageFiles(folder, images), boxes, [len(own.labels) > 0 for own in boxes.objects]
-        )
-    return splits, flat

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.models.ar_capsnet import RelativeLengths, WholeMapAttention
@@ -70,9 +72,14 @@ _ROUTERS: dict[str, Callable[[Width, int, Width], Head]] = {
 }
 
 
-class _Last(nn.Module):
+class _LastPooled(nn.Module):
+    def __init__(self, grid: int) -> None:
+        super().__init__()
+        self.grid = grid
+
     def forward(self, maps: list[Tensor]) -> Tensor:
-        return maps[-1]
+        # A map of one cell has no definite layout, and torch.compile would assume another than pooling gives.
+        return F.adaptive_avg_pool2d(maps[-1], self.grid).clone(memory_format=torch.channels_last)
 
 
 def _small(layer: DynamicLinear) -> DynamicLinear:
@@ -102,7 +109,7 @@ def capsule_head(
     front = TimmBackbone(problem, backbone)
     channels, features = (
         front.channels[-1],
-        nn.Sequential(front, _Last(), nn.AdaptiveAvgPool2d(1 if router == "linear" else grid)),
+        nn.Sequential(front, _LastPooled(1 if router == "linear" else grid)),
     )
     if router in ("linear", "self_routing"):  # whose scores train no class poses
         check_choice(f"{name} with this router", "decoder", decoder, (None,))

@@ -99,9 +99,11 @@ def read_data(text: str) -> tuple[str, str]:
 
 @cache
 def fingerprint(data: str) -> int:
-    """Of the names and sizes of a data set's files."""
+    """Of the names and sizes of a data set's files. A study that lies among them is no part of it."""
     path = Path(data)
-    files = [path / name for name in chain(*list_files(path))] if path.is_dir() else [path] * path.exists()
+    names = list(chain(*list_files(path))) if path.is_dir() else [""] * path.exists()
+    studies = tuple(name.removesuffix(MARK_FILE) for name in names if name.endswith(f"/{MARK_FILE}"))
+    files = [path / name for name in names if not name.startswith(studies)]
     return zlib.crc32(ascii([(file.relative_to(path), file.stat().st_size) for file in files]).encode())
 
 
