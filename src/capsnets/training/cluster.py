@@ -1,5 +1,6 @@
 """The processes that share a run: one alone, or several through Lightning Fabric's DDP."""
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -105,7 +106,11 @@ def is_first_process() -> bool:
 
 def _work_in_process(work: Callable[[Cluster], Result], errors: Any, fabric: Any) -> Result:
     try:
-        return work(Cluster(fabric.device, fabric))
+        result = work(Cluster(fabric.device, fabric))
+        # Left to the interpreter's exit, DDP's threads would free their tensors too late, which aborts the process.
+        gc.collect()
+        fabric.barrier()
+        return result
     except _USERS_ERRORS as error:
         if errors is not None:
             errors.put(error)
