@@ -7,12 +7,13 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
+import torch
 from torch import Tensor, nn
 
 from capsnets.models.summary import record_saved_bytes
@@ -23,6 +24,32 @@ class Workload(NamedTuple):
     forward: Callable[[], Tensor]
     finish: Callable[[Tensor], None]
     """The rest of a step, given what `forward` returned."""
+
+    def time_step(self) -> float:
+        started = time.perf_counter()
+        self.finish(self.forward())
+        return time.perf_counter() - started
+
+    def time_turn(self, seconds: float) -> float:
+        """The median step. Short steps are repeated for this long, as they are in training."""
+        self.time_step()  # a turn starts with cold caches, and with memory given back to the system
+        times = [self.time_step()]
+        while sum(times) < seconds:
+            times.append(self.time_step())
+        return statistics.median(times)
+
+
+def differentiator(leaves: Sequence[Tensor]) -> Callable[[Any], None]:
+    """A `Workload.finish` that takes one random gradient of the outputs back to `leaves`."""
+    grads: list[Tensor] = []
+
+    def finish(result: Tensor | tuple[Tensor, ...]) -> None:
+        outputs = [result] if isinstance(result, Tensor) else list(result)
+        if not grads:
+            grads.extend(map(torch.randn_like, outputs))
+        torch.autograd.grad(outputs, leaves, grads)
+
+    return finish
 
 
 class Measurement(NamedTuple):
@@ -64,6 +91,12 @@ def compare(contenders: dict[str, Callable[[], Workload]], rounds: int, huge_pag
     }
 
 
+def compare_here(workloads: Sequence[Workload], rounds: int) -> list[float]:
+    """Only the seconds of each, in this process, which is quick enough for hundreds of cases."""
+    turns = [[workload.time_turn(0.03) for workload in workloads] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*turns, strict=True)]
+
+
 def peak_megabytes() -> float:
     """This process's peak resident memory."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
@@ -71,20 +104,10 @@ def peak_megabytes() -> float:
 
 def _serve(build: Callable[[], Workload], pipe: Connection) -> None:
     workload = build()
-
-    def step() -> float:
-        started = time.perf_counter()
-        workload.finish(workload.forward())
-        return time.perf_counter() - started
-
-    first_seconds = step()
+    first_seconds = workload.time_step()
     with record_saved_bytes(workload.model) as saved:
         result = workload.forward()
     workload.finish(result)
     pipe.send((first_seconds, sum(saved) / 1e6, sum(weight.numel() for weight in workload.model.parameters())))
     while pipe.recv():
-        step()  # a turn starts with cold caches, and with memory given back to the system
-        times = [step()]
-        while sum(times) < 0.3:  # short steps are repeated, as they are in training
-            times.append(step())
-        pipe.send((statistics.median(times), peak_megabytes()))
+        pipe.send((workload.time_turn(0.3), peak_megabytes()))

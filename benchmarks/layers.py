@@ -1,13 +1,14 @@
 """Time forward plus backward of one PT unit (layer, batch norm, ReLU) on the CPU, on each path."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from benchmarks.baseline import to_baseline
-from benchmarks.harness import Workload, compare
+from benchmarks.harness import Workload, compare, differentiator
 from capsnets.nn import CapsuleBatchNorm, PTConv2d
 from capsnets.ops import use_kernels
 from capsnets.ops.layout import new_capsule_map
@@ -24,31 +25,24 @@ SHAPES = (
     (2, 224, 16, 4, 16, 4, 3, 1),
     (1, 32, 16, 4, 16, 4, 3, 1),
 )
-PATHS = ("kernels", "definition", "baseline")
+PATHS = ("capsnets", "definition", "baseline")
 
 
-def build(path: str, batch: int, side: int, *sizes: int) -> Workload:
+def unit(*sizes: int) -> nn.Module:
     *widths, kernel_size, stride = sizes
-    unit = nn.Sequential(
-        PTConv2d(*widths, kernel_size, stride, kernel_size // 2), CapsuleBatchNorm(widths[2], activation="relu")
-    )
+    conv = PTConv2d(*widths, kernel_size, stride, kernel_size // 2)
+    return nn.Sequential(conv, CapsuleBatchNorm(widths[2], activation="relu"))
+
+
+def build(make: Callable[[], nn.Module], shape: tuple[int, ...], path: str) -> Workload:
+    layer = nn.Sequential(make())
     # Each path gets its input, and its output's gradient, in the layout that its own layers return.
-    inputs = new_capsule_map(torch.empty(0), (batch, *widths[:2], side, side)).normal_()
+    inputs = new_capsule_map(torch.empty(0), shape).normal_() if len(shape) == 5 else torch.randn(shape)
     if path == "baseline":
-        unit, inputs = to_baseline(unit), inputs.contiguous()
-    inputs.requires_grad_()
-    grads: list[Tensor] = []
-
-    def forward() -> Tensor:
-        with use_kernels(path == "kernels"):
-            return unit(inputs)
-
-    def finish(outputs: Tensor) -> None:
-        if not grads:
-            grads.append(torch.randn_like(outputs))
-        torch.autograd.grad(outputs, (inputs, *unit.parameters()), grads)
-
-    return Workload(unit, forward, finish)
+        layer, inputs = to_baseline(layer), inputs.contiguous()
+    leaves = (inputs.requires_grad_(), *layer.parameters())
+    run = use_kernels(False)(layer) if path == "definition" else layer
+    return Workload(layer, partial(run, inputs), differentiator(leaves))
 
 
 def main() -> None:
@@ -59,13 +53,12 @@ def main() -> None:
 
     print("| Unit | Input | Kernels, ms | Definition, ms | Baseline, ms | Baseline / kernels |")
     print("|---|---|--:|--:|--:|--:|")
-    for shape in SHAPES:
-        results = compare(
-            {path: partial(build, path, *shape) for path in PATHS}, arguments.rounds, arguments.huge_pages
-        )
+    for batch, side, *sizes in SHAPES:
+        case = (partial(unit, *sizes), (batch, *sizes[:2], side, side))
+        results = compare({path: partial(build, *case, path) for path in PATHS}, arguments.rounds, arguments.huge_pages)
         times = [1000 * results[path].seconds for path in PATHS]
-        unit = "{2}x{3} -> {4}x{5}, k{6}, s{7} | {0} of {1}x{1}".format(*shape)
-        print(f"| {unit} | {' | '.join(f'{time:.1f}' for time in times)} | {times[-1] / times[0]:.1f} |", flush=True)
+        name = "{2}x{3} -> {4}x{5}, k{6}, s{7} | {0} of {1}x{1}".format(batch, side, *sizes)
+        print(f"| {name} | {' | '.join(f'{time:.1f}' for time in times)} | {times[-1] / times[0]:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

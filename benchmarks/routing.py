@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import routing_baseline
-from benchmarks.harness import Workload, compare
+from benchmarks.harness import Workload, compare, differentiator
 from benchmarks.routing_peers import checkouts_with, load_peer
 from capsnets import nn
 
@@ -79,15 +79,7 @@ def build(case: Case, contender: str | Path) -> Workload:
         layer, arrange, run = load_peer(contender, layer)
         inputs = [arrange(tensor).contiguous() for tensor in inputs]
     leaves = [*(tensor.requires_grad_() for tensor in inputs), *layer.parameters()]
-    grads: list[Tensor] = []
-
-    def finish(result: Tensor | tuple[Tensor, ...]) -> None:
-        outputs = [result] if isinstance(result, Tensor) else list(result)
-        if not grads:
-            grads.extend(map(torch.randn_like, outputs))
-        torch.autograd.grad(outputs, leaves, grads)
-
-    return Workload(layer, partial(run, *inputs), finish)
+    return Workload(layer, partial(run, *inputs), differentiator(leaves))
 
 
 def main() -> None:

@@ -8,8 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnets.nn import DynamicLinear, EMLinear, InvertedLinear, MixLinear, RoutedConv2d, SelfRoutingLinear
-from capsnets.ops import squash
+from capsnets.nn import (
+    DynamicLinear,
+    EfficientLinear,
+    EMLinear,
+    InvertedLinear,
+    MixLinear,
+    RoutedConv2d,
+    SelfRoutingLinear,
+)
+from capsnets.ops import exp_squash, squash
 
 
 def run(layer: nn.Module, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -80,6 +88,12 @@ def _self_routing(layer: SelfRoutingLinear, children: Tensor, activations: Tenso
     )
 
 
+def _efficient(layer: EfficientLinear, children: Tensor) -> tuple[Tensor]:
+    votes = _votes(layer, children)
+    logits = (votes * votes.sum(1, keepdim=True)).sum(3, keepdim=True) * layer.out_dim**-0.5
+    return (exp_squash(((logits.softmax(2) + layer.prior[..., None]) * votes).sum(1)),)
+
+
 def _mix(layer: MixLinear, children: Tensor) -> tuple[Tensor]:
     return (layer.norm((children @ layer.blueprint).softmax(2).mT @ layer.links),)
 
@@ -89,5 +103,6 @@ _ROUTERS = {
     InvertedLinear: _inverted,
     EMLinear: _em,
     SelfRoutingLinear: _self_routing,
+    EfficientLinear: _efficient,
     MixLinear: _mix,
 }

@@ -14,6 +14,7 @@ from capsnets import nn
         lambda: nn.InvertedConv2d(12, 4, 5, 4, 3, 2),
         lambda: nn.EMConv2d(12, 4, 3, 4, 2, 2),  # its windows do not overlap, so they need not compete
         lambda: nn.SelfRoutingConv2d(12, 4, 5, 4, 3, padding=1),
+        lambda: nn.EfficientConv2d(12, 4, 5, 4, 3),
         lambda: nn.MixLinear(12, 4, 6, 4),
     ],
 )

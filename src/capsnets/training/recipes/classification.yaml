@@ -56,7 +56,18 @@ pt_small:
   paper: {<<: *paper, epochs: 100, milestones: [0.5]}
 
 pt_capsnet:
-  default: {<<: *default, epochs: 12}
+  default:
+    <<: *default
+    epochs: 12
+    for_data:
+      cifar10:
+        epochs: 40
+        batch_size: 64
+        learning_rate: 0.12
+        muon_learning_rate: 0.008
+        muon_weight_decay: 0.1
+        shift: 3
+        settle: 0.05
   # The paper gives no recipe for this network; this is its ResNet's.
   paper: *resnet
 
