@@ -10,7 +10,7 @@ from capsnets.models.deeplab import DroppedReLU
 from capsnets.models.kits import PTKit
 from capsnets.models.unet import Ascent
 from capsnets.nn import CapsuleBatchNorm, PTConv2d, PTLinear, ScalarConv2d
-from capsnets.nn.norm import activate
+from capsnets.ops.batch_norm.activations import activate
 
 
 class PlainPT(nn.Module):

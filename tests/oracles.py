@@ -89,6 +89,8 @@ def batch_norm(layer, capsules, shortcut=None):
     activations = {
         None: lambda x: x,
         "relu": lambda x: x * (x > 0),
+        "leaky_relu": lambda x: x.maximum(0.1 * x),
+        "hardswish": lambda x: x * (x + 3).clamp(0, 6) / 6,
         "swish": lambda x: x * x.sigmoid(),
         "squash": squash,
     }

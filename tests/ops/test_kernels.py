@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -17,9 +18,7 @@ from hypothesis import strategies as st
 import capsnets
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
 from capsnets.ops import use_kernels
-from capsnets.ops.cpu import program, threads
-from capsnets.ops.cpu.memory import allocate
-from capsnets.ops.cpu.threads import argument
+from capsnets.ops.cpu import memory, program, threads
 from capsnets.ops.pt import winograd
 from tests import oracles
 from tests.agreement import GradientPenalty, assert_agrees, assert_near, layouts, unsettle
@@ -81,13 +80,13 @@ def thread_count(request):
     ],
 )
 def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, batch, size, monkeypatch):
-    def poisoned(*shape):
-        array = allocate(*shape)
-        array.fill(np.nan)
-        return array
+    def poisoned(allocate):
+        return lambda *shape: allocate(*shape).fill_(torch.nan)
 
     for module in ("cpu.program", "pt.cpu", "pt.winograd", "batch_norm.cpu"):
-        monkeypatch.setattr(f"capsnets.ops.{module}.allocate", poisoned)
+        monkeypatch.setattr(f"capsnets.ops.{module}.allocate", poisoned(memory.allocate))
+    for module in ("pt.cpu", "batch_norm.cpu"):
+        monkeypatch.setattr(f"capsnets.ops.{module}.allocate_map", poisoned(memory.allocate_map))
     conv = PTConv2d(*widths, *window)
     norm = unsettle(CapsuleBatchNorm(widths[0], activation="relu"))
     for layer in (conv, PreActivated(norm, conv)):
@@ -127,10 +126,10 @@ def test_kernels_compile_where_nothing_can_be_cached(monkeypatch):
 
     @threads.kernel
     def fill(worker, workers, arguments):
-        argument(arguments, 0, np.int64)[worker] = 7
+        numba.carray(threads.as_pointer(arguments[0]), workers, np.int64)[worker] = 7
 
     filled = np.zeros(1, np.int64)
-    threads.launch(fill, 1, filled)
+    threads.launch(fill.address, 1, [filled.ctypes.data])
     assert filled.tolist() == [7]
 
 
@@ -141,11 +140,12 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
     def check(executable, **arrays):
         sizes = [
             executable.workers * executable.scratch_size,
-            program._ZERO_VECTOR.size,
-            *(arrays[name].size for name in executable.names),
+            program._ZERO_VECTOR.numel(),
+            *(arrays[name].numel() for name in executable.names),
         ]
-        for start, stop, image in executable.tasks:
-            for instruction in executable.instructions[start:stop]:
+        steps = executable.buffer_steps.numpy()
+        for start, stop, image in executable.tasks.numpy():
+            for instruction in executable.instructions.numpy()[start:stop, program.routines.BUFFERS :]:
                 routine = program.routines.ROUTINES[instruction[0, 0]]
                 for column in range(1, 5):
                     buffer, loops = instruction[0, column], instruction[2:, [0, column]]
@@ -153,8 +153,8 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
                         loops[0, 0] = np.shape(routine.matrix)[min(column - 1, 1)]
                     spans = np.maximum(loops[:, 0] - 1, 0) * loops[:, 1]
                     lanes = 1 if column == 3 and not getattr(routine, "left_has_lanes", True) else routine.lanes
-                    first = instruction[1, column] + executable.buffer_steps[buffer] @ (image, 0) // 4
-                    last_worker = executable.buffer_steps[buffer, 1] * (executable.workers - 1) // 4
+                    first = instruction[1, column] + steps[buffer] @ (image, 0) // 4
+                    last_worker = steps[buffer, 1] * (executable.workers - 1) // 4
                     assert first + spans[spans < 0].sum() >= 0
                     assert first + last_worker + spans[spans > 0].sum() + lanes <= sizes[buffer]
         checked.append(executable)
@@ -226,8 +226,8 @@ def test_operators_follow_torch_library_rules():
         (operators.predict_and_tune, (capsules, *layer)),
         (operators.predict_and_tune, (leaf(2, 3, 2, 5, 6), None, *layer[1:])),
         (operators.moments, (capsules.detach(),)),
-        (operators.normalise, (None, capsules, *norm, True)),
-        (operators.normalise, (leaf(2, 3, 4, 5, 6), capsules, *norm, True)),
+        (operators.normalise, (None, capsules, *norm, "hardswish")),
+        (operators.normalise, (leaf(2, 3, 4, 5, 6), capsules, *norm, "relu")),
         (operators.preactivated_pt, (capsules, *norm, *layer)),
     ):
         assert set(torch.library.opcheck(operator, operands).values()) == {"SUCCESS"}

@@ -3,18 +3,17 @@ import time
 import torch
 
 from capsnets.ops.cpu import pool
-from capsnets.ops.cpu.memory import address_of
 
 
 def test_a_block_is_reused_only_after_its_last_view_dies():
     blocks = pool.Pool()
     lease = blocks.take(1000)
-    address, survivor = address_of(lease), torch.from_numpy(lease[10:20].reshape(2, 5).T)[0]
+    address, survivor = lease.ctypes.data, torch.from_numpy(lease[10:20].reshape(2, 5).T)[0]
     del lease
     other = blocks.take(1000)
-    assert address_of(other) != address
+    assert other.ctypes.data != address
     del survivor
-    assert address_of(blocks.take(990)) == address
+    assert blocks.take(990).ctypes.data == address
 
 
 def test_ever_changing_sizes_do_not_pile_up():

@@ -54,7 +54,7 @@ def test_operators_follow_torch_library_rules_in_half_precision(gpu):
     for operator, operands in (
         (operators.predict_and_tune, (capsules, *layer)),
         (operators.moments, (capsules.detach(),)),
-        (operators.normalise, (None, capsules, *norm, True)),
+        (operators.normalise, (None, capsules, *norm, "relu")),
         (operators.preactivated_pt, (capsules, *norm, *layer)),
         (operators.mix, (capsules[..., 0].detach().requires_grad_(), leaf(4, 7), leaf(9, 6))),
     ):

@@ -202,19 +202,15 @@ def test_operators_follow_torch_library_rules():
         return tuple(None if shape is None else torch.randn(shape, requires_grad=True) for shape in shapes)
 
     votes, parents, operators = [(2, 5, 6), (5, 3, 4, 7)], (2, 8, 7), torch.ops.capsnets
-    for registered, operands, options in (
-        (operators.mix, leaves((2, 3, 4, 5), (4, 7), (15, 6)), {}),
-        (operators.score_taps, (*leaves((2, 5, 6, 4, 3), (2, 5, 4, 7)), [3, 2], [2, 1]), {}),
-        (operators.pose_norm, (*leaves((2, 4, 5), (4,), (4,)), 2, 1e-5), {}),
-        (operators.vote_pass, leaves(*votes, *[None] * 5), {"result": "total", "leaky": False}),
-        (operators.vote_pass, leaves(*votes, None, None, None, parents, None), {"result": "scores", "leaky": False}),
-        (
-            operators.vote_pass,
-            leaves(*votes, None, (2, 5), (2, 7), parents, parents),
-            {"result": "sums", "leaky": False},
-        ),
+    for registered, operands in (
+        (operators.mix, leaves((2, 3, 4, 5), (4, 7), (15, 6))),
+        (operators.score_taps, (*leaves((2, 5, 6, 4, 3), (2, 5, 4, 7)), [3, 2], [2, 1])),
+        (operators.pose_norm, (*leaves((2, 4, 5), (4,), (4,)), 2, 1e-5)),
+        (operators.squash, leaves((2, 4, 5))),
+        (operators.vote_pass, (*leaves(*votes, None, None, None, parents, None), "scores", False)),
+        (operators.vote_pass, (*leaves(*votes, None, (2, 5), (2, 7), parents, parents), "sums", False)),
     ):
-        assert set(torch.library.opcheck(registered, operands, options).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(registered, operands).values()) == {"SUCCESS"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

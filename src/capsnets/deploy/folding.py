@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from capsnets.models.kits import FeatureBatchNorm
 from capsnets.models.resnet import ResidualBlock
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d, ScalarConv2d
-from capsnets.nn.norm import activate
+from capsnets.ops.batch_norm.activations import activate
 from capsnets.ops.pt.frozen import FrozenPT
 
 Place = tuple[nn.Module, str]

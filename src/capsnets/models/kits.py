@@ -23,8 +23,8 @@ from capsnets.nn import (
     ToFeatureMap,
     UnflattenPositions,
 )
-from capsnets.nn.norm import activate
 from capsnets.nn.pt import Init
+from capsnets.ops.batch_norm.activations import activate
 from capsnets.ops.layout import apply_to_planes
 
 

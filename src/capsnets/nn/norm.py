@@ -1,28 +1,11 @@
 """Batch norm for capsules."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets import ops
+from capsnets.ops.batch_norm.activations import ACTIVATIONS
 from capsnets.ops.checks import check_capsules, check_choice, check_positive
-
-_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: lambda values: values,
-    "relu": Tensor.relu_,
-    "leaky_relu": partial(F.leaky_relu, negative_slope=0.1, inplace=True),
-    "swish": F.silu,
-    "hardswish": lambda values: F.hardswish(values, inplace=not values.requires_grad),
-    "squash": ops.squash,
-}
-
-
-def activate(values: Tensor, name: str | None) -> Tensor:
-    """A norm's activation, which may overwrite `values`."""
-    return _ACTIVATIONS[name](values)
 
 
 class CapsuleBatchNorm(nn.Module):
@@ -51,7 +34,7 @@ class CapsuleBatchNorm(nn.Module):
     ) -> None:
         super().__init__()
         check_positive("CapsuleBatchNorm", capsules=capsules)
-        check_choice("CapsuleBatchNorm", "activation", activation, _ACTIVATIONS)
+        check_choice("CapsuleBatchNorm", "activation", activation, ACTIVATIONS)
         if momentum is None or not 0 <= momentum <= 1:
             raise ValueError(f"CapsuleBatchNorm takes a momentum from 0 to 1, but got {momentum}.")
         self.capsules, self.eps, self.momentum, self.activation = capsules, eps, momentum, activation
@@ -68,7 +51,7 @@ class CapsuleBatchNorm(nn.Module):
 
     def forward(self, capsules: Tensor, shortcut: Tensor | None = None) -> Tensor:
         check_capsules("CapsuleBatchNorm", capsules, self.capsules)
-        result = ops.capsule_batch_norm(
+        return ops.capsule_batch_norm(
             capsules,
             self.running_mean,
             self.running_var,
@@ -78,9 +61,8 @@ class CapsuleBatchNorm(nn.Module):
             momentum=self.momentum,
             eps=self.eps,
             shortcut=shortcut,
-            relu=self.activation == "relu",
+            activation=self.activation,
         )
-        return result if self.activation == "relu" else activate(result, self.activation)
 
     def extra_repr(self) -> str:
         return f"{self.capsules}, eps={self.eps}, momentum={self.momentum}, activation={self.activation}"

@@ -11,7 +11,7 @@ from capsnets.ops.layout import (
     to_feature_map,
     unflatten_positions,
 )
-from capsnets.ops.length import exp_squash, lengths, squash
+from capsnets.ops.length.functional import exp_squash, lengths, squash
 from capsnets.ops.mix.functional import mix_conv2d, mix_couplings, mix_linear
 from capsnets.ops.preactivated.functional import preactivated_pt_conv2d
 from capsnets.ops.pt.functional import pt_conv2d, pt_linear, tune

@@ -12,9 +12,10 @@ Size = int | Pair
 
 def check_shape(owner: str, tensor: Tensor, **axes: int | None) -> None:
     """Raise `ValueError` unless `tensor` has exactly `axes`; `None` allows any size."""
-    if tensor.ndim != len(axes) or any(
-        expected is not None and size != expected for size, expected in zip(tensor.shape, axes.values(), strict=True)
-    ):
+    fits = tensor.ndim == len(axes)
+    for size, expected in zip(tensor.shape, axes.values(), strict=False):  # a generator would take twice as long
+        fits = fits and (expected is None or size == expected)
+    if not fits:
         wanted = ", ".join(name if size is None else f"{name}={size}" for name, size in axes.items())
         raise ValueError(f"{owner} takes the shape [{wanted}], but got {list(tensor.shape)}.")
 
@@ -37,6 +38,8 @@ def check_capsules(owner: str, tensor: Tensor, capsules: int | None = None, dim:
 
 def as_pair(owner: str, name: str, value: int | Sequence[int], minimum: int = 1) -> Pair:
     """Read an option that is one whole number, or one each for the height and the width."""
+    if type(value) is tuple and tuple(map(type, value)) == (int, int) and min(value) >= minimum:  # as layers store it
+        return value
     height, width = as_sizes(owner, name, value, 2, minimum)
     return height, width
 

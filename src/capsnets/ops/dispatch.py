@@ -15,6 +15,18 @@ _GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _kernels_enabled, _gpu_kernels_enabled = True, False
 
 
+def _keys(tensor: Tensor) -> int:
+    return torch._C._dispatch_keys(tensor).raw_repr()
+
+
+def _keys_of_a_new_tensor(inference: bool) -> int:
+    with torch.inference_mode(inference):
+        return _keys(torch.empty(0, device="cpu"))
+
+
+_PLAIN_TYPES, _PLAIN_KEYS = (Tensor, torch.nn.Parameter), tuple(map(_keys_of_a_new_tensor, (False, True)))
+
+
 @contextmanager
 def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
     """Switch the tuned kernels on or off, for the whole process, while the block runs.
@@ -44,21 +56,23 @@ def kernels_take(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_
         unrolled: the size of the poses that a kernel is compiled for, if it is.
         fits_gpu: whether there is a Triton kernel, and its tiles can hold these sizes.
     """
+    if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed():
+        return False
     tensors = [first, *(tensor for tensor in others if tensor is not None)]
     if is_on_gpu(first):
-        suits = (
-            _gpu_kernels_enabled
-            and fits_gpu
-            and all(t.device == first.device and t.dtype in _GPU_DTYPES for t in tensors)
-        )
-    else:
-        suits = all(t.is_cpu and t.dtype == torch.float32 for t in tensors) and not torch.is_autocast_enabled("cpu")
-    return (
-        _kernels_enabled
-        and suits
-        and not is_transformed()
-        and unrolled <= MAX_UNROLLED
-        and all(t.numel() > 0 for t in tensors)
+        suit = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
+        return _gpu_kernels_enabled and fits_gpu and suit
+    suit = all(t.is_cpu and t.dtype == torch.float32 and t.numel() > 0 for t in tensors)
+    return suit and not torch.is_autocast_enabled("cpu")
+
+
+def needs_dispatcher(operands: Sequence[object]) -> bool:
+    """Whether a compiler, a profiler, a mode or a special tensor must see an operator's call."""
+    if torch.compiler.is_compiling() or torch.autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
+        return True
+    return any(
+        isinstance(operand, Tensor) and (type(operand) not in _PLAIN_TYPES or _keys(operand) not in _PLAIN_KEYS)
+        for operand in operands
     )
 
 

@@ -37,6 +37,16 @@ def apply_to_planes(operation: Callable[[Tensor], Tensor], capsules: Tensor) -> 
     return planes.unflatten(1, (dim, planes.shape[1] // dim)).transpose(1, 2)
 
 
+def apply_to_poses(operation: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:
+    """Apply an operation on `[count, dim, capsules]` to a capsule set or a capsule map."""
+    if capsules.ndim == 3:
+        return operation(capsules.mT).mT
+    if torch.compiler.is_exporting():
+        return operation(capsules.flatten(3).flatten(0, 1)).view(capsules.shape)
+    stored = to_storage_order(capsules)
+    return from_storage_order(operation(stored.flatten(0, 2)).unflatten(0, stored.shape[:3]))
+
+
 def _as_planes(capsules: Tensor) -> Tensor:
     if torch.compiler.is_exporting():
         return capsules.transpose(1, 2).flatten(1, 2)

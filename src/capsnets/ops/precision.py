@@ -8,7 +8,7 @@ from torch import Tensor
 
 def widened(tensor: Tensor) -> Tensor:
     """In float32 at least, for squares and long sums."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def autocast(tensor: Tensor) -> Tensor:

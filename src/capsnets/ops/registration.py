@@ -1,18 +1,28 @@
 """Registers kernels with `torch.library`, without importing them."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from capsnets.ops.dispatch import differentiate_definition, is_on_gpu, kernels_take
+from capsnets.ops.dispatch import differentiate_definition, is_on_gpu, kernels_take, needs_dispatcher
 from capsnets.ops.precision import without_autocast
 
 
-def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Callable[..., Any]) -> Any:
-    """Define `torch.ops.capsnets.<name>`.
+class Gradient(NamedTuple):
+    """As `torch.library.register_autograd` takes them."""
+
+    save: Callable[..., None]
+    backward: Callable[..., tuple[Tensor | None, ...]]
+
+
+def define_operator(
+    name: str, schema: str, cpu_module: str, outputs_like: Callable[..., Any], gradient: Gradient | None = None
+) -> Callable[..., Any]:
+    """Define `torch.ops.capsnets.<name>`, and return a function that calls it or, if nobody could tell, its kernel.
 
     Args:
         cpu_module: the module whose function `name` is the CPU kernel. The Triton kernel, if any, is in the module
@@ -20,18 +30,39 @@ def define_operator(name: str, schema: str, cpu_module: str, outputs_like: Calla
         outputs_like: returns empty tensors with the shapes and strides of the kernel's results.
     """
 
-    def run_kernel(*operands: Any, **options: Any) -> Any:
+    @cache
+    def kernel(device: str) -> Callable[..., Any]:
+        return getattr(import_module(cpu_module.removesuffix("cpu") + device), name)
+
+    def run_kernel(*operands: Any) -> Any:
         first = operands[0] if operands[0] is not None else operands[1]
         if not is_on_gpu(first):
-            return getattr(import_module(cpu_module), name)(*operands, **options)
+            return kernel("cpu")(*operands)
         with without_autocast(first):  # the operands' dtypes decide
-            return getattr(import_module(f"{cpu_module.removesuffix('cpu')}gpu"), name)(*operands, **options)
+            return kernel("gpu")(*operands)
 
-    qualified_name = f"capsnets::{name}"
+    def run_and_save(ctx: Any, *operands: Any) -> Any:
+        assert gradient
+        gradient.save(ctx, operands, output := run_kernel(*operands))
+        return output
+
+    qualified_name, run_recorded = f"capsnets::{name}", run_kernel
     torch.library.define(qualified_name, schema)
     torch.library.impl(qualified_name, ("cpu", "cuda"), run_kernel)
     torch.library.register_fake(qualified_name, outputs_like)
-    return getattr(torch.ops.capsnets, name).default
+    if gradient:
+        torch.library.register_autograd(qualified_name, gradient.backward, setup_context=gradient.save)
+        methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(gradient.backward)}
+        function: Any = type(name, (torch.autograd.Function,), methods)
+        run_recorded = function.apply
+    registered = getattr(torch.ops.capsnets, name).default
+
+    def call(*operands: Any) -> Any:
+        if needs_dispatcher(operands):  # which takes as long as a small layer does
+            return registered(*operands)
+        return (run_recorded if torch.is_grad_enabled() else run_kernel)(*operands)
+
+    return call
 
 
 def define_primitive(
@@ -46,16 +77,15 @@ def define_primitive(
     Args:
         operands: the schema's, with the tensors first.
         cpu_module: has a function of `definition`'s name, and one with `_backward` after it, which takes the
-            output's gradient and the operands, and returns each tensor's gradient. All results are contiguous.
+            output's gradient and the operands, and returns a list of the tensors' gradients. All are contiguous.
         limits: from the operands, what `kernels_take` is to be told.
     """
     name, count = definition.__name__, operands.count("Tensor")
-    forward = define_operator(name, f"({operands}) -> Tensor", cpu_module, output_like)
     backward = define_operator(
         f"{name}_backward",
-        f"(Tensor output_grad, {operands}) -> ({', '.join(['Tensor'] * count)})",
+        f"(Tensor output_grad, {operands}) -> Tensor[]",
         cpu_module,
-        lambda _, *inputs: tuple(tensor.new_empty(tensor.shape) for tensor in inputs[:count]),
+        lambda _, *inputs: [tensor.new_empty(tensor.shape) for tensor in inputs[:count]],
     )
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -70,7 +100,7 @@ def define_primitive(
             grads = backward(output_grad, *tensors, *options)
         return *grads, *[None] * len(options)
 
-    torch.library.register_autograd(forward, differentiate, setup_context=save)
+    forward = define_operator(name, f"({operands}) -> Tensor", cpu_module, output_like, Gradient(save, differentiate))
 
     def run(*inputs: Any) -> Tensor:
         return (forward if kernels_take(*inputs[:count], **limits(*inputs)) else definition)(*inputs)

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsnets.ops.batch_norm.activations import activate
 from capsnets.ops.layout import from_storage_order, to_storage_order
 
 
@@ -17,9 +18,9 @@ def batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-    relu: bool,
+    activation: str | None,
 ) -> Tensor:
-    """`relu(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
+    """`activation(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
     operands = (running_mean, running_var, weight, bias, training, momentum, eps)
     if torch.compiler.is_exporting():
         result = F.batch_norm(capsules, *operands)
@@ -29,7 +30,7 @@ def batch_norm(
         result = from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
     if shortcut is not None:
         result = result + shortcut
-    return result.relu() if relu else result
+    return activate(result, activation, may_overwrite=False)  # on a view, backward would pay for it with copies
 
 
 def normalise(
@@ -40,8 +41,8 @@ def normalise(
     var: Tensor,
     batch_moments: bool,
     eps: float,
-    relu: bool,
+    activation: str | None,
 ) -> Tensor:
     """What the kernels compute. With `batch_moments`, `mean` and `var` are the batch's own, and depend on it."""
     running_mean, running_var = (None, None) if batch_moments else (mean, var)
-    return batch_norm(capsules, weight, bias, None, running_mean, running_var, batch_moments, 0.0, eps, relu)
+    return batch_norm(capsules, weight, bias, None, running_mean, running_var, batch_moments, 0.0, eps, activation)

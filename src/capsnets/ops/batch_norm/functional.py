@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.batch_norm import definition, operator
-from capsnets.ops.checks import check_capsules
-from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
+from capsnets.ops.checks import check_capsules, check_choice
+from capsnets.ops.dispatch import is_on_gpu, kernels_take
+
+_FUSED_ON_CPU = ("leaky_relu", "hardswish")
 
 
 def capsule_batch_norm(
@@ -19,14 +22,16 @@ def capsule_batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     shortcut: Tensor | None = None,
-    relu: bool = False,
+    activation: str | None = None,
 ) -> Tensor:
-    """Normalise each capsule type over the batch, the pose and the positions; add `shortcut`; apply a ReLU.
+    """Normalise each capsule type over the batch, the pose and the positions; add `shortcut`; activate.
 
     Args:
         capsules: `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`, like `shortcut` and the result.
         running_mean: `[capsules]`, like the next three. Training updates it and `running_var` in place.
+        activation: as `CapsuleBatchNorm` takes it.
     """
+    check_choice("capsule_batch_norm", "activation", activation, ACTIVATIONS)
     check_norm(capsules, running_mean, running_var, weight, bias, training)
     if shortcut is not None and shortcut.shape != capsules.shape:
         raise ValueError(f"The shortcut must have the shape {list(capsules.shape)}, but has {list(shortcut.shape)}.")
@@ -37,10 +42,13 @@ def capsule_batch_norm(
 
     if kernels_take(capsules, weight, bias, running_mean, running_var, shortcut):
         mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
-        result = operator.normalise(shortcut, capsules, weight, bias, mean, var, training, eps, relu)
+        fuses = activation == "relu" or (activation in _FUSED_ON_CPU and shortcut is None and not is_on_gpu(capsules))
+        norm = (weight, bias, mean, var, training, eps)
+        result = operator.normalise(shortcut, capsules, *norm, activation if fuses else None)
+        result = result if fuses else activate(result, activation)
     else:
         result = definition.batch_norm(
-            capsules, weight, bias, shortcut, running_mean, running_var, training, momentum, eps, relu
+            capsules, weight, bias, shortcut, running_mean, running_var, training, momentum, eps, activation
         )
     return result.squeeze((3, 4)) if is_set else result
 

@@ -234,11 +234,11 @@ def normalise(
     var: Tensor,
     _batch_moments: bool,
     eps: float,
-    relu: bool,
+    activation: str | None,
 ) -> Tensor:
     output, (grid, rows, sizes) = new_capsule_map(capsules, capsules.shape), _tiling(capsules)
     added, norm = None if shortcut is None else stored(shortcut), as_norm(weight, bias, mean, var, eps)
-    launch(_normalise, grid, stored(capsules), added, output, *norm, rows, RELU=relu, **sizes)
+    launch(_normalise, grid, stored(capsules), added, output, *norm, rows, RELU=activation == "relu", **sizes)
     return output
 
 
@@ -252,11 +252,11 @@ def normalise_backward(
     var: Tensor,
     batch_moments: bool,
     eps: float,
-    relu: bool,
+    activation: str | None,
 ) -> tuple[Tensor, ...]:
     """The gradients of the shortcut (empty unless `output` is given), the input, the weight and the bias."""
     norm, (grid, rows, sizes) = as_norm(weight, bias, mean, var, eps), _tiling(capsules)
-    gated = None if output is None else new_capsule_map(capsules, capsules.shape)
+    gated, relu = None if output is None else new_capsule_map(capsules, capsules.shape), activation == "relu"
     values, grad, sums = stored(capsules), stored(output_grad), new_floats(capsules, grid[0], 2, capsules.shape[1])
     launch(
         _sum_gradients,

@@ -9,10 +9,10 @@ from torch import Tensor
 from capsnets.ops.batch_norm import definition
 from capsnets.ops.dispatch import differentiate_definition
 from capsnets.ops.layout import new_capsule_map
-from capsnets.ops.registration import define_operator
+from capsnets.ops.registration import Gradient, define_operator
 
 NORM_OPERANDS = "Tensor weight, Tensor bias, Tensor mean, Tensor var, bool batch_moments, float eps"
-_OPERANDS = f"Tensor capsules, {NORM_OPERANDS}, bool relu"
+_OPERANDS = f"Tensor capsules, {NORM_OPERANDS}, str? activation"
 _KERNELS = "capsnets.ops.batch_norm.cpu"
 
 
@@ -31,7 +31,6 @@ def _gradients_like(_output_grad: Tensor, output: Tensor | None, capsules: Tenso
 
 
 moments = define_operator("moments", "(Tensor capsules) -> (Tensor, Tensor)", _KERNELS, _moments_like)
-normalise = define_operator("normalise", f"(Tensor? shortcut, {_OPERANDS}) -> Tensor", _KERNELS, _output_like)
 _normalise_backward = define_operator(
     "normalise_backward",
     f"(Tensor output_grad, Tensor? output, {_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor)",
@@ -41,24 +40,26 @@ _normalise_backward = define_operator(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    shortcut, *tensors, batch_moments, eps, relu = inputs
-    ctx.options = batch_moments, eps, relu
-    # Where the ReLU let values through can be recomputed, unless a shortcut had a say.
-    ctx.save_for_backward(output if relu and shortcut is not None else None, *tensors)
+    shortcut, *tensors, batch_moments, eps, activation = inputs
+    ctx.options = batch_moments, eps, activation
+    # What the activation saw can be recomputed, unless a shortcut had a say. Then it is a ReLU.
+    ctx.save_for_backward(output if activation and shortcut is not None else None, *tensors)
 
 
 def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
-    output, capsules, weight, bias, mean, var = ctx.saved_tensors
-    batch_moments, eps, relu = ctx.options
+    output, capsules, weight, bias, mean, var = saved = ctx.saved_tensors
+    batch_moments, eps, activation = ctx.options
     if torch.is_grad_enabled():
         shortcut_grad = output_grad if output is None else output_grad * (output > 0)
-        options = {"batch_moments": batch_moments, "eps": eps, "relu": relu and output is None}
+        options = {"batch_moments": batch_moments, "eps": eps, "activation": activation if output is None else None}
         layer = partial(definition.normalise, mean=mean, var=var, **options)
         grads = differentiate_definition(layer, (capsules, weight, bias), shortcut_grad)
     else:
-        gated_grad, *grads = _normalise_backward(output_grad, *ctx.saved_tensors, *ctx.options)
+        gated_grad, *grads = _normalise_backward(output_grad, *saved, *ctx.options)
         shortcut_grad = output_grad if output is None else gated_grad
     return shortcut_grad if ctx.needs_input_grad[0] else None, *grads, None, None, None, None, None
 
 
-torch.library.register_autograd(normalise, _backward, setup_context=_save)
+normalise = define_operator(
+    "normalise", f"(Tensor? shortcut, {_OPERANDS}) -> Tensor", _KERNELS, _output_like, Gradient(_save, _backward)
+)

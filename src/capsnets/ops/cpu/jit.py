@@ -3,24 +3,22 @@
 `for i in kernel.range(n)` writes a loop and runs its body once; a plain `range` unrolls.
 """
 
-import ctypes
 import math
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
+from torch import Tensor
 
 from capsnets.ops.cpu.memory import zeros
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
+from capsnets.ops.cpu.routines import FLOAT, INT32, INT64
 from capsnets.ops.cpu.threads import launch
-from capsnets.ops.cpu.vectors import FLOAT, INT64, LANES, VECTOR, Array, Index, Lanes, Position, as_integer
-
-_SIZES, _SCRATCH, _FIRST_ARRAY = range(3)
-_C_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+from capsnets.ops.cpu.vectors import LANES, VECTOR, Array, Index, Lanes, Position, Vector, as_integer
 
 
 def whole_vectors(size: int) -> int:
@@ -35,20 +33,23 @@ class Kernel:
         function = ir.Function(ir.Module(), signature, "kernel")
         self._builder = builder = ir.IRBuilder(function.append_basic_block())
         self.worker, self.workers = (Index(builder, value) for value in function.args[:2])
-        self._arrays: list[str] = []
-        self._sizes = ["scratch"]
+        self._parameters: list[tuple[str, Callable[[Any], int]]] = []
         self._scratch_size = 0
-        self._scratch = Array(builder, self._pointer(_SCRATCH, FLOAT), (self._size(0), 1)).at(self.worker)
+        self._scratch = self.argument("scratch", self.size("scratch_size")).at(self.worker)
 
     def size(self, name: str) -> Index:
-        """Declare a number that `run` is given as `name`."""
-        self._sizes.append(name)
-        return self._size(len(self._sizes) - 1)
+        """Declare a whole number that `run` is given as `name`."""
+        return Index(self._builder, self._parameter(name, int))
+
+    def number(self, name: str) -> Vector:
+        """Declare a float that `run` is given as `name`."""
+        builder = self._builder
+        return Vector.of(builder, builder.bitcast(builder.trunc(self._parameter(name, _bits), INT32), FLOAT))
 
     def argument(self, name: str, *inner_sizes: Position) -> Array:
-        """Declare a contiguous array `[any, *inner_sizes]` that `run` is given as `name`."""
-        self._arrays.append(name)
-        return Array(self._builder, self._pointer(_FIRST_ARRAY + len(self._arrays) - 1, FLOAT), _strides(inner_sizes))
+        """Declare a tensor that `run` is given as `name`, whose memory is read as `[any, *inner_sizes]`."""
+        pointer = self._builder.inttoptr(self._parameter(name, _address), FLOAT.as_pointer())
+        return Array(self._builder, pointer, _strides(inner_sizes))
 
     def scratch(self, *sizes: int) -> Array:
         """The worker's own memory, which starts at zero."""
@@ -67,7 +68,7 @@ class Kernel:
         """Where this worker's part of `size` items starts and stops."""
         return size * self.worker // self.workers, size * (self.worker + 1) // self.workers
 
-    def range(self, start: Position, stop: Position, step: int = 1) -> Iterator[Index]:
+    def range(self, start: Position, stop: Position, step: Position = 1) -> Iterator[Index]:
         with cgutils.for_range_slice(self._builder, *map(as_integer, (start, stop, step))) as (index, _):
             yield Index(self._builder, index)
 
@@ -88,23 +89,21 @@ class Kernel:
         )
         module = binding.parse_assembly(str(self._builder.module))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        options = binding.create_pipeline_tuning_options(speed_level=1)
-        options.loop_unrolling = options.loop_vectorization = False
-        passes = binding.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        # Not a standard pipeline: that is slower, and its vector combiner aborts on some of these shuffles in LLVM 22.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        address = engine.get_function_address("kernel")
-        return Compiled(engine, address, _C_KERNEL(address), self._arrays, self._sizes[1:], self._scratch_size)
+        return Compiled(engine, engine.get_function_address("kernel"), self._parameters, self._scratch_size)
 
-    def _pointer(self, slot: int, kind: ir.Type) -> ir.Value:
+    def _parameter(self, name: str, pack: Callable[[Any], int]) -> ir.Value:
+        self._parameters.append((name, pack))
         builder = self._builder
-        return builder.inttoptr(
-            builder.load(builder.gep(builder.function.args[2], [INT64(2 * slot)])), kind.as_pointer()
-        )
-
-    def _size(self, slot: int) -> Index:
-        return Index(self._builder, self._builder.load(self._builder.gep(self._pointer(_SIZES, INT64), [INT64(slot)])))
+        return builder.load(builder.gep(builder.function.args[2], [INT64(len(self._parameters) - 1)]))
 
 
 @dataclass(frozen=True)
@@ -112,16 +111,22 @@ class Compiled:
     engine: Any
     """Owns the machine code."""
     address: int
-    ctypes: Any
-    arrays: list[str]
-    sizes: list[str]
+    parameters: list[tuple[str, Callable[[Any], int]]]
     scratch_size: int
 
     def run(self, workers: int, **arguments: Any) -> None:
-        """Run on the declared numbers and contiguous float32 arrays."""
-        sizes = np.array([self.scratch_size, *(arguments[name] for name in self.sizes)], np.int64)
-        scratch = zeros(workers, self.scratch_size)
-        launch(self, workers, sizes, scratch, *(arguments[name] for name in self.arrays))
+        """Run on the declared numbers and dense float32 tensors. One that the kernel never touches may be `None`."""
+        arguments["scratch_size"] = size = self.scratch_size
+        arguments["scratch"] = zeros(workers, size) if size else None
+        launch(self.address, workers, [pack(arguments[name]) for name, pack in self.parameters])
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _bits(number: float) -> int:
+    return int.from_bytes(struct.pack(">f", number))
 
 
 def _strides(inner_sizes: tuple[Position, ...]) -> tuple[Position, ...]:

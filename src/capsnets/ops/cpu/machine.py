@@ -7,8 +7,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from capsnets.ops.cpu.routines import INSTRUCTION_SHAPE, ROUTINES, emit
-from capsnets.ops.cpu.threads import argument, as_pointer, kernel
+from capsnets.ops.cpu.routines import BUFFERS, INSTRUCTION_SHAPE, INT64, ROUTINES, emit
+from capsnets.ops.cpu.threads import as_pointer, kernel
 
 _INSTRUCTION_SIZE = INSTRUCTION_SHAPE[0] * INSTRUCTION_SHAPE[1]
 
@@ -23,7 +23,7 @@ def _execute(_typing: Any, instruction: Any, addresses: Any) -> Any:
             for kind, array in zip(signature.args, arrays, strict=True)
         ]
         kind = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-        wanted = builder.load(pointers[0])
+        wanted = builder.load(builder.gep(pointers[0], [INT64(BUFFERS * INSTRUCTION_SHAPE[1])]))
         for number, routine in enumerate(ROUTINES):
             # A function for each routine gives each the whole register file.
             function = ir.Function(builder.module, kind, f"capsnets_routine_{number}")
@@ -38,20 +38,24 @@ def _execute(_typing: Any, instruction: Any, addresses: Any) -> Any:
 
 @kernel
 def run_tasks(worker: int, workers: int, arguments: Any) -> None:
-    """Run one worker's share of the tasks, each a first and last instruction and a first image."""
-    instructions, tasks = argument(arguments, 0, np.int64), argument(arguments, 1, np.int64)
-    bases, steps = argument(arguments, 2, np.int64), argument(arguments, 3, np.int64)
-    addresses = argument(arguments, 4, np.int64)[worker * len(bases) :]
+    """Run one worker's share of the tasks, each a first and last instruction and a first image.
+
+    The arguments are the instructions, the tasks and the buffers' steps, each as an address and a count; then the
+    buffers' addresses, and room for each worker's copy of those.
+    """
+    instructions = numba.carray(as_pointer(arguments[0]), (arguments[1], _INSTRUCTION_SIZE), np.int64)
+    tasks = numba.carray(as_pointer(arguments[2]), (arguments[3], 3), np.int64)
+    steps = numba.carray(as_pointer(arguments[4]), (arguments[5], 2), np.int64)
+    table = numba.carray(arguments, 6 + (1 + workers) * len(steps))
+    bases, addresses = table[6:], table[6 + (1 + worker) * len(steps) :]
     # What a worker has to itself starts at zero: sums need that, and stray denormals would slow padding lanes.
-    for buffer in range(len(bases)):
-        own_size = steps[2 * buffer + 1]
-        own = numba.carray(as_pointer(bases[buffer] + own_size * worker), own_size, np.uint8)
-        for index in range(own_size):
+    for buffer in range(len(steps)):
+        own = numba.carray(as_pointer(bases[buffer] + steps[buffer, 1] * worker), steps[buffer, 1], np.uint8)
+        for index in range(len(own)):
             own[index] = 0
 
-    count = len(tasks) // 3
-    for task in range(count * worker // workers, count * (worker + 1) // workers):
-        for buffer in range(len(bases)):
-            addresses[buffer] = bases[buffer] + steps[2 * buffer] * tasks[3 * task + 2] + steps[2 * buffer + 1] * worker
-        for step in range(tasks[3 * task], tasks[3 * task + 1]):
-            _execute(instructions[step * _INSTRUCTION_SIZE :], addresses)
+    for task in range(len(tasks) * worker // workers, len(tasks) * (worker + 1) // workers):
+        for buffer in range(len(steps)):
+            addresses[buffer] = bases[buffer] + steps[buffer, 0] * tasks[task, 2] + steps[buffer, 1] * worker
+        for step in range(tasks[task, 0], tasks[task, 1]):
+            _execute(instructions[step], addresses)

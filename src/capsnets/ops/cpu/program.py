@@ -9,20 +9,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from capsnets.ops.cpu import routines
 from capsnets.ops.cpu.machine import run_tasks
-from capsnets.ops.cpu.memory import address_of, allocate
+from capsnets.ops.cpu.memory import allocate, zeros
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
+from capsnets.ops.cpu.prefetch import Stretch, spread
 from capsnets.ops.cpu.routines import LANES
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.view import Axis, View
 
 _SCRATCH, _ZEROS = 0, 1
-_ZERO_VECTOR = np.zeros(max(tile.lanes for tile in routines.TILES), np.float32)
+_ZERO_VECTOR = zeros(max(tile.lanes for tile in routines.TILES))
 _FLOAT_BYTES = _ZERO_VECTOR.itemsize
 
 
@@ -40,6 +43,13 @@ class _Loop(NamedTuple):
     trips: int
     strides: tuple[int, ...]
 
+    def in_steps_of(self, size: int) -> Self:
+        return self._make((self.trips // size, tuple(stride * size for stride in self.strides)))
+
+    def is_continued_by(self, outer: Self) -> bool:
+        """Whether the two walk memory as one loop would."""
+        return outer.strides == tuple(stride * self.trips for stride in self.strides)
+
 
 class Program:
     """A list of contractions and copies. Results are vectorised along their last axis."""
@@ -49,18 +59,19 @@ class Program:
         self._names: list[str] = []
         self._buffer_steps = [(0, 0), (0, 0)]  # elements per image and per worker
         self._instructions: list[list[tuple[int, ...]]] = []
+        self._fetches: list[int] = []
         self._tasks: list[tuple[int, int, int]] = []
         self._scratch_used = self._scratch_size = 0
 
     def argument(self, name: str, **sizes: int) -> View:
-        """Declare a contiguous array that `run` is given as `name`. An axis `b` counts from the task's first image."""
+        """Declare a dense tensor that `run` is given as `name`. An axis `b` counts from the task's first image."""
         view = View.dense(len(self._buffer_steps), **sizes)
         self._names.append(name)
         self._buffer_steps.append((view.stride("b"), 0))
         return view
 
     def accumulator(self, name: str, **sizes: int) -> View:
-        """Declare an array `[workers, *sizes]`. Each worker sees its own entry, which starts at zero."""
+        """Declare a tensor `[workers, *sizes]`. Each worker sees its own entry, which starts at zero."""
         view = self.argument(name, **sizes)
         self._buffer_steps[-1] = (0, math.prod(sizes.values()))
         return view
@@ -68,9 +79,16 @@ class Program:
     @contextmanager
     def task(self, first_images: Sequence[int]) -> Iterator[None]:
         """Record steps that run once from each of `first_images`, independently of other tasks."""
-        start, self._scratch_used = len(self._instructions), 0
+        start, self._scratch_used, self._fetches = len(self._instructions), 0, []
         yield
         self._tasks += [(start, len(self._instructions), image) for image in first_images]
+
+    def fetch_after(self, *views: View) -> None:
+        """Last in a task: while it computes, fetch what follows `views` in memory, which the next task will use."""
+        start = len(self._instructions) - len(self._fetches)
+        stretches = [Stretch.after(view) for view in views]
+        for instruction, ahead in zip(self._instructions[start:], spread(stretches, self._fetches), strict=True):
+            instruction[routines.AHEAD] = (*ahead, 0, 0)
 
     @contextmanager
     def temporaries(self) -> Iterator[None]:
@@ -115,7 +133,7 @@ class Program:
         self._map([result, source, source, source], scales=False, relu=False)
 
     def scale(self, result: View, source: View, scale: View, shift: View, relu: bool) -> None:
-        """`result = source * scale + shift` or its ReLU, as far as `copy` goes. In place it takes whole vectors."""
+        """`result = source * scale + shift` or its ReLU, as far as `copy` goes."""
         self._map([result, shift, source, scale], scales=True, relu=relu)
 
     def clear(self, result: View) -> None:
@@ -127,10 +145,16 @@ class Program:
 
         No summed axis is empty. The last axis of `result` is a whole number of vectors, and is contiguous in `right`.
         """
-        operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
-        sizes = result.sizes
-        lane_axis = result.last_axis
+        sizes, lane_axis = result.sizes, result.last_axis
         lanes = sizes.pop(lane_axis)
+        if lanes > 3 * LANES and lanes % (2 * LANES):  # or the tiles would be one vector wide throughout
+            for part in (range(lanes - 3 * LANES), range(lanes - 3 * LANES, lanes)):
+                views = (
+                    own.select(**{lane_axis: part}) if lane_axis in own.axes else own for own in (result, left, right)
+                )
+                self.contract(*views, accumulate=accumulate)
+            return
+        operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
         left_has_lanes = lane_axis in left.axes
         sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
         simple = not accumulate and all(loop.trips == 1 for loop in _fit_loops(sums, routines.SUM_LOOPS)[:-1])
@@ -158,25 +182,24 @@ class Program:
                 shifted = _advance(operands, row_axis, first_row)
                 self._append(tile, shifted, loops, sums, row_axis, rows)
 
-    def transform(self, result: View, routine: routines.Transform, source: View) -> None:
+    def transform(self, result: View, matrix: routines.Matrix, source: View) -> None:
         """`result = matrix @ source`. Its rows and columns are the one axis that each has to itself."""
         (row_axis,), (column_axis,) = result.axes.keys() - source.axes.keys(), source.axes.keys() - result.axes.keys()
-        operands, lane_axis = [result, *[source.rename(column_axis, row_axis)] * 3], result.last_axis
-        loops = [
-            _loop(operands, name, size) for name, size in result.sizes.items() if name not in (row_axis, lane_axis)
-        ]
-        loops.append(_loop(operands, lane_axis, result.sizes[lane_axis] // routine.lanes, routine.lanes))
-        self._append(routine, operands, loops, row_axis=row_axis)
+        operands = [result, *[source.rename(column_axis, row_axis)] * 3]
+        loops, run = _longest_run([_loop(operands, *axis) for axis in result.sizes.items() if axis[0] != row_axis])
+        routine = max(own for own in routines.TRANSFORMS if own.matrix == matrix and run.trips % own.lanes == 0)
+        self._append(routine, operands, [*loops, run.in_steps_of(routine.lanes)], row_axis=row_axis)
 
     def _map(self, operands: Sequence[View], scales: bool, relu: bool) -> None:
         result, _, source, _ = operands
         lane_axis = result.last_axis
-        loops = [_loop(operands, name, size) for name, size in source.sizes.items() if name != lane_axis]
-        size = min(result.sizes[lane_axis], source.sizes[lane_axis])
-        routine = max(routine for routine in routines.MAPS if routine[1:] == (scales, relu) and routine.lanes <= size)
-        self._append(routine, operands, [*loops, _loop(operands, lane_axis, size // routine.lanes, routine.lanes)])
-        if size % routine.lanes:  # one more vector, which overlaps the last: masked stores are far slower
-            self._append(routine, _advance(operands, lane_axis, size - routine.lanes), loops)
+        sizes = source.sizes | {lane_axis: min(result.sizes[lane_axis], source.sizes[lane_axis])}
+        loops, run = _longest_run([_loop(operands, *axis) for axis in sizes.items()])
+        fitting = (own for own in routines.MAPS if own[1:] == (scales, relu) and own.lanes <= max(run.trips, 1))
+        routine = max(own for own in fitting if result is not source or run.trips % own.lanes == 0)
+        self._append(routine, operands, [*loops, run.in_steps_of(routine.lanes)])
+        if run.trips % routine.lanes:  # one more vector, which overlaps the last: masked stores are far slower
+            self._append(routine, _advance(operands, lane_axis, run.trips - routine.lanes), loops)
 
     def _append(
         self,
@@ -190,8 +213,10 @@ class Program:
         if not all(loop.trips for loop in loops):
             return
         nest = _fit_loops(loops, routines.OUTER_LOOPS) + _fit_loops(sums, routines.SUM_LOOPS)
+        self._fetches.append(routine.fetches * math.prod(loop.trips for loop in loops))
         self._instructions.append(
             [
+                (0, 0, 0, 0, 0),
                 (routines.ROUTINES.index(routine), *(view.buffer for view in operands)),
                 (0, *(view.offset for view in operands)),
                 (in_use, *(view.stride(row_axis) for view in operands)),
@@ -200,10 +225,13 @@ class Program:
         )
 
     def finish(self) -> "Executable":
-        steps = np.array([(0, self._scratch_size), *self._buffer_steps[1:]], np.int64) * _FLOAT_BYTES
-        tasks = np.array(sorted(self._tasks, key=lambda task: task[2]), np.int64)
-        instructions = np.array(self._instructions, np.int64)
-        return Executable(self._workers, self._names, instructions, tasks, steps, self._scratch_size)
+        steps = [(0, self._scratch_size), *self._buffer_steps[1:]]
+        tasks = sorted(self._tasks, key=lambda task: task[2])
+        instructions, task_table, step_table = (
+            torch.from_numpy(np.array(rows, np.int64)) for rows in (self._instructions, tasks, steps)
+        )
+        step_table *= _FLOAT_BYTES
+        return Executable(self._workers, self._names, instructions, task_table, step_table, self._scratch_size)
 
 
 class Executable(NamedTuple):
@@ -211,17 +239,19 @@ class Executable(NamedTuple):
 
     workers: int
     names: list[str]
-    instructions: np.ndarray
-    tasks: np.ndarray
-    buffer_steps: np.ndarray
+    instructions: Tensor
+    tasks: Tensor
+    buffer_steps: Tensor
     scratch_size: int
 
-    def run(self, **arguments: np.ndarray) -> None:
-        """Run on contiguous float32 arrays of the declared sizes."""
-        arrays = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *(arguments[name] for name in self.names)]
-        bases = np.array([address_of(array) for array in arrays], np.int64)
-        addresses = np.empty((self.workers, len(arrays)), np.int64)
-        launch(run_tasks, self.workers, self.instructions, self.tasks, bases, self.buffer_steps, addresses)
+    def run(self, **arguments: Any) -> None:
+        """Run on dense float32 tensors of the declared sizes."""
+        buffers = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *[arguments[name] for name in self.names]]
+        tables = (self.instructions, self.tasks, self.buffer_steps)
+        numbers = [number for table in tables for number in (table.data_ptr(), table.shape[0])]
+        launch(
+            run_tasks.address, self.workers, numbers + [buffer.data_ptr() for buffer in buffers] * (1 + self.workers)
+        )
 
 
 def _loop(operands: Sequence[View], axis: str, trips: int, step: int = 1) -> _Loop:
@@ -232,11 +262,19 @@ def _advance(operands: Sequence[View], axis: str, distance: int) -> list[View]:
     return [replace(view, offset=view.offset + distance * view.stride(axis)) for view in operands]
 
 
+def _longest_run(loops: list[_Loop]) -> tuple[list[_Loop], _Loop]:
+    """The outer loops, and the innermost with all that continue it, so that wider vectors fit."""
+    *outer, run = loops
+    while outer and (outer[-1].trips == 1 or run.is_continued_by(outer[-1])):
+        run = _Loop(run.trips * outer.pop().trips, run.strides)
+    return outer, run
+
+
 def _fit_loops(loops: Sequence[_Loop], depth: int) -> list[_Loop]:
     """Merge neighbours that walk memory as one loop would, and pad the nest to `depth`."""
     merged: list[_Loop] = []
     for loop in loops:
-        if merged and merged[-1].strides == tuple(stride * loop.trips for stride in loop.strides):
+        if merged and loop.is_continued_by(merged[-1]):
             merged[-1] = _Loop(merged[-1].trips * loop.trips, loop.strides)
         elif loop.trips != 1:
             merged.append(loop)

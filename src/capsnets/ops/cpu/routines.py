@@ -17,8 +17,9 @@ from capsnets.ops.cpu.winograd_matrices import INPUT, OUTPUT
 
 LANES = 8
 OUTER_LOOPS, SUM_LOOPS = 5, 3
-# An instruction's rows. Their counts are the routine, nothing, the tile's rows in use, and each loop's trips.
-_BUFFERS, _OFFSETS, _ROW_STRIDES, _FIRST_LOOP = range(4)
+# An instruction's rows. The first is the step, the buffer and the offset of what it fetches ahead. The others'
+# counts are the routine, nothing, the tile's rows in use, and each loop's trips.
+AHEAD, BUFFERS, _OFFSETS, _ROW_STRIDES, _FIRST_LOOP = range(5)
 INSTRUCTION_SHAPE = (_FIRST_LOOP + OUTER_LOOPS + SUM_LOOPS, 5)
 
 
@@ -30,6 +31,8 @@ class Tile(NamedTuple):
     left_has_lanes: bool
     simple: bool
     """Starts from zero and sums over one loop, which is much quicker to set up."""
+
+    fetches = 4  # ahead, for each block
 
     def cost(self, rows: int, lanes: int) -> float:
         """The rough cycles that a `rows` x `lanes` block takes per summed term."""
@@ -49,29 +52,43 @@ class Map(NamedTuple):
     scales: bool
     relu: bool
 
+    fetches = 0  # it waits for memory itself
+
+
+Matrix = tuple[tuple[float, ...], ...]
+
 
 class Transform(NamedTuple):
     """A sparse constant matrix, applied to a few evenly spaced vectors."""
 
-    matrix: tuple[tuple[float, ...], ...]
-    lanes: int = LANES
+    matrix: Matrix
+    lanes: int
+
+    fetches = 1
 
 
 Routine = Tile | Map | Transform
 
 _TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):
-    REGISTER_LANES, _TILE_SHAPES = 16, ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 32), (6, 32), (4, 32))
+    REGISTER_LANES, _TILE_SHAPES = (
+        16,
+        ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 24), (4, 24), (8, 32), (6, 32), (4, 32)),
+    )
 else:
     REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
-MAPS = tuple(Map(lanes, *flags) for lanes in (8, 4, 1) for flags in ((False, False), (True, False), (True, True)))
-TO_WINDOWS, TO_RESULTS, FROM_RESULTS = TRANSFORMS = tuple(
-    Transform(tuple(map(tuple, matrix.tolist()))) for matrix in (INPUT, OUTPUT, OUTPUT.T)
+_WIDTHS = sorted({REGISTER_LANES, LANES})
+MAPS = tuple(
+    Map(lanes, *flags) for lanes in (1, 4, *_WIDTHS) for flags in ((False, False), (True, False), (True, True))
 )
+TO_WINDOWS, TO_RESULTS, FROM_RESULTS = _MATRICES = tuple(
+    tuple(map(tuple, matrix.tolist())) for matrix in (INPUT, OUTPUT, OUTPUT.T)
+)
+TRANSFORMS = tuple(Transform(*options) for options in product(_MATRICES, _WIDTHS))
 ROUTINES: tuple[Routine, ...] = (*TILES, *MAPS, *TRANSFORMS)  # in the order of their numbers
 
-_INT32, _INT64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+INT32, INT64, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Values = Sequence[ir.Value]
 
 
@@ -83,43 +100,46 @@ class _Emitter:
         instruction, addresses = function.args
         rows, columns = INSTRUCTION_SHAPE
         table = [
-            [self.load(instruction, _INT64, _INT64(row * columns + column)) for column in range(columns)]
+            [self.load(instruction, INT64, INT64(row * columns + column)) for column in range(columns)]
             for row in range(rows)
         ]
-        self.pointers = [
-            builder.gep(builder.inttoptr(self.load(addresses, _INT64, buffer), _FLOAT.as_pointer()), [offset])
-            for buffer, offset in zip(table[_BUFFERS][1:], table[_OFFSETS][1:], strict=True)
-        ]
+        self.ahead_step, *ahead = table[AHEAD][:3]
+        *self.pointers, first_ahead = (
+            builder.gep(builder.inttoptr(self.load(addresses, INT64, buffer), FLOAT.as_pointer()), [offset])
+            for buffer, offset in (*zip(table[BUFFERS][1:], table[_OFFSETS][1:], strict=True), ahead)
+        )
+        self.ahead = cgutils.alloca_once_value(builder, first_ahead)
         self.rows_in_use, *self.row_strides = table[_ROW_STRIDES]
         self.outer_loops, self.sum_loops = table[_FIRST_LOOP:-SUM_LOOPS], table[-SUM_LOOPS:]
 
     def contract(self, tile: Tile) -> None:
         """`result = start + sum(left * right)`, a tile at a time."""
-        builder, width = self.builder, min(tile.lanes, REGISTER_LANES)
-        vector = ir.VectorType(_FLOAT, width)
-        lanes = [_INT64(lane) for lane in range(0, tile.lanes, width)]
+        builder, starts = self.builder, range(0, tile.lanes, REGISTER_LANES)
+        lanes = [INT64(lane) for lane in starts]
+        vectors = [ir.VectorType(FLOAT, min(REGISTER_LANES, tile.lanes - lane)) for lane in starts] * tile.rows
         # Spare rows repeat the first, so a partial tile needs no code of its own.
         rows = [
-            builder.select(builder.icmp_signed("<", _INT64(row), self.rows_in_use), _INT64(row), _INT64(0))
+            builder.select(builder.icmp_signed("<", INT64(row), self.rows_in_use), INT64(row), INT64(0))
             for row in range(tile.rows)
         ]
         result_cells, start_cells, left_cells = (
             [(builder.mul(row, stride), lane) for row in rows for lane in lanes] for stride in self.row_strides[:3]
         )
-        totals = [cgutils.alloca_once(builder, vector) for _ in left_cells]
+        totals = [cgutils.alloca_once(builder, vector) for vector in vectors]
 
         def add_products(pointers: Values) -> None:
             left, right = pointers
-            for total, (row, lane) in zip(totals, left_cells, strict=True):
+            for total, vector, (row, lane) in zip(totals, vectors, left_cells, strict=True):
                 if tile.left_has_lanes:
                     factor = self.load(left, vector, row, lane)
                 else:
-                    factor = self.broadcast(self.load(left, _FLOAT, row), vector)
+                    factor = broadcast(builder, self.load(left, FLOAT, row), vector)
                 builder.store(self.multiply_add(factor, self.load(right, vector, lane), builder.load(total)), total)
 
         def fill_tile(pointers: Values) -> None:
             result, left, right, *start = pointers
-            for total, cell in zip(totals, start_cells, strict=True):
+            self.fetch_ahead(tile.fetches)
+            for total, vector, cell in zip(totals, vectors, start_cells, strict=True):
                 builder.store(self.load(start[0], vector, *cell) if start else vector(None), total)
             self.nest(sum_loops, (left, right), add_products)
             for total, cell in zip(totals, result_cells, strict=True):
@@ -132,7 +152,7 @@ class _Emitter:
 
     def map(self, routine: Map) -> None:
         """`result = start + left * right` or its ReLU if it scales, or else `result = start`."""
-        vector, operands = ir.VectorType(_FLOAT, routine.lanes), 4 if routine.scales else 2
+        vector, operands = ir.VectorType(FLOAT, routine.lanes), 4 if routine.scales else 2
 
         def fill_vector(pointers: Values) -> None:
             value, *factors = (self.load(pointer, vector) for pointer in pointers[1:])
@@ -146,13 +166,14 @@ class _Emitter:
 
     def transform(self, routine: Transform) -> None:
         """`result = matrix @ start`, where each operand's vectors are a row stride apart."""
-        builder, vector = self.builder, ir.VectorType(_FLOAT, routine.lanes)
+        builder, vector = self.builder, ir.VectorType(FLOAT, routine.lanes)
         result_rows, start_rows = (
-            [builder.mul(_INT64(row), stride) for row in range(count)]
+            [builder.mul(INT64(row), stride) for row in range(count)]
             for count, stride in zip((len(routine.matrix), len(routine.matrix[0])), self.row_strides, strict=False)
         )
 
         def fill_vectors(pointers: Values) -> None:
+            self.fetch_ahead(routine.fetches)
             values = [self.load(pointers[1], vector, row) for row in start_rows]
             for row, factors in zip(result_rows, routine.matrix, strict=True):
                 # A factor of 1 goes first, where it costs nothing.
@@ -178,14 +199,25 @@ class _Emitter:
         builder.position_at_end(top)
         remaining, *cursors = variables = [builder.phi(value.type) for value in (trips, *pointers)]
         self.nest(inner_loops, cursors, body)
-        advanced = [self.opaque(builder.sub(remaining, _INT64(1)))]
+        advanced = [self.opaque(builder.sub(remaining, INT64(1)))]
         advanced += [self.opaque(builder.gep(at, [stride])) for at, stride in zip(cursors, strides, strict=True)]
         for variable, first, following in zip(variables, (trips, *pointers), advanced, strict=True):
             variable.add_incoming(first, before)
             variable.add_incoming(following, builder.block)
         after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed(">", advanced[0], _INT64(0)), top, after)
+        builder.cbranch(builder.icmp_signed(">", advanced[0], INT64(0)), top, after)
         builder.position_at_end(after)
+
+    def fetch_ahead(self, count: int) -> None:
+        """Ask for the next `count` places to be brought into the second cache. No address can make this fail."""
+        builder = self.builder
+        place = builder.load(self.ahead)
+        signature = ir.FunctionType(ir.VoidType(), [place.type, INT32, INT32, INT32])
+        prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for _ in range(count):
+            builder.call(prefetch, [place, INT32(0), INT32(2), INT32(1)])
+            place = self.opaque(builder.gep(place, [self.ahead_step]))
+        builder.store(place, self.ahead)
 
     def opaque(self, value: ir.Value) -> ir.Value:
         """Hide where `value` came from.
@@ -203,10 +235,6 @@ class _Emitter:
             cgutils.get_or_insert_function(self.builder.module, signature, name), [left, right, start]
         )
 
-    def broadcast(self, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
-        first_lane = self.builder.insert_element(vector(None), scalar, _INT32(0))
-        return self.builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT32, vector.count)(None))
-
     def load(self, pointer: ir.Value, kind: ir.Type, *offsets: ir.Value) -> ir.Value:
         return self.builder.load(self.address(pointer, kind, offsets), align=4)
 
@@ -217,6 +245,11 @@ class _Emitter:
         for offset in offsets:
             pointer = self.builder.gep(pointer, [offset])
         return self.builder.bitcast(pointer, kind.as_pointer())
+
+
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
+    first_lane = builder.insert_element(vector(None), scalar, INT32(0))
+    return builder.shuffle_vector(first_lane, first_lane, ir.VectorType(INT32, vector.count)(None))
 
 
 def emit(function: ir.Function, routine: Routine) -> None:

@@ -5,27 +5,28 @@ triple the time that they take to compile.
 """
 
 import ctypes
+import math
 import threading
 import zlib
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numba
-import numpy as np
 import torch
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
-from capsnets.ops.cpu.memory import address_of
-
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+_MIN_SHARE = 2**15  # values to pass over that make a thread worth waking
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _pool_lock = threading.Lock()
 
 
-def count_workers() -> int:
-    """How many threads a kernel may use: torch's count, as far as Numba's pool reaches."""
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+def count_workers(work: float = math.inf) -> int:
+    """How many threads to use: torch's count, as far as Numba's pool reaches and `work` values keep them busy."""
+    return int(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, max(1, work / _MIN_SHARE)))
 
 
 def _cached(compiler: Any, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
@@ -49,23 +50,12 @@ def kernel(function: Callable[[int, int, Any], None]) -> Any:
     return _cached(numba.cfunc, signature, error_model="numpy")(function)
 
 
-@numba.njit(inline="always")
-def argument(arguments: Any, index: int, dtype: Any) -> np.ndarray:
-    """Inside a kernel, one of the arrays given to `launch`, flattened."""
-    return numba.carray(as_pointer(arguments[2 * index]), arguments[2 * index + 1], dtype)
-
-
-@numba.njit(inline="always")
-def shaped_argument(arguments: Any, index: int, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Inside a kernel, one of the arrays given to `launch`, read as `shape`."""
-    return numba.carray(as_pointer(arguments[2 * index]), shape, dtype)
-
-
-def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
-    """Run a kernel once for each worker, on contiguous arrays."""
-    arguments = (ctypes.c_int64 * (2 * len(arrays)))(*[n for array in arrays for n in (address_of(array), array.size)])
+def launch(function: int, workers: int, arguments: Iterable[int]) -> None:
+    """Run the kernel at the address `function` once for each worker, on numbers and addresses."""
+    packed = array("q", arguments)
+    address = packed.buffer_info()[0]
     if workers == 1:  # this also keeps forked processes, such as data loaders, out of OpenMP
-        compiled.ctypes(0, 1, arguments)
+        _KERNEL(function)(0, 1, address)
         return
     with _pool_lock:
         team, torch_threads, numba_threads = count_workers(), torch.get_num_threads(), numba.get_num_threads()
@@ -74,7 +64,7 @@ def launch(compiled: Any, workers: int, *arrays: np.ndarray) -> None:
         if team != numba_threads:  # a team of another size than torch's would restart threads
             numba.set_num_threads(team)
         try:
-            _in_parallel(compiled.address, workers, ctypes.addressof(arguments))
+            _in_parallel(function, workers, address)
         finally:
             if team != numba_threads:
                 numba.set_num_threads(numba_threads)

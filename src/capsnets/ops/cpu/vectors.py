@@ -10,10 +10,9 @@ from typing import Self, TypeAlias
 from llvmlite import ir
 from numba.core import cgutils
 
-from capsnets.ops.cpu import routines
+from capsnets.ops.cpu.routines import FLOAT, INT32, INT64, REGISTER_LANES, broadcast
 
-LANES = routines.REGISTER_LANES
-INT32, INT64, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+LANES = REGISTER_LANES
 VECTOR = ir.VectorType(FLOAT, LANES)
 QUAD = 4  # shuffles within four lanes are the cheap ones
 
@@ -53,6 +52,9 @@ class Index:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def as_float(self) -> "Vector":
+        return Vector.of(self.builder, self.builder.sitofp(self.value, FLOAT))
+
     def at_most(self, other: "Position") -> Self:
         limit = as_integer(other)
         return replace(
@@ -73,6 +75,11 @@ class Vector:
 
     builder: ir.IRBuilder
     value: ir.Value
+
+    @classmethod
+    def of(cls, builder: ir.IRBuilder, scalar: ir.Value) -> Self:
+        """One value, in every lane."""
+        return cls(builder, broadcast(builder, scalar, VECTOR))
 
     def _apply(self, operation: str, other: "Lanes") -> Self:
         return replace(self, value=getattr(self.builder, operation)(self.value, as_vector(other), flags=["contract"]))
@@ -95,6 +102,11 @@ class Vector:
         larger = self.builder.fcmp_ordered(">", self.value, as_vector(other))
         return replace(self, value=self.builder.select(larger, self.value, as_vector(other)))
 
+    def if_at_most(self, limit: float, then: "Lanes", otherwise: "Lanes") -> Self:
+        """NaN is not at most anything."""
+        is_low = self.builder.fcmp_ordered("<=", self.value, as_vector(limit))
+        return replace(self, value=self.builder.select(is_low, as_vector(then), as_vector(otherwise)))
+
     def exp(self) -> Self:
         """For values up to 0, as in a softmax. NaN stays NaN."""
         builder, integers = self.builder, ir.VectorType(INT32, LANES)
@@ -106,8 +118,7 @@ class Vector:
             power = power * fraction + coefficient
         whole = builder.shl(builder.bitcast(rounded.value, integers), integers([23] * LANES))
         scale = builder.bitcast(builder.add(whole, builder.bitcast(as_vector(1.0), integers)), VECTOR)
-        tiny = builder.fcmp_ordered("<", self.value, as_vector(_MIN_EXPONENT))
-        return replace(self, value=builder.select(tiny, as_vector(0.0), builder.fmul(power.value, scale)))
+        return self.if_at_most(_MIN_EXPONENT, 0.0, power * replace(self, value=scale))
 
     def sqrt(self) -> Self:
         name, signature = f"llvm.sqrt.v{LANES}f32", ir.FunctionType(VECTOR, [VECTOR])

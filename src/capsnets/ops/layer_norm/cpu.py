@@ -1,14 +1,14 @@
-"""The CPU kernels of `definition.pose_norm`. The capsules lie along the vector lanes."""
+"""The CPU kernels of `definition.pose_norm`."""
 
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from capsnets.ops.cpu.jit import Compiled, Kernel
-from capsnets.ops.cpu.memory import allocate, as_array, zeros
+from capsnets.ops.cpu.memory import allocate, zeros
+from capsnets.ops.cpu.poses import each_pose
 from capsnets.ops.cpu.threads import count_workers
 from capsnets.ops.cpu.vectors import LANES, Array, Vector, add_up
 
@@ -23,23 +23,23 @@ class _Shape(NamedTuple):
 def pose_norm(poses: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
     output = allocate(*poses.shape)
     compiled = _compile_forward(_Shape(poses.shape[1], poses.shape[2], groups, eps))
-    compiled.run(count_workers(), output=output, bias=as_array(bias), **_arguments(poses, weight))
-    return torch.from_numpy(output)
+    compiled.run(count_workers(poses.numel()), output=output, bias=bias.contiguous(), **_arguments(poses, weight))
+    return output
 
 
 def pose_norm_backward(
     output_grad: Tensor, poses: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
-) -> tuple[Tensor, ...]:
-    workers, shape = count_workers(), _Shape(poses.shape[1], poses.shape[2], groups, eps)
+) -> list[Tensor]:
+    workers, shape = count_workers(poses.numel()), _Shape(poses.shape[1], poses.shape[2], groups, eps)
     grads = {"poses_grad": allocate(*poses.shape)}
     grads |= {name: zeros(workers, shape.dim, LANES) for name in ("weight_grad", "bias_grad")}
-    _compile_backward(shape).run(workers, output_grad=as_array(output_grad), **grads, **_arguments(poses, weight))
-    poses_grad, weight_grads, bias_grads = map(torch.from_numpy, grads.values())
-    return poses_grad, weight_grads.sum((0, 2)), bias_grads.sum((0, 2))
+    _compile_backward(shape).run(workers, output_grad=output_grad.contiguous(), **grads, **_arguments(poses, weight))
+    poses_grad, weight_grads, bias_grads = grads.values()
+    return [poses_grad, weight_grads.sum((0, 2)), bias_grads.sum((0, 2))]
 
 
 def _arguments(poses: Tensor, weight: Tensor) -> dict[str, Any]:
-    return {"count": len(poses), "poses": as_array(poses), "weight": as_array(weight)}
+    return {"count": len(poses), "poses": poses.contiguous(), "weight": weight.contiguous()}
 
 
 @lru_cache(maxsize=256)
@@ -72,14 +72,11 @@ def _compile_backward(shape: _Shape) -> Compiled:
 
 def _each_run(kernel: Kernel, shape: _Shape, *names: str) -> Iterator[tuple[dict[int, Vector], Vector, list[Array]]]:
     """Loop over the runs: their standardised components, what those were scaled by, and their place in `names`."""
-    count, size = kernel.size("count"), shape.dim // shape.groups
-    arrays = [kernel.argument(name, shape.dim, shape.capsules) for name in ("poses", *names)]
-    for index in kernel.range(*kernel.share(count)):
-        for start, lanes in kernel.pieces(shape.capsules, LANES):
-            poses, *others = (array.at(index).moved(0, start).first(lanes) for array in arrays)
-            for first in range(0, shape.dim, size):
-                run = {h: poses[h] for h in range(first, first + size)}
-                mean = add_up(run.values()) * (1 / size)
-                run = {h: value - mean for h, value in run.items()}
-                scale = 1.0 / (add_up(value * value for value in run.values()) * (1 / size) + shape.eps).sqrt()
-                yield {h: value * scale for h, value in run.items()}, scale, others
+    size = shape.dim // shape.groups
+    for poses, *others in each_pose(kernel, shape.dim, shape.capsules, "poses", *names):
+        for first in range(0, shape.dim, size):
+            run = {h: poses[h] for h in range(first, first + size)}
+            mean = add_up(run.values()) * (1 / size)
+            run = {h: value - mean for h, value in run.items()}
+            scale = 1.0 / (add_up(value * value for value in run.values()) * (1 / size) + shape.eps).sqrt()
+            yield {h: value * scale for h, value in run.items()}, scale, others

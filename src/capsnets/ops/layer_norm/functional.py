@@ -4,7 +4,7 @@ from torch import Tensor
 
 from capsnets.ops.checks import check_above_zero, check_capsules, check_shape
 from capsnets.ops.layer_norm import definition
-from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.layout import apply_to_poses
 from capsnets.ops.registration import define_primitive
 
 _pose_norm = define_primitive(
@@ -28,12 +28,7 @@ def pose_norm(capsules: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, e
     check_groups("pose_norm", capsules.shape[2], groups)
     for name, vector in (("weight", weight), ("bias", bias)):
         check_shape(f"pose_norm's {name}", vector, dim=capsules.shape[2])
-    if capsules.ndim == 3:
-        return _pose_norm(capsules.mT, weight, bias, groups, eps).mT
-    stored = to_storage_order(capsules)
-    return from_storage_order(
-        _pose_norm(stored.flatten(0, 2), weight, bias, groups, eps).unflatten(0, stored.shape[:3])
-    )
+    return apply_to_poses(lambda poses: _pose_norm(poses, weight, bias, groups, eps), capsules)
 
 
 def check_groups(owner: str, dim: int, groups: int) -> None:

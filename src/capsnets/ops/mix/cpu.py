@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.ops.cpu.jit import Compiled, Kernel, whole_vectors
-from capsnets.ops.cpu.memory import allocate, as_array, zeros
+from capsnets.ops.cpu.memory import allocate, zeros
 from capsnets.ops.cpu.products import multiply, multiply_transposed
 from capsnets.ops.cpu.threads import count_workers
 from capsnets.ops.cpu.vectors import LANES, Array, Index, Position
@@ -30,19 +29,19 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
     shape, workers, arguments = _prepare(children, blueprint, links)
     output = zeros(len(children), shape.parents, shape.out_dim)
     _compile_forward(shape).run(workers, output=output, **arguments)
-    return torch.from_numpy(output)
+    return output
 
 
-def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[Tensor, ...]:
+def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> list[Tensor]:
     shape, workers, arguments = _prepare(children, blueprint, links)
     grads = {
         "children_grad": allocate(*children.shape),
         "blueprint_grad": zeros(workers, *blueprint.shape),
         "links_grad": zeros(workers, *arguments["links"].shape),
     }
-    _compile_backward(shape).run(workers, output_grad=as_array(output_grad), **grads, **arguments)
-    children_grad, blueprint_grads, links_grads = map(torch.from_numpy, grads.values())
-    return children_grad, blueprint_grads.sum(0), links_grads.sum(0).mT.flatten(0, 1)[: len(links)].contiguous()
+    _compile_backward(shape).run(workers, output_grad=output_grad.contiguous(), **grads, **arguments)
+    children_grad, blueprint_grads, links_grads = grads.values()
+    return [children_grad, blueprint_grads.sum(0), links_grads.sum(0).mT.flatten(0, 1)[: len(links)].contiguous()]
 
 
 def _prepare(children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[_Shape, int, dict[str, Any]]:
@@ -51,9 +50,13 @@ def _prepare(children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[_Shape
     tile = min(MAX_TILE, whole_vectors(count))
     # The padding children have no links, so they add nothing and get no gradient.
     tiled_links = F.pad(links.detach(), (0, 0, 0, -count % tile)).view(-1, tile, out_dim).mT
-    arrays = {"children": as_array(children), "blueprint": as_array(blueprint), "links": as_array(tiled_links)}
+    arrays = {"children": children.contiguous(), "blueprint": blueprint.contiguous(), "links": tiled_links.contiguous()}
     shape = _Shape(dim, group_size, blueprint.shape[1], out_dim, tile)
-    return shape, min(count_workers(), samples), {"samples": samples, "count": count, **arrays}
+    return (
+        shape,
+        min(count_workers(samples * count * shape.parents * 4), samples),
+        {"samples": samples, "count": count, **arrays},
+    )
 
 
 @lru_cache(maxsize=256)

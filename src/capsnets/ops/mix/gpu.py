@@ -131,7 +131,7 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
     return outputs.sum(1).to(children.dtype)
 
 
-def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[Tensor, ...]:
+def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> list[Tensor]:
     samples, count, (tensors, constants) = len(children), len(links), _prepare(children, blueprint, links)
     runs, steps = share_out(samples, tiles := math.ceil(count / constants["TILE"]))
     grads = (
@@ -142,7 +142,7 @@ def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links
     launch(
         _backward, (tiles, runs), *tensors, output_grad.contiguous(), *grads, samples, count, STEPS=steps, **constants
     )
-    return grads[0], grads[1].sum(0).to(blueprint.dtype), grads[2].sum(0).to(links.dtype)
+    return [grads[0], grads[1].sum(0).to(blueprint.dtype), grads[2].sum(0).to(links.dtype)]
 
 
 def _prepare(children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[list[Tensor], dict[str, Any]]:

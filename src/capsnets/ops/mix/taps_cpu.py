@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from capsnets.ops.cpu.jit import Compiled, Kernel
-from capsnets.ops.cpu.memory import as_array, zeros
+from capsnets.ops.cpu.memory import zeros
 from capsnets.ops.cpu.products import multiply
 from capsnets.ops.cpu.threads import count_workers
 from capsnets.ops.cpu.vectors import Index
@@ -29,27 +28,25 @@ class _Shape(NamedTuple):
 def score_taps(stored: Tensor, blueprint: Tensor, *window: list[int]) -> Tensor:
     shape, samples = _Shape(stored.shape[1:], blueprint.shape, *map(tuple, window)), len(stored)
     scores = zeros(samples, shape.taps, blueprint.shape[3], stored.shape[4])
-    arrays = {"stored": as_array(stored), "blueprint": as_array(blueprint), "scores": scores}
+    arrays = {"stored": stored.contiguous(), "blueprint": blueprint.contiguous(), "scores": scores}
     _compile_forward(shape).run(min(count_workers(), samples), samples=samples, **arrays)
-    return torch.from_numpy(scores)
+    return scores
 
 
-def score_taps_backward(
-    output_grad: Tensor, stored: Tensor, blueprint: Tensor, *window: list[int]
-) -> tuple[Tensor, Tensor]:
+def score_taps_backward(output_grad: Tensor, stored: Tensor, blueprint: Tensor, *window: list[int]) -> list[Tensor]:
     shape, workers = _Shape(stored.shape[1:], blueprint.shape, *map(tuple, window)), min(count_workers(), len(stored))
     stored_grad, blueprint_grads = zeros(*stored.shape), zeros(workers, *blueprint.shape)
     _compile_backward(shape).run(
         workers,
         samples=len(stored),
-        stored=as_array(stored),
-        blueprint=as_array(blueprint),
-        by_parent=as_array(output_grad),
-        by_type=as_array(output_grad.mT),
+        stored=stored.contiguous(),
+        blueprint=blueprint.contiguous(),
+        by_parent=output_grad.contiguous(),
+        by_type=output_grad.mT.contiguous(),
         stored_grad=stored_grad,
         blueprint_grad=blueprint_grads,
     )
-    return torch.from_numpy(stored_grad), torch.from_numpy(blueprint_grads).sum(0)
+    return [stored_grad, blueprint_grads.sum(0)]
 
 
 @lru_cache(maxsize=256)

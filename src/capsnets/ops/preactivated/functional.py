@@ -32,7 +32,9 @@ def preactivated_pt_conv2d(
     """
     norm = (running_mean, running_var, weight, bias)
     if prediction_weight.shape[3:] != (1, 1) or not kernels_take(capsules, *norm, prediction_weight, tuning_weight):
-        activated = capsule_batch_norm(capsules, *norm, training=training, momentum=momentum, eps=eps, relu=True)
+        activated = capsule_batch_norm(
+            capsules, *norm, training=training, momentum=momentum, eps=eps, activation="relu"
+        )
         return pt_conv2d(activated, prediction_weight, tuning_weight, stride=stride, padding=padding, dilation=dilation)
 
     check_layer(capsules, prediction_weight, tuning_weight, tune_first=False)

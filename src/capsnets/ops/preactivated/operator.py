@@ -11,7 +11,7 @@ from capsnets.ops.dispatch import differentiate_definition
 from capsnets.ops.layout import new_capsule_map
 from capsnets.ops.pt import definition as pt_definition
 from capsnets.ops.pt import operator as pt_operator
-from capsnets.ops.registration import define_operator
+from capsnets.ops.registration import Gradient, define_operator
 
 _OPERANDS = f"Tensor capsules, {norm_operator.NORM_OPERANDS}, {pt_operator.LAYER_OPERANDS}"
 _KERNELS = "capsnets.ops.preactivated.cpu"
@@ -33,7 +33,6 @@ def _gradients_like(_output_grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
     )
 
 
-preactivated_pt = define_operator("preactivated_pt", f"({_OPERANDS}) -> Tensor", _KERNELS, _output_like)
 _preactivated_pt_backward = define_operator(
     "preactivated_pt_backward",
     f"(Tensor output_grad, {_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
@@ -52,7 +51,7 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     norm = (mean, var, ctx.batch_moments, ctx.eps)
 
     def both(capsules: Tensor, weight: Tensor, bias: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
-        activated = norm_definition.normalise(capsules, weight, bias, *norm, relu=True)
+        activated = norm_definition.normalise(capsules, weight, bias, *norm, activation="relu")
         return pt_definition.predict_and_tune(activated, prediction, tuning, *ctx.geometry)
 
     if torch.is_grad_enabled():
@@ -62,4 +61,6 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     return *grads[:3], None, None, None, None, *grads[3:], None, None, None
 
 
-torch.library.register_autograd(preactivated_pt, _backward, setup_context=_save)
+preactivated_pt = define_operator(
+    "preactivated_pt", f"({_OPERANDS}) -> Tensor", _KERNELS, _output_like, Gradient(_save, _backward)
+)

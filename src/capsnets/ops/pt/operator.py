@@ -9,7 +9,7 @@ from torch import Tensor
 from capsnets.ops.dispatch import differentiate_definition
 from capsnets.ops.layout import new_capsule_map
 from capsnets.ops.pt import definition
-from capsnets.ops.registration import define_operator
+from capsnets.ops.registration import Gradient, define_operator
 from capsnets.ops.taps import Window
 
 LAYER_OPERANDS = "Tensor? prediction, Tensor tuning, int[] stride, int[] padding, int[] dilation"
@@ -32,7 +32,6 @@ def _gradients_like(
     )
 
 
-predict_and_tune = define_operator("predict_and_tune", f"({_OPERANDS}) -> Tensor", _KERNELS, output_like)
 _predict_and_tune_backward = define_operator(
     "predict_and_tune_backward",
     f"(Tensor output_grad, bool wants_input_grad, {_OPERANDS}) -> (Tensor, Tensor, Tensor)",
@@ -56,4 +55,6 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     return *wanted_grads, None, None, None
 
 
-torch.library.register_autograd(predict_and_tune, _backward, setup_context=_save)
+predict_and_tune = define_operator(
+    "predict_and_tune", f"({_OPERANDS}) -> Tensor", _KERNELS, output_like, Gradient(_save, _backward)
+)

@@ -31,11 +31,12 @@ def plan_forward(layer: Layer, shifts: bool = False, relu: bool = False) -> Exec
 
     for images, band in _tasks(program, layer, layer.rows.output_size):
         read = source_span(layer.rows.forward_runs(band))
-        _, hidden = _predict(program, inputs.select(b=images, h=read), affine, prediction)
+        _, hidden = _predict(program, layer, inputs.select(b=images, h=read), affine, prediction)
         with program.writing(outputs.select(b=images, h=band)) as result:
             method.tune(program, layer, band, result.placed(h=band.start), hidden.placed(h=read.start), tuning)
             if finish:
                 program.scale(result, result, finish.select(k=0), finish.select(k=1), relu)
+        program.fetch_after(inputs.select(b=images, h=read), outputs.select(b=images, h=band))
     return program.finish()
 
 
@@ -52,8 +53,8 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
 
     for images, band in _tasks(program, layer, layer.rows.input_size):
         read = source_span(layer.rows.backward_runs(band))
-        upstream = _by_component(program, output_grad.select(b=images, h=read))
-        poses, hidden = _predict(program, inputs.select(b=images, h=band), affine, prediction)
+        upstream = _for_tuning(program, layer, output_grad.select(b=images, h=read))
+        poses, hidden = _predict(program, layer, inputs.select(b=images, h=band), affine, prediction)
         weights = tuning if prediction or input_grad else None
         method.tune_backward(
             program, layer, band, hidden.placed(h=band.start), upstream.placed(h=read.start), weights, tuning_grad
@@ -66,6 +67,8 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
                 program.contract(result, hidden_grad, prediction)
         elif input_grad:
             program.copy(input_grad.select(b=images, h=band).rename("n", "m"), hidden_grad)
+        own_rows = (view.select(b=images, h=band) for view in (inputs, input_grad) if view)
+        program.fetch_after(output_grad.select(b=images, h=read), *own_rows)
     return program.finish()
 
 
@@ -104,25 +107,32 @@ def _images_per_task(layer: Layer) -> float:
     return max(TASK_FLOATS / image_floats, for_weights)
 
 
-def _predict(program: Program, inputs: View, affine: View | None, prediction: View | None) -> tuple[View, View]:
-    """The layer's input, activated if `affine` is given, and its hidden capsules with each pose component apart."""
+def _predict(
+    program: Program, layer: Layer, inputs: View, affine: View | None, prediction: View | None
+) -> tuple[View, View]:
+    """The layer's input, activated if `affine` is given, and its hidden capsules in scratch."""
     if not prediction:
-        return inputs, _by_component(program, inputs.rename("n", "m"))
+        hidden = _new_map(program, layer, inputs.rename("n", "m").sizes)
+        program.copy(hidden, inputs.rename("n", "m"))
+        return inputs, hidden
     if affine:
         poses = program.scratch(**inputs.sizes)
         program.scale(poses, inputs, affine.select(k=0), affine.select(k=1), relu=True)
     else:
         poses = program.reading(inputs)
-    sizes = poses.sizes
-    del sizes["n"]
-    hidden = program.scratch(m=prediction.sizes["m"], **sizes)
+    hidden = _new_map(program, layer, poses.rename("n", "m").sizes | {"m": layer.out_dim})
     program.contract(hidden, poses, prediction)
     return poses, hidden
 
 
-def _by_component(program: Program, capsules: View) -> View:
-    """A copy with the pose axis outermost, so that each component's convolution reads one block."""
-    sizes = capsules.sizes
-    result = program.scratch(m=sizes.pop("m"), **sizes)
+def _for_tuning(program: Program, layer: Layer, capsules: View) -> View:
+    if layer.uses_winograd:  # which makes a padded copy anyway
+        return program.reading(capsules)
+    result = _new_map(program, layer, capsules.sizes)
     program.copy(result, capsules)
     return result
+
+
+def _new_map(program: Program, layer: Layer, sizes: dict[str, int]) -> View:
+    """Scratch with the pose axis outermost, so that each component's convolution reads one block; or else in place."""
+    return program.scratch(**sizes if tiled.components_at_once(layer) > 1 else {"m": 0} | sizes)

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.winograd_matrices import FILTER, SPAN, TILE
@@ -28,19 +29,18 @@ def suits(capsules: int, rows: Window, columns: Window, images_per_worker: float
     return capsules >= MIN_CAPSULES and well_filled and tiles * images_per_worker >= MIN_TILES
 
 
-def transform_weights(packed: np.ndarray, flipped: bool) -> np.ndarray:
+def transform_weights(packed: Tensor, flipped: bool) -> Tensor:
     """`[..., 3, 3, rows, columns]` -> `[..., 6, 6, rows, columns]`. Backward slides a flipped window."""
     return _mix_taps(_FLIPPED if flipped else _FILTER, packed, SPAN)
 
 
-def restore_gradient(packed: np.ndarray) -> np.ndarray:
+def restore_gradient(packed: Tensor) -> Tensor:
     """Take a gradient back through `transform_weights` with `flipped`."""
     return _mix_taps(_FLIPPED.T, packed, 3)
 
 
-def _mix_taps(matrix: torch.Tensor, packed: np.ndarray, side: int) -> np.ndarray:
+def _mix_taps(matrix: Tensor, packed: Tensor, side: int) -> Tensor:
     result = allocate(*packed.shape[:-4], side, side, *packed.shape[-2:])
     count, columns = math.prod(packed.shape[:-4]), math.prod(packed.shape[-2:])
-    source, target = (torch.from_numpy(array.reshape(count, -1, columns)) for array in (packed, result))
-    torch.bmm(matrix.expand(count, -1, -1), source, out=target)
+    torch.bmm(matrix.expand(count, -1, -1), packed.view(count, -1, columns), out=result.view(count, -1, columns))
     return result

@@ -122,6 +122,6 @@ class Votes:
         if not kernels_take(self._children, self._weight, *optional, unrolled=self.out_dim, fits_gpu=fits_gpu):
             return definition.vote_pass_in_pieces(self._children, self._weight, *optional, result=result, leaky=leaky)
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-            return operator.vote_pass(*operands, result=result, leaky=leaky)
-        output, self._children, self._weight = operator.ChainedPass.apply({"result": result, "leaky": leaky}, *operands)
+            return operator.vote_pass(*operands, result, leaky)
+        output, self._children, self._weight = operator.ChainedPass.apply(*operands, result, leaky)
         return output

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from capsnets.ops.gpu.launching import launch, padded, share_out
 from capsnets.ops.votes.operator import OPTIONAL_OPERANDS, SUMMED_OVER_CHILDREN, output_shape
-from capsnets.ops.votes.total import add_total_gradients, total
 
 _TILE, _MAX_BLOCK = 4096, 32
 
@@ -228,11 +227,10 @@ def _backward(
         tl.store(centres_grad + own * (ROWS * COLUMNS * PARENTS) + vote, centre_sum, is_vote)
 
 
-def vote_pass(children: Tensor, weight: Tensor, *operands: Tensor | None, result: str, leaky: bool) -> Tensor:
-    if result == "total":
-        return total(children, weight)
+def vote_pass(children: Tensor, weight: Tensor, *others: Any) -> Tensor:
+    *operands, result, leaky = others
     grid, tensors, constants = _prepare(children, weight, operands, result, leaky)
-    shape = output_shape(children, weight, *operands, result=result, leaky=leaky)
+    shape = output_shape(children, weight, *others)
     output = children.new_empty((grid[1], *shape) if result == "sums" else shape)
     launch(_forward, grid, *tensors, output, *children.shape[:2], **constants)
     return output.sum(0) if result == "sums" else output
@@ -244,14 +242,10 @@ def vote_pass_backward(
     weight_grad: Tensor | None,
     children: Tensor,
     weight: Tensor,
-    *operands: Tensor | None,
-    result: str,
-    leaky: bool,
+    *others: Any,
 ) -> tuple[Tensor, ...]:
     """Adds to the contiguous `children_grad` and `weight_grad`. Returns the other gradients, empty for `None`."""
-    if result == "total":
-        add_total_gradients(output_grad, children_grad, weight_grad, children, weight)
-        return tuple(weight.new_empty(0) for _ in operands)
+    *operands, result, leaky = others
     grid, tensors, constants = _prepare(children, weight, operands, result, leaky)
     summed = [name in SUMMED_OVER_CHILDREN for name in OPTIONAL_OPERANDS]
     grads = [
@@ -280,7 +274,7 @@ def zero_gradient(of: Tensor) -> Tensor:
 
 
 def _prepare(
-    children: Tensor, weight: Tensor, operands: tuple[Tensor | None, ...], result: str, leaky: bool
+    children: Tensor, weight: Tensor, operands: list[Tensor | None], result: str, leaky: bool
 ) -> tuple[tuple[int, int], list[Any], dict[str, Any]]:
     (samples, count, dim), (_, in_columns, columns, parents) = children.shape, weight.shape
     rows = dim // in_columns

@@ -2,9 +2,13 @@
 
 from torch import Tensor
 
+from capsnets.ops.precision import without_autocast
+
 
 def total(children: Tensor, weight: Tensor) -> Tensor:
-    return (_as_rows(children, weight) @ weight.flatten(0, 1).flatten(1)).view(len(children), -1, weight.shape[3])
+    with without_autocast(children):
+        sums = _as_rows(children, weight) @ weight.flatten(0, 1).flatten(1)
+    return sums.view(children.shape[0], -1, weight.shape[3])
 
 
 def add_total_gradients(

@@ -1,12 +1,21 @@
-"""Capsule lengths, and the squash that bounds them."""
+"""Lengths and squashes as functions."""
 
 import torch
 from torch import Tensor
 
 from capsnets.ops.checks import check_capsules
+from capsnets.ops.layout import apply_to_poses
+from capsnets.ops.length import definition
 from capsnets.ops.precision import widened
+from capsnets.ops.registration import define_primitive
 
-_SQUASH_EPSILON = 1e-7
+_squash = define_primitive(
+    definition.squash,
+    "Tensor poses",
+    "capsnets.ops.length.cpu",
+    lambda poses: poses.new_empty(poses.shape),
+    lambda poses: {"unrolled": poses.shape[1], "fits_gpu": False},
+)
 
 
 def lengths(capsules: Tensor) -> Tensor:
@@ -24,18 +33,13 @@ def squash(capsules: Tensor) -> Tensor:
     Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`.
     """
     check_capsules("squash", capsules)
-    poses = widened(capsules)
-    # Long poses are divided by their largest component first, so that no square overflows.
-    scale = poses.detach().abs().amax(2, keepdim=True).clamp(min=1)
-    poses, unit = poses / scale, scale.reciprocal().square()
-    squared = poses.square().sum(2, keepdim=True)
-    return (poses * (squared / (unit + squared) * torch.rsqrt(squared + _SQUASH_EPSILON * unit))).to(capsules.dtype)
+    return apply_to_poses(_squash, capsules)
 
 
 def exp_squash(capsules: Tensor) -> Tensor:
     """Efficient-CapsNet's squash, which maps a pose's length `n` to `1 - exp(-n)`. The shapes are `squash`'s."""
     check_capsules("exp_squash", capsules)
     poses = widened(capsules)
-    length = torch.linalg.vector_norm(poses, dim=2, keepdim=True).clamp(min=_SQUASH_EPSILON)
+    length = torch.linalg.vector_norm(poses, dim=2, keepdim=True).clamp(min=definition.EPSILON)
     half = (length / 2).tanh()  # 1 - exp(-n) without cancelling, from an operator that ONNX has
     return (poses * (2 * half / (1 + half) / length)).to(capsules.dtype)

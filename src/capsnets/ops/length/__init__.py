@@ -1,0 +1,1 @@
+"""Capsule lengths, and the squashes that bound them."""
