@@ -39,7 +39,7 @@ class Workload(NamedTuple):
         return statistics.median(times)
 
 
-def differentiator(leaves: Sequence[Tensor]) -> Callable[[Any], None]:
+def differentiator(leaves: Sequence[Tensor], allow_unused: bool = False) -> Callable[[Any], None]:
     """A `Workload.finish` that takes one random gradient of the outputs back to `leaves`."""
     grads: list[Tensor] = []
 
@@ -47,7 +47,7 @@ def differentiator(leaves: Sequence[Tensor]) -> Callable[[Any], None]:
         outputs = [result] if isinstance(result, Tensor) else list(result)
         if not grads:
             grads.extend(map(torch.randn_like, outputs))
-        torch.autograd.grad(outputs, leaves, grads)
+        torch.autograd.grad(outputs, leaves, grads, allow_unused=allow_unused)
 
     return finish
 

@@ -68,14 +68,15 @@ def test_attention_routing(path, sizes, residual):
     assert_agrees(shaken(nn.AttentionConv2d(*sizes, residual=residual)).eval(), oracle, [(2, 4, 2, 5, 4)], path)
 
 
-def test_efficient_routing(path):
+@pytest.mark.parametrize("batch", [3, 13])
+def test_efficient_routing(path, batch):
     def oracle(layer, capsules):
         votes = torch.einsum("nid,idej->nije", capsules, layer.weight)
         attention = torch.einsum("nije,nkje->nijk", votes, votes).sum(3) / math.sqrt(3)
         sums = ((attention.softmax(2) + layer.prior)[..., None] * votes).sum(1)
         return (1 - (-sums.norm(dim=2, keepdim=True)).exp()) * F.normalize(sums, dim=2)
 
-    assert_agrees(shaken(nn.EfficientLinear(6, 4, 5, 3)), oracle, [(3, 6, 4)], path)
+    assert_agrees(shaken(nn.EfficientLinear(6, 4, 5, 3)), oracle, [(batch, 6, 4)], path)
     assert ops.exp_squash(torch.full((1, 1, 1), 1e-4)).item() == pytest.approx(-math.expm1(-1e-4), rel=1e-6)
 
 

@@ -7,6 +7,7 @@ from capsnets.training.config import TrainConfig
 from capsnets.training.muon import Muon, orthogonalise
 from capsnets.training.optimisation import Optimisation, rate_factor
 from capsnets.training.recipes import Recipe, apply_recipe
+from capsnets.training.soap import Soap
 
 
 def recipe_for(data=None, **settings):
@@ -68,6 +69,33 @@ def test_muon_takes_the_primary_convolution_but_not_the_first_layer_or_the_decod
     assert [id(weight) for group in muon.param_groups for weight in group["params"]] == [
         id(model.features[-1].conv.weight)
     ]
+
+
+def descend(make_optimiser, weight, grads):
+    weight = torch.nn.Parameter(weight.clone())
+    optimiser = make_optimiser([weight])
+    for weight.grad in grads:
+        optimiser.step()
+    return weight.detach()
+
+
+def soap(weights):
+    return Soap([{"params": weights, "stacked": True}], lr=0.1, momentum=0.9, weight_decay=0.2)
+
+
+def test_soap_is_adamw_where_it_does_not_rotate(monkeypatch):
+    monkeypatch.setattr("capsnets.training.soap._MAX_ROTATED", 0)
+    weight, *grads = torch.randn(9, 2, 3, 4).double()
+    expected = descend(lambda weights: torch.optim.AdamW(weights, 0.1, (0.9, 0.97), 1e-9, 0.2), weight, grads)
+    torch.testing.assert_close(descend(soap, weight, grads), expected)
+
+
+def test_soap_turns_with_the_problem():
+    left, right = (torch.linalg.qr(torch.randn(2, 4, 4).double()).Q for _ in "lr")
+    problem = torch.randn(50, 2, 4, 4).double()
+    turned = left @ problem @ right
+    expected = left @ descend(soap, problem[0], problem[1:]) @ right
+    torch.testing.assert_close(descend(soap, turned[0], turned[1:]), expected, atol=1e-4, rtol=0)
 
 
 def test_a_cycle_rises_and_falls_without_wasting_a_step():

@@ -184,3 +184,10 @@ def test_a_loss_that_stops_being_finite_leaves_the_last_good_weights(tiny, monke
         capsnets.train(**tiny, out="diverged")
     assert all(weight.isfinite().all() for weight in capsnets.load("diverged").model.state_dict().values())
     assert all(weight.isfinite().all() for weight in torch.load("diverged/resume.pt")["loop"]["model"].values())
+
+
+def test_soap_resumes_to_the_same_weights(tiny, monkeypatch):
+    settings = tiny | {"optimizer": "soap", "learning_rate": 0.01}
+    interrupt(monkeypatch, 13, **settings, out="broken")
+    resumed, unbroken = capsnets.train(**settings, out="broken", resume=True), capsnets.train(**settings, out="whole")
+    assert outcome(resumed.folder) == outcome(unbroken.folder)

@@ -114,9 +114,10 @@ def test_an_existing_run_is_never_overwritten(run, tiny):
     assert {path: path.read_bytes() for path in run.folder.glob("*.*")} == before
 
 
-def test_divergence_stops_the_run(tiny):
+@pytest.mark.parametrize("optimizer", ["muon", "soap"])
+def test_divergence_stops_the_run(tiny, optimizer):
     with pytest.raises(FloatingPointError, match=r"finite .* Try a lower learning rate"):
-        capsnets.train(**tiny, learning_rate=1e12, out="diverged")
+        capsnets.train(**tiny, optimizer=optimizer, learning_rate=1e12, out="diverged")
     assert not Path("diverged").exists()
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.nn.routed import Pose, RoutedConv2d, RoutedLinear
+from capsnets.ops.dispatch import is_transformed
 
 
 class EfficientLinear(RoutedLinear):
@@ -32,7 +33,12 @@ class EfficientLinear(RoutedLinear):
 
     def forward(self, capsules: Tensor) -> Tensor:
         votes = self.votes(capsules)
-        return ops.exp_squash(votes.gather(self._attention(votes) + self.prior)).to(capsules.dtype)
+        if not is_transformed() and votes.batch > math.prod(self.weight.shape[1:3]):  # couplings would outgrow weights
+            by_prior = self.votes(capsules, self.weight * self.prior[:, None, None]).total()
+            sums = votes.route(votes.total() * self.out_dim**-0.5) + by_prior
+        else:
+            sums = votes.gather(self._attention(votes) + self.prior)
+        return ops.exp_squash(sums).to(capsules.dtype)
 
     def couplings(self, capsules: Tensor) -> Tensor:
         """`c`, without the prior: `[batch, in_capsules, out_capsules]`."""

@@ -55,8 +55,10 @@ class RoutedLinear(nn.Module):
         """Normal weights, with which the sum of the votes over `sqrt(out_capsules)` keeps the children's variance."""
         nn.init.normal_(self.weight, std=math.sqrt(self.out_capsules / (self.in_capsules * self.weight.shape[1])))
 
-    def votes(self, capsules: Tensor) -> ops.Votes:
-        return ops.Votes(as_children(type(self).__name__, capsules, self.in_capsules, self.in_dim), self.weight)
+    def votes(self, capsules: Tensor, weight: Tensor | None = None) -> ops.Votes:
+        """By the layer's weight, or by another of its shape."""
+        children = as_children(type(self).__name__, capsules, self.in_capsules, self.in_dim)
+        return ops.Votes(children, self.weight if weight is None else weight)
 
     def extra_repr(self) -> str:
         return f"{self.in_capsules}x{self.in_dim} -> {self.out_capsules}x{self.out_dim}, pose={self.pose}"

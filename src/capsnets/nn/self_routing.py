@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets import ops
@@ -11,6 +12,7 @@ from capsnets.ops.checks import check_positive
 from capsnets.ops.precision import widened
 
 _MIN_MASS = 1e-8
+_MAX_FUSED_WEIGHTS = 64  # of one vote; beyond that, storing the couplings costs less than longer votes do
 
 
 class SelfRoutingLinear(nn.Module):
@@ -52,13 +54,13 @@ class SelfRoutingLinear(nn.Module):
     def forward(self, capsules: tuple[Tensor, Tensor]) -> Activated:
         poses, activations = as_activated_children("SelfRoutingLinear", capsules, self.in_capsules, self.in_dim)
         activations = widened(activations)
-        shares = self._couplings(poses) * activations[..., None]
-        mass = shares.sum(1)
-        if self.weight is None:
-            means = mass.new_empty(*mass.shape, 0)
+        if self.weight is None or self.in_dim * self.out_dim <= _MAX_FUSED_WEIGHTS:
+            sums, mass = self._in_one_pass(poses, activations)
         else:
-            means = _per_mass(ops.Votes(poses, self.weight).gather(shares), mass[..., None])
-        return Activated(means.to(poses.dtype), _per_mass(mass, activations.sum(1, keepdim=True)).to(poses.dtype))
+            shares = self._couplings(poses) * activations[..., None]
+            sums, mass = ops.Votes(poses, self.weight).gather(shares), shares.sum(1)
+        means, shares = _per_mass(sums, mass[..., None]), _per_mass(mass, activations.sum(1, keepdim=True))
+        return Activated(means.to(poses.dtype), shares.to(poses.dtype))
 
     def couplings(self, capsules: tuple[Tensor, Tensor]) -> Tensor:
         """`[batch, in_capsules, out_capsules]`."""
@@ -68,6 +70,16 @@ class SelfRoutingLinear(nn.Module):
     def _couplings(self, poses: Tensor) -> Tensor:
         gates = ops.Votes(poses, self.gate_weight.unsqueeze(2))  # votes of one number each
         return (gates.agree(poses.new_ones(poses.shape[0], self.out_capsules, 1)) + self.gate_bias).softmax(2)
+
+    def _in_one_pass(self, poses: Tensor, activations: Tensor) -> tuple[Tensor, Tensor]:
+        """The parents' summed votes and their mass. Each pose gains a 1, and each vote a 1 and its gate's score."""
+        gates = torch.cat([self.gate_weight, self.gate_bias.unsqueeze(1)], dim=1).unsqueeze(2)
+        ones = F.pad(torch.ones_like(gates[:, :1]), (0, 0, 0, 0, self.in_dim, 0))
+        weights = [] if self.weight is None else [F.pad(self.weight, (0, 0, 0, 0, 0, 1))]
+        votes = ops.Votes(F.pad(poses, (0, 1), value=1.0), torch.cat([*weights, ones, gates], dim=2))
+        gate_alone = F.pad(poses.new_ones(poses.shape[0], self.out_capsules, 1), (self.out_dim + 1, 0))
+        sums = votes.route(gate_alone, mass=activations)
+        return sums[..., :-2], sums[..., -2]
 
     def extra_repr(self) -> str:
         return f"{self.in_capsules}x{self.in_dim} -> {self.out_capsules}x{self.out_dim}"

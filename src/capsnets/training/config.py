@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
-Optimizer = Literal["sgd", "adam", "rmsprop", "muon", "muon_adam"]
+Optimizer = Literal["sgd", "adam", "rmsprop", "muon", "muon_adam", "soap"]
 Schedule = Literal["cycle", "steps", "exponential", "polynomial", "cosine"]
 Loss = Literal[
     "cross_entropy",
@@ -53,10 +53,10 @@ class TrainConfig:
     max_images: int | None = _setting("Train on a fixed draw of at most this many of the training images.")
     batch_size: int | None = _setting("Images per step, over all devices.")
     optimizer: Optimizer | None = _setting(
-        "Nesterov SGD, Adam or RMSprop; or Muon on the tuning and convolution weights, with SGD or Adam on the rest."
+        "Nesterov SGD, Adam or RMSprop; or Muon or SOAP on the hidden weights, with SGD or Adam on the rest."
     )
-    learning_rate: float | None = _setting("The peak rate of SGD or Adam.")
-    weight_decay: float | None = _setting("Their weight decay, which is added to the gradient.")
+    learning_rate: float | None = _setting("The peak rate of all but Muon.")
+    weight_decay: float | None = _setting("Added to the gradient. SOAP's is decoupled, and only its own.")
     momentum: float | None = _setting("For every optimiser; it is Adam's first beta, and RMSprop's decay.")
     muon_learning_rate: float | None = _setting("Muon's peak rate.")
     muon_weight_decay: float | None = _setting("Muon's decoupled weight decay.")

@@ -37,6 +37,7 @@ class Loop:
         self.total_steps = self.recipe.epochs * self.steps_per_epoch
         self._gpu_kernels = gpu_kernels
         records = gpu_kernels and cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE
+        records = records and self.recipe.optimizer != "soap"  # whose steps are not all alike
         self._update = GraphedStep(self._learn, lambda: self.norms.settled) if records else self._learn
         self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
         self._average = Average(self.model, self.recipe.average) if self.recipe.average else None

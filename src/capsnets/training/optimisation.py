@@ -12,6 +12,7 @@ from capsnets.nn import AttentionConv2d, P4Conv2d, RoutedLinear, ScalarConv2d, S
 from capsnets.nn.pt import PTLayer
 from capsnets.training.muon import Muon
 from capsnets.training.recipes import Recipe
+from capsnets.training.soap import Soap
 
 
 class Optimisation:
@@ -22,17 +23,20 @@ class Optimisation:
     """
 
     def __init__(self, model: Network, recipe: Recipe, total_steps: int, recordable: bool = False) -> None:
-        stacks, matrices = _hidden_weights(model) if recipe.optimizer.startswith("muon") else ([], [])
-        for_muon = {*stacks, *matrices}
+        stacks, matrices = _hidden_weights(model, recipe.optimizer)
         backbone = [parameter for part in timm_backbones(model) for parameter in part.parameters()]
-        taken = for_muon.union(backbone)
+        taken = {*stacks, *matrices, *backbone}
         rest = [parameter for parameter in model.parameters() if parameter not in taken]
         self.optimisers = [_plain_optimiser(rest, recipe, recordable)]
         if backbone:
             self.optimisers[0].add_param_group({"params": backbone, "lr": recipe.learning_rate * recipe.backbone_rate})
-        if for_muon:
+        if stacks or matrices:
             groups: list[dict[str, Any]] = [{"params": stacks, "stacked": True}, {"params": matrices}]
-            self.optimisers.append(Muon(groups, recipe.muon_learning_rate, recipe.momentum, recipe.muon_weight_decay))
+            self.optimisers.append(
+                Soap(groups, recipe.learning_rate, recipe.momentum, recipe.weight_decay)
+                if recipe.optimizer == "soap"
+                else Muon(groups, recipe.muon_learning_rate, recipe.momentum, recipe.muon_weight_decay)
+            )
         self._recipe, self._total_steps = recipe, total_steps
         self._peaks = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         for group, peak in self._peaks if recordable else ():
@@ -78,7 +82,8 @@ def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
 def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable: bool) -> torch.optim.Optimizer:
     rate, momentum, decay = recipe.learning_rate, recipe.momentum, recipe.weight_decay
     on_gpu = parameters[0].is_cuda
-    if recipe.optimizer.endswith("adam"):
+    if recipe.optimizer in ("adam", "muon_adam", "soap"):
+        decay = 0 if recipe.optimizer == "soap" else decay
         return torch.optim.Adam(
             parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True, capturable=recordable and on_gpu
         )
@@ -89,8 +94,14 @@ def _plain_optimiser(parameters: list[nn.Parameter], recipe: Recipe, recordable:
     )
 
 
-def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
-    """The tuning and convolution weights, but for the first and last layers', the decoder's and a timm backbone's."""
+def _hidden_weights(model: Network, optimizer: str) -> tuple[list[Tensor], list[Tensor]]:
+    """What Muon or SOAP takes, as stacks and as matrices.
+
+    Those are the tuning and convolution weights, and for SOAP the prediction weights; but not the first and last
+    layers', the decoder's or a timm backbone's.
+    """
+    if optimizer not in ("muon", "muon_adam", "soap"):
+        return [], []
     dense, routed = (
         (ScalarConv2d, P4Conv2d, SteeredConv2d, nn.Conv2d, nn.Linear),
         (RoutedLinear, SelfRoutingLinear, AttentionConv2d),
@@ -108,4 +119,6 @@ def _hidden_weights(model: Network) -> tuple[list[Tensor], list[Tensor]]:
     hidden = layers[0 if backbones else 1 : None if outputs else -1]
     stacks: list[Tensor] = [layer.tuning_weight for layer in hidden if isinstance(layer, PTLayer)]
     stacks += [layer.weight for layer in hidden if isinstance(layer, AttentionConv2d)]
+    if optimizer == "soap":
+        stacks += [layer.prediction_weight for layer in hidden if isinstance(layer, PTLayer) and layer.in_dim > 1]
     return stacks, [layer.weight for layer in hidden if isinstance(layer, dense)]

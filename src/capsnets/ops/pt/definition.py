@@ -44,6 +44,12 @@ def tune(
     return apply_to_planes(lambda planes: F.conv2d(planes, filters, None, *geometry, groups=weight.shape[0]), capsules)
 
 
+def predict_and_tune_set(capsules: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
+    """Both stages without windows: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`."""
+    hidden = torch.bmm(capsules.transpose(0, 1), prediction)
+    return torch.bmm(tuning, hidden.permute(2, 0, 1)).permute(2, 1, 0)
+
+
 def predict_and_tune(
     capsules: Tensor,
     prediction: Tensor | None,

@@ -5,11 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
-from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.dispatch import is_on_gpu, kernels_take
 from capsnets.ops.layout import from_scalars, from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
 from capsnets.ops.taps import Window, check_fit
+
+_MIN_PACKED_BATCH = 16  # sets that pay for laying out the weights as the CPU kernels read them
 
 
 def pt_conv2d(
@@ -88,6 +90,12 @@ def pt_linear(
     The weights are those of `pt_conv2d` without their two kernel axes.
     """
     check_capsule_set("pt_linear", capsules, tuning_weight.shape[2], prediction_weight.shape[1])
+    if prediction_bias is None and tuning_bias is None and not tune_first:
+        sizes = {"capsules": capsules.shape[1], "in_dim": None, "out_dim": tuning_weight.shape[0]}
+        check_shape("prediction_weight", prediction_weight, **sizes)
+        takes = kernels_take(capsules, prediction_weight, tuning_weight)
+        if not takes or (capsules.shape[0] < _MIN_PACKED_BATCH and not is_on_gpu(capsules)):
+            return definition.predict_and_tune_set(capsules, prediction_weight, tuning_weight)
     pixel, prediction, tuning = (tensor[..., None, None] for tensor in (capsules, prediction_weight, tuning_weight))
     return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
 

@@ -31,7 +31,7 @@ def plan_forward(layer: Layer, shifts: bool = False, relu: bool = False) -> Exec
 
     for images, band in _tasks(program, layer, layer.rows.output_size):
         read = source_span(layer.rows.forward_runs(band))
-        _, hidden = _predict(program, layer, inputs.select(b=images, h=read), affine, prediction)
+        _, hidden = _predict(program, inputs.select(b=images, h=read), affine, prediction)
         with program.writing(outputs.select(b=images, h=band)) as result:
             method.tune(program, layer, band, result.placed(h=band.start), hidden.placed(h=read.start), tuning)
             if finish:
@@ -53,8 +53,9 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
 
     for images, band in _tasks(program, layer, layer.rows.input_size):
         read = source_span(layer.rows.backward_runs(band))
-        upstream = _for_tuning(program, layer, output_grad.select(b=images, h=read))
-        poses, hidden = _predict(program, layer, inputs.select(b=images, h=band), affine, prediction)
+        upstream = output_grad.select(b=images, h=read)  # Winograd's method makes a padded copy of its own
+        upstream = program.reading(upstream) if layer.uses_winograd else _by_component(program, upstream)
+        poses, hidden = _predict(program, inputs.select(b=images, h=band), affine, prediction)
         weights = tuning if prediction or input_grad else None
         method.tune_backward(
             program, layer, band, hidden.placed(h=band.start), upstream.placed(h=read.start), weights, tuning_grad
@@ -107,32 +108,25 @@ def _images_per_task(layer: Layer) -> float:
     return max(TASK_FLOATS / image_floats, for_weights)
 
 
-def _predict(
-    program: Program, layer: Layer, inputs: View, affine: View | None, prediction: View | None
-) -> tuple[View, View]:
-    """The layer's input, activated if `affine` is given, and its hidden capsules in scratch."""
+def _predict(program: Program, inputs: View, affine: View | None, prediction: View | None) -> tuple[View, View]:
+    """The layer's input, activated if `affine` is given, and its hidden capsules with each pose component apart."""
     if not prediction:
-        hidden = _new_map(program, layer, inputs.rename("n", "m").sizes)
-        program.copy(hidden, inputs.rename("n", "m"))
-        return inputs, hidden
+        return inputs, _by_component(program, inputs.rename("n", "m"))
     if affine:
         poses = program.scratch(**inputs.sizes)
         program.scale(poses, inputs, affine.select(k=0), affine.select(k=1), relu=True)
     else:
         poses = program.reading(inputs)
-    hidden = _new_map(program, layer, poses.rename("n", "m").sizes | {"m": layer.out_dim})
+    sizes = poses.sizes
+    del sizes["n"]
+    hidden = program.scratch(m=prediction.sizes["m"], **sizes)
     program.contract(hidden, poses, prediction)
     return poses, hidden
 
 
-def _for_tuning(program: Program, layer: Layer, capsules: View) -> View:
-    if layer.uses_winograd:  # which makes a padded copy anyway
-        return program.reading(capsules)
-    result = _new_map(program, layer, capsules.sizes)
+def _by_component(program: Program, capsules: View) -> View:
+    """A copy with the pose axis outermost, so that each component's convolution reads one block."""
+    sizes = capsules.sizes
+    result = program.scratch(m=sizes.pop("m"), **sizes)
     program.copy(result, capsules)
     return result
-
-
-def _new_map(program: Program, layer: Layer, sizes: dict[str, int]) -> View:
-    """Scratch with the pose axis outermost, so that each component's convolution reads one block; or else in place."""
-    return program.scratch(**sizes if tiled.components_at_once(layer) > 1 else {"m": 0} | sizes)

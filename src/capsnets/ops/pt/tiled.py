@@ -7,25 +7,18 @@ for places within one. `i` and `j` count the 6x6 products.
 import math
 from typing import NamedTuple
 
-from capsnets.ops.cpu.program import Program, pad_to_lanes
-from capsnets.ops.cpu.routines import FROM_RESULTS, REGISTER_LANES, TO_RESULTS, TO_WINDOWS, Matrix
+from capsnets.ops.cpu.program import Program
+from capsnets.ops.cpu.routines import FROM_RESULTS, TO_RESULTS, TO_WINDOWS, Matrix
 from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import SPAN, TILE
 from capsnets.ops.pt.layer import Layer
 from capsnets.ops.taps import source_span
 
 
-def components_at_once(layer: Layer) -> int:
-    """Two pose components of a narrow layer fill the wider vectors of the transforms."""
-    widths = [pad_to_lanes(capsules) for capsules in (layer.in_capsules, layer.out_capsules)]
-    is_narrow = max(widths) < 2 * REGISTER_LANES and all(width % REGISTER_LANES for width in widths)
-    return 2 if is_narrow and layer.uses_winograd else 1
-
-
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:
     tiling = _Tiling(program, result.sizes["b"], band, range(layer.columns.output_size))
     read, padding = source_span(layer.rows.forward_runs(band)), (layer.rows.padding, layer.columns.padding)
-    for m in _components(layer):
+    for m in range(layer.out_dim):
         with program.temporaries():
             windows = tiling.windows(hidden.select(m=m), read, padding)
             tiling.convolve(result.select(m=m), windows, weights.select(m=m))
@@ -37,7 +30,7 @@ def tune_backward(
     """The hidden gradient is a convolution of `upstream`, and the weights' gradient reuses its windows."""
     tiling = _Tiling(program, hidden.sizes["b"], band, range(layer.columns.input_size))
     read, padding = source_span(layer.rows.backward_runs(band)), (2 - layer.rows.padding, 2 - layer.columns.padding)
-    for m in _components(layer):
+    for m in range(layer.out_dim):
         with program.temporaries():
             windows = tiling.windows(upstream.select(m=m), read, padding)
             with program.temporaries():
@@ -46,17 +39,8 @@ def tune_backward(
                 tiling.convolve(hidden.select(m=m), windows, weights.select(m=m))
 
 
-def _components(layer: Layer) -> list[range]:
-    step = components_at_once(layer)
-    return [range(layer.out_dim)[start : start + step] for start in range(0, layer.out_dim, step)]
-
-
-def _lanes(capsules: View) -> dict[str, int]:
-    return {axis: capsules.sizes[axis] for axis in ("m", capsules.last_axis)}
-
-
 class _Tiling(NamedTuple):
-    """Records the transforms of one task, for a few pose components. All maps are `[b, h, w, m, capsules]`."""
+    """Records the transforms of one task, a pose component at a time. All maps are `[b, h, w, capsules]`."""
 
     program: Program
     images: int
@@ -76,9 +60,9 @@ class _Tiling(NamedTuple):
         return self._transform(source, self.rows, (0, 0), FROM_RESULTS)
 
     def convolve(self, result: View, windows: View, weights: View) -> None:
-        """Multiply `windows` by `weights` `[m, i, j, capsules, result's capsules]`, and transform into `result`."""
+        """Multiply `windows` by `weights` `[i, j, capsules, result's capsules]`, and transform that into `result`."""
         program, grid = self.program, self.grid
-        lanes = _lanes(result)
+        lanes = {result.last_axis: result.sizes[result.last_axis]}
         products = program.scratch(i=SPAN, j=SPAN, t=windows.sizes["t"], **lanes)
         summed = windows.last_axis
         program.contract(products, windows.select(**{summed: range(weights.sizes[summed])}), weights)
@@ -93,9 +77,9 @@ class _Tiling(NamedTuple):
             program.copy(result, whole.select(h=range(len(self.rows)), w=self.columns))
 
     def _transform(self, source: View, rows: range, padding: tuple[int, int], matrix: Matrix) -> View:
-        """`matrix @ patch @ matrix.T` for a patch every `TILE` pixels: `[i, j, t, m, capsules]`."""
+        """`matrix @ patch @ matrix.T` for a patch every `TILE` pixels: `[i, j, t, capsules]`."""
         program, grid, side = self.program, self.grid, len(matrix[0])
-        lanes = _lanes(source)
+        lanes = {source.last_axis: source.sizes[source.last_axis]}
         height, width = (TILE * (grid[axis] - 1) + side for axis in "yx")
         top, left = self.rows.start - padding[0], -padding[1]
         padded = self._padded(source, rows, range(top, top + height), range(left, left + width))
@@ -114,7 +98,8 @@ class _Tiling(NamedTuple):
         before, inner_columns, after = _cut(columns, range(source.sizes["w"]))
         if (inner_rows, inner_columns) == (rows, columns):
             return source.select(h=rows, w=columns)
-        padded = self.program.scratch(b=self.images, h=len(rows), w=len(columns), **_lanes(source))
+        lanes = {source.last_axis: source.sizes[source.last_axis]}
+        padded = self.program.scratch(b=self.images, h=len(rows), w=len(columns), **lanes)
         placed = padded.placed(h=rows.start, w=columns.start)
         for h, w in ((above, columns), (below, columns), (inner_rows, before), (inner_rows, after)):
             self.program.clear(placed.select(h=h, w=w))

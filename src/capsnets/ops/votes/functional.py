@@ -78,14 +78,19 @@ class Votes:
         """`<V_ij, o_j>`: `[batch, parents, out_dim]` -> `[batch, children, parents]`."""
         return self._run("scores", factors=self._by_component("agree", poses))
 
-    def route(self, poses: Tensor, leaky: bool = False) -> Tensor:
+    def route(self, poses: Tensor, leaky: bool = False, mass: Tensor | None = None) -> Tensor:
         """`gather(agree(poses).softmax(2))` in one pass, which does not store the couplings either.
 
         Args:
             poses: `[batch, parents, out_dim]`, like the result.
             leaky: give the softmax one more score, of 0, and drop its share.
+            mass: `[batch, children]`, what each child's couplings are multiplied by.
         """
-        return self._run("sums", leaky, factors=self._by_component("route", poses)).mT
+        given = {"factors": self._by_component("route", poses)}
+        if mass is not None:
+            check_shape("route's mass", mass, batch=self.batch, children=self.children)
+            given["mass"] = mass
+        return self._run("sums", leaky, **given).mT
 
     def log_densities(self, gaussians: Gaussians) -> Tensor:
         """Each vote's weighted log density under its parent's Gaussian, as `[batch, children, parents]`."""

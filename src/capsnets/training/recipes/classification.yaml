@@ -63,9 +63,10 @@ pt_capsnet:
       cifar10:
         epochs: 40
         batch_size: 64
-        learning_rate: 0.12
-        muon_learning_rate: 0.008
-        muon_weight_decay: 0.1
+        optimizer: soap
+        learning_rate: 0.006
+        momentum: 0.95
+        weight_decay: 0.05
         shift: 3
         settle: 0.05
   # The paper gives no recipe for this network; this is its ResNet's.
