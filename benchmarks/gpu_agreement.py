@@ -67,6 +67,7 @@ CASES = {
     "inverted": Case(lambda: nn.InvertedConv2d(2, 9, 12, 9, 2), (2, 9, 2, 3)),
     "EM": Case(lambda: Paired(nn.EMConv2d(3, 4, 3, 4, 2, iterations=2, min_variance=0.5)), (3, 4, 2, 3)),
     "self-routing": Case(lambda: Paired(nn.SelfRoutingLinear(7, 3, 5, 6)), (7, 3)),
+    "self-routing in one pass": Case(lambda: Paired(nn.SelfRoutingLinear(7, 2, 5, 2)), (7, 2)),
     "MixCaps, set": Case(lambda: nn.MixLinear(150, 5, 10, 20), (150, 5)),
     "MixCaps, map": Case(lambda: nn.MixLinear(72, 16, 17, 4), (6, 16, 3, 4)),
 }

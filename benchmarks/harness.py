@@ -99,7 +99,11 @@ def compare_here(workloads: Sequence[Workload], rounds: int) -> list[float]:
 
 def peak_megabytes() -> float:
     """This process's peak resident memory."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def megabytes(maxrss: int) -> float:
+    return maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def _serve(build: Callable[[], Workload], pipe: Connection) -> None:

@@ -48,12 +48,13 @@ def time_scores(predictor: Predictor, batch: int, file: Path | None = None) -> l
     """Ours, the plain network's in inference mode, and the `file`'s in ONNX Runtime."""
     images = torch.randint(256, (batch, 3, *predictor.preprocessing.size), dtype=torch.uint8)
     plain = use_kernels(False)(torch.inference_mode(to_baseline(predictor.model).eval()))
-    runs = [partial(predictor.scores, images), partial(plain, predictor.preprocessing.normalise(images))]
+    runs = [partial(predictor.scores, images), lambda: plain(predictor.preprocessing.normalise(images))]
     if file:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         session = onnxruntime.InferenceSession(file, options)
         runs.append(partial(session.run, None, {"images": images.float().numpy()}))
+        runs[-1]()  # it lays out its memory anew after the first run
     return compare_here([Workload(predictor.model, run, lambda _: None) for run in runs], 1)
 
 

@@ -70,9 +70,9 @@ def test_em_linear(path, options):
     assert_pair_agrees(nn.EMLinear(40, 4, 3, 4, **EM, **options), output_of(oracles.em_linear), (5, 40, 4), path)
 
 
-@pytest.mark.parametrize("out_dim", [0, 5, 17])
-def test_self_routing_linear(path, out_dim):
-    assert_pair_agrees(nn.SelfRoutingLinear(23, 4, 9, out_dim), output_of(oracles.self_routing), (5, 23, 4), path)
+@pytest.mark.parametrize(("batch", "out_dim"), [(3, 0), (5, 0), (5, 5), (21, 5)])
+def test_self_routing_linear(path, batch, out_dim):
+    assert_pair_agrees(nn.SelfRoutingLinear(23, 4, 9, out_dim), output_of(oracles.self_routing), (batch, 23, 4), path)
 
 
 @settings(max_examples=5)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from capsnets.deploy import weights
 from capsnets.deploy.atomic import write_atomically
+from capsnets.deploy.folding import fold
 from capsnets.deploy.predictor import Predictor
 
 TOLERANCE = 1e-3
@@ -27,9 +28,9 @@ Exported = tuple[bytes, Callable[[Tensor], Any]]
 
 
 class _FromPixels(nn.Module):
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, model: Any) -> None:
         super().__init__()
-        self.model, self.task = predictor.model, predictor.task
+        self.model, self.task = model, predictor.task
         self.mean, self.std = (
             nn.Buffer(levels.clone()) for levels in predictor.preprocessing.levels(torch.device("cpu"))
         )
@@ -65,9 +66,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
     example, *trials = (
         torch.randint(256, (batch, *shape), generator=generator).float() for batch in (2, *_CHECKED_BATCHES)
     )
-    network = _FromPixels(predictor).eval()
+    network, folded = (_FromPixels(predictor, model).eval() for model in (predictor.model, fold(predictor.model)))
     with torch.no_grad(), _quietly():
-        program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+        program = torch.export.export(folded, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
         content, run_exported = write(program, json.dumps(weights.describe(predictor)), predictor.task.output_names)
         actual, expected = (_outputs(model, trials) for model in (run_exported, network))
     gaps = [(ours - own).abs().max() / own.abs().max().clamp(min=1) for ours, own in zip(actual, expected, strict=True)]

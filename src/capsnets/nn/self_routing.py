@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.nn.routed import Activated, RoutedConv2d, as_activated, as_activated_children, check_several_parents
 from capsnets.ops.checks import check_positive
+from capsnets.ops.dispatch import is_transformed
 from capsnets.ops.precision import widened
 
 _MIN_MASS = 1e-8
-_MAX_FUSED_WEIGHTS = 64  # of one vote; beyond that, storing the couplings costs less than longer votes do
+_MAX_FUSED_WEIGHTS = 64  # of one vote; with more, or in a small batch, it costs less to store the couplings
 
 
 class SelfRoutingLinear(nn.Module):
@@ -54,11 +55,15 @@ class SelfRoutingLinear(nn.Module):
     def forward(self, capsules: tuple[Tensor, Tensor]) -> Activated:
         poses, activations = as_activated_children("SelfRoutingLinear", capsules, self.in_capsules, self.in_dim)
         activations = widened(activations)
-        if self.weight is None or self.in_dim * self.out_dim <= _MAX_FUSED_WEIGHTS:
+        vote_weights = self.in_dim * max(self.out_dim, 1)
+        if not is_transformed() and vote_weights <= min(_MAX_FUSED_WEIGHTS, poses.shape[0]):
             sums, mass = self._in_one_pass(poses, activations)
         else:
             shares = self._couplings(poses) * activations[..., None]
-            sums, mass = ops.Votes(poses, self.weight).gather(shares), shares.sum(1)
+            mass = shares.sum(1)
+            sums = (
+                mass.new_empty(*mass.shape, 0) if self.weight is None else ops.Votes(poses, self.weight).gather(shares)
+            )
         means, shares = _per_mass(sums, mass[..., None]), _per_mass(mass, activations.sum(1, keepdim=True))
         return Activated(means.to(poses.dtype), shares.to(poses.dtype))
 

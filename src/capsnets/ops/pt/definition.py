@@ -40,14 +40,22 @@ def tune(
     Returns:
         `[batch, out_capsules, dim, H', W']`.
     """
+    if covers_map(capsules, weight, padding):
+        by_component = capsules.permute(2, 0, 1, 3, 4).flatten(2)
+        return torch.bmm(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
     filters, geometry = weight.flatten(0, 1), (tuple(stride), tuple(padding), tuple(dilation))
     return apply_to_planes(lambda planes: F.conv2d(planes, filters, None, *geometry, groups=weight.shape[0]), capsules)
+
+
+def covers_map(capsules: Tensor, weight: Tensor, padding: Sequence[int]) -> bool:
+    """Whether tuning has a single window, which makes it a matrix product."""
+    return capsules.shape[3:] == weight.shape[3:] and not any(padding)
 
 
 def predict_and_tune_set(capsules: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
     """Both stages without windows: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`."""
     hidden = torch.bmm(capsules.transpose(0, 1), prediction)
-    return torch.bmm(tuning, hidden.permute(2, 0, 1)).permute(2, 1, 0)
+    return torch.bmm(hidden.permute(2, 1, 0), tuning.mT).permute(1, 2, 0)
 
 
 def predict_and_tune(

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import torch
+import torch.nn.functional as F
 from torch import Size, Tensor
 
 from capsnets.ops.checks import Pair, check_capsule_map
 from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.layout import to_capsule_map
 from capsnets.ops.pt import definition
 from capsnets.ops.pt.functional import check_window
 
 _MAX_SHAPES = 4
+_MAX_DENSE_DIM = 4
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class FrozenPT:
     """`definition.predict_and_tune` with weights that no longer change, and with the norms on either side of it."""
 
     prediction: Tensor | None
+    """Without one, it is an ordinary convolution, on poses of size 1."""
     tuning: Tensor
     stride: Pair
     padding: Pair
@@ -57,9 +62,23 @@ class FrozenPT:
         if self.affine is not None:
             scale, shift = (vector[:, None, None, None] for vector in self.affine)
             capsules = shift.addcmul(capsules, scale).relu_()
+        if torch.compiler.is_exporting() and (self.prediction is None or self.prediction.shape[1] <= _MAX_DENSE_DIM):
+            return self._as_one_convolution(capsules)
         outputs = definition.predict_and_tune(
             capsules, self.prediction, self.tuning, self.stride, self.padding, self.dilation
         )
         if self.shift is not None:
             outputs += self.shift[:, None, None, None]
         return outputs.relu_() if self.relu else outputs
+
+    def _as_one_convolution(self, capsules: Tensor) -> Tensor:
+        """It takes `in_dim` times the arithmetic, but other runtimes spend more than that on the transposes."""
+        out_dim = len(self.tuning)
+        if self.prediction is None:
+            filters = self.tuning[0]
+        else:
+            by_component = self.prediction.permute(2, 0, 1)[..., None, None]
+            filters = (self.tuning.transpose(0, 1).unsqueeze(3) * by_component).flatten(2, 3).flatten(0, 1)
+        bias = None if self.shift is None else self.shift[:, None].expand(-1, out_dim).flatten()
+        planes = F.conv2d(capsules.flatten(1, 2), filters, bias, self.stride, self.padding, self.dilation)
+        return to_capsule_map(planes.relu() if self.relu else planes, out_dim)

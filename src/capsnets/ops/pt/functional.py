@@ -11,7 +11,8 @@ from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
 from capsnets.ops.taps import Window, check_fit
 
-_MIN_PACKED_BATCH = 16  # sets that pay for laying out the weights as the CPU kernels read them
+# The CPU kernels lay out the weights anew on each call. With many weights, it takes this many outputs to pay for that.
+_MIN_PIXELS, _MANY_WEIGHTS = 16, 2**18
 
 
 def pt_conv2d(
@@ -94,7 +95,7 @@ def pt_linear(
         sizes = {"capsules": capsules.shape[1], "in_dim": None, "out_dim": tuning_weight.shape[0]}
         check_shape("prediction_weight", prediction_weight, **sizes)
         takes = kernels_take(capsules, prediction_weight, tuning_weight)
-        if not takes or (capsules.shape[0] < _MIN_PACKED_BATCH and not is_on_gpu(capsules)):
+        if not takes or (capsules.shape[0] < _MIN_PIXELS and not is_on_gpu(capsules)):
             return definition.predict_and_tune_set(capsules, prediction_weight, tuning_weight)
     pixel, prediction, tuning = (tensor[..., None, None] for tensor in (capsules, prediction_weight, tuning_weight))
     return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
@@ -118,13 +119,18 @@ def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
     geometry = check_window(capsules, tuning, stride, padding, dilation)
-    if matrices is None and len(tuning) == 1 and kernels_take(capsules, tuning, fits_gpu=False):
-        rows, columns = map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)
-        if spectral.suits(capsules.shape[0], tuning.shape[2], tuning.shape[1], rows, columns):
+    if not kernels_take(capsules, matrices, tuning):
+        return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
+    if not is_on_gpu(capsules):
+        batch, (rows, columns) = capsules.shape[0], map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)
+        is_product = matrices is None and definition.covers_map(capsules, tuning, geometry[1])
+        has_few_pixels = batch * rows.output_size * columns.output_size < _MIN_PIXELS
+        if tuning.numel() > _MANY_WEIGHTS and (is_product or has_few_pixels):
+            return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
+        is_ordinary = matrices is None and len(tuning) == 1
+        if is_ordinary and spectral.suits(batch, tuning.shape[2], tuning.shape[1], rows, columns):
             return spectral.convolve(capsules, tuning, rows, columns)
-    if kernels_take(capsules, matrices, tuning):
-        return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
-    return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
+    return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
 
 
 def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size) -> Tensor:

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from capsnets.ops.dispatch import is_transformed
 from capsnets.ops.precision import without_autocast
+from capsnets.ops.votes.total import total
 
 VOTES_AT_ONCE = 2**26
 
@@ -41,11 +42,12 @@ def vote_pass(
             of their squares and of the shares.
         leaky: the softmax has one more score, of 0, whose share is dropped.
     """
-    poses = children.unflatten(2, (children.shape[2] // weight.shape[1], weight.shape[1]))
     if result == "total":
-        return torch.einsum("nirx,ixyj->nryj", poses, weight).flatten(1, 2).to(children.dtype)
+        return total(children, weight)
     with without_autocast(children):  # EM divides the votes' differences by tiny variances
-        votes = torch.einsum("nirx,ixyj->niryj", poses, weight).flatten(2, 3)
+        poses = children.unflatten(2, (children.shape[2] // weight.shape[1], weight.shape[1])).transpose(0, 1)
+        products = torch.bmm(poses.flatten(1, 2), weight.flatten(2))  # an einsum is far slower in ONNX Runtime
+        votes = products.view(*poses.shape[:2], poses.shape[2] * weight.shape[2], weight.shape[3]).transpose(0, 1)
     if centres is not None:
         votes = votes - centres[:, None]
     if couplings is None:

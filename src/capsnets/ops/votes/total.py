@@ -8,7 +8,7 @@ from capsnets.ops.precision import without_autocast
 def total(children: Tensor, weight: Tensor) -> Tensor:
     with without_autocast(children):
         sums = _as_rows(children, weight) @ weight.flatten(0, 1).flatten(1)
-    return sums.view(children.shape[0], -1, weight.shape[3])
+    return sums.view(children.shape[0], children.shape[2] // weight.shape[1] * weight.shape[2], weight.shape[3])
 
 
 def add_total_gradients(
@@ -24,7 +24,7 @@ def add_total_gradients(
 
 def _by_row(children: Tensor, weight: Tensor) -> Tensor:
     """View `[n, i, rows * x]` as `[n, rows, i, x]`."""
-    return children.unflatten(2, (-1, weight.shape[1])).transpose(1, 2)
+    return children.unflatten(2, (children.shape[2] // weight.shape[1], weight.shape[1])).transpose(1, 2)
 
 
 def _as_rows(children: Tensor, weight: Tensor) -> Tensor:
