@@ -1,7 +1,6 @@
 """Time start-up and each command as a whole process, on generated JPEG files, at two sizes of data."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,8 +25,8 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, megabytes(usage.ru_maxrss)
 
 
-def show(what: str, *arguments: object, repeats: int = 1) -> None:
-    seconds, peak = map(statistics.median, zip(*(run(*arguments) for _ in range(repeats)), strict=True))
+def show(what: str, *arguments: object) -> None:
+    seconds, peak = run(*arguments)
     print(f"| {what} | {seconds:.1f} | {peak:,.0f} |", flush=True)
 
 
@@ -36,16 +35,14 @@ def main() -> None:
     for module in ("capsnets", "capsnets.nn"):
         seconds = float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)]))
         print(f"| `import {module}`, after torch | {seconds:.3f} | |")
-    show("`--help`", "--help", repeats=3)
+    print(f"| `--help` | {run('--help')[0]:.1f} | |")
     show("`models`", "models")
     with tempfile.TemporaryDirectory() as scratch:
         folder, shipped = Path(scratch), "pt_small-fashion-mnist"
         for count in COUNTS:
             write_images(folder / str(count), 32, count)
         image = folder / str(COUNTS[0]) / "0" / "0.jpg"
-        os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
-        show("`predict` on one image, the first time ever", "predict", shipped, image)
-        show("`predict` on one image", "predict", shipped, image, repeats=3)
+        show("`predict` on one image", "predict", shipped, image)
         show("`summary pt_resnet110`", "summary", "pt_resnet110")
         show("`export` of `pt_small`", "export", shipped, "--out", folder / "model.onnx")
         show("`explain` of `pt_small`", "explain", shipped, "--count", 1, "--out", folder / "explained")

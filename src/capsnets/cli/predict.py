@@ -11,6 +11,7 @@ import capsnets
 from capsnets.deploy.atomic import first_free
 from capsnets.deploy.text import csv_line, printable
 
+_FEW_IMAGES = 4  # take less time without the kernels than those take to load
 _COLUMNS = {
     "classification": ("label", "score"),
     "segmentation": ("label", "area"),
@@ -40,7 +41,13 @@ def run(run: str, paths: list[str], device: str, json: bool, csv: bool, out: str
     task = predictor.task.name
     if out is None and (task == "segmentation" or (task == "detection" and not json and not csv)):
         out = str(first_free(Path("predictions")))
-    for index, result in enumerate(predictor.stream(paths, out=out, **options)):
+    are_few = len(paths) <= _FEW_IMAGES and not options["tile"] and not any(Path(path).is_dir() for path in paths)
+    with capsnets.ops.use_kernels(not are_few):
+        _print(predictor.stream(paths, out=out, **options), task, json, csv)
+
+
+def _print(results: Iterable[Any], task: str, json: bool, csv: bool) -> None:
+    for index, result in enumerate(results):
         if json:
             print(dumps(_as_json(result)))
         elif csv:
