@@ -1,9 +1,11 @@
 """The forms in which every registered model is tested."""
 
+from collections import defaultdict
+
 import capsnets
 
 # Shallow and narrow forms, for the tests that do not need the full network.
-SMALL = {
+SMALL = defaultdict(dict) | {
     "pt_small": {"channels": [8, 8], "widths": [[4, 4]]},
     "pt_capsnet": {"stem_channels": 8, "widths": [[4, 4], [4, 4], [4, 8]]},
     "pt_resnet110": {"depth": 14},

@@ -1,4 +1,4 @@
-"""Every example in the docs runs. The README's `console` blocks, which install or train at length, do not."""
+"""Every example in the docs runs. `console` blocks, which install, benchmark or need a cluster, do not."""
 
 import re
 import shlex
@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from capsnets.cli import main
+from capsnets.models import registry
 from tests.files import stripes, write_masks, write_voc
 
 ROOT = Path(__file__).parents[1]
@@ -18,10 +19,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_examples_run(page):
+def test_examples_run(page, monkeypatch):
+    monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))
     for index, (image, label) in enumerate(zip(*stripes(30), strict=True)):
         Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"photos/{label}/{index}.png")
+    Image.fromarray(image).save("new.jpg")
     write_masks(Path("lesions"), 12)
     write_voc(Path("cells"), 12)
     names = {}
@@ -29,9 +32,10 @@ def test_examples_run(page):
         if language == "python":
             exec(code, names)
         else:
-            for command, *arguments in map(shlex.split, code.splitlines()):
+            for command, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
                 assert command == "capsnets"
-                main(arguments)
+                is_long = arguments[0] == "train" and not {"--epochs", "--resume"} & {*arguments}
+                main(arguments + ["--epochs", "1"] * is_long)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

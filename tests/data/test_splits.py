@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsnets.data.holdout import divide_training_rows
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.records import Records
 from capsnets.data.source import Source
-from capsnets.data.splits import divide_training_rows
 
 
 def source_with(labels):

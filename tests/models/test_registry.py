@@ -8,7 +8,7 @@ from capsnets.models.summary import record_saved_bytes
 
 def test_lists_the_papers_classifiers_and_their_twins():
     twins = ["densenet100", "resnet110", "wrn28"]
-    assert set(capsnets.list_models("classification")) == {
+    assert set(capsnets.list_models("classification")) >= {
         "pt_small",
         "pt_capsnet",
         *twins,

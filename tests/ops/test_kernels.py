@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import capsnets
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
 from capsnets.ops import use_kernels
-from capsnets.ops.cpu import memory, program, threads
+from capsnets.ops.cpu import machine, memory, program, threads
 from capsnets.ops.pt import winograd
 from tests import oracles
 from tests.agreement import GradientPenalty, assert_agrees, assert_near, layouts, unsettle
@@ -83,7 +83,7 @@ def test_work_cut_into_bands_and_chunks_equals_the_definition(widths, window, ba
     def poisoned(allocate):
         return lambda *shape: allocate(*shape).fill_(torch.nan)
 
-    for module in ("cpu.program", "pt.cpu", "pt.winograd", "batch_norm.cpu"):
+    for module in ("cpu.machine", "pt.cpu", "pt.winograd", "batch_norm.cpu"):
         monkeypatch.setattr(f"capsnets.ops.{module}.allocate", poisoned(memory.allocate))
     for module in ("pt.cpu", "batch_norm.cpu"):
         monkeypatch.setattr(f"capsnets.ops.{module}.allocate_map", poisoned(memory.allocate_map))
@@ -140,7 +140,7 @@ def test_programs_stay_inside_their_buffers(monkeypatch):
     def check(executable, **arrays):
         sizes = [
             executable.workers * executable.scratch_size,
-            program._ZERO_VECTOR.numel(),
+            machine._ZERO_VECTOR.numel(),
             *(arrays[name].numel() for name in executable.names),
         ]
         steps = executable.buffer_steps.numpy()

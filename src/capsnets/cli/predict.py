@@ -1,6 +1,7 @@
 """Classify, segment or find objects in image files, or in all those under folders."""
 
 import itertools
+from collections.abc import Iterable
 from json import dumps
 from pathlib import Path
 from typing import Any

@@ -1,6 +1,5 @@
 """The train, validation and test splits, in memory or streamed."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,14 +11,14 @@ import torch
 from torch import Tensor
 
 from capsnets.data.annotations import Annotations
+from capsnets.data.holdout import divide_training_rows
 from capsnets.data.images import survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
-from capsnets.data.listing import composed
 from capsnets.data.masks import Masks
 from capsnets.data.records import Images
 from capsnets.data.source import Source
-from capsnets.data.stores import ImageFiles, origin_of
+from capsnets.data.stores import origin_of
 from capsnets.data.stream import ImageStream, in_order
 
 SPLITS = ("train", "validation", "test")
@@ -161,40 +160,3 @@ def stream_split(source: Source, split: str, classes: tuple[str, ...], stream: I
 def _find_targets(source: Source, split: str, classes: tuple[str, ...]) -> tuple[Annotations | None, Tensor | None]:
     annotations = source.splits[split].annotations
     return (annotations.with_classes(classes), None) if annotations else (None, index_labels(source, split, classes))
-
-
-def divide_training_rows(source: Source, holdout: float) -> dict[str, Tensor]:
-    """The training files' rows for "train" and for each split that the files lack.
-
-    The draw is fixed, so that runs with different seeds are judged on the same images.
-    """
-    images, labels, *_ = source.splits["train"]
-    if isinstance(images, ImageFiles):  # by name, so that adding a file moves hardly any other to another split
-        # Roboflow's augmented copies of one photo differ only after ".rf.", and stay together.
-        names = (composed(name).partition(".rf.")[0] for name in images.names)
-        keys = np.array([hashlib.sha256(ascii(name).encode()).digest()[:8] for name in names])
-    else:
-        keys = np.random.RandomState(0).permutation(len(labels)).argsort()  # NumPy promises never to change this stream
-    shuffled = np.argsort(keys, kind="stable")
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    remaining = np.split(by_class, np.cumsum(np.unique(labels, return_counts=True)[1])[:-1])
-    shares = [max(1, round(holdout * len(rows))) for rows in remaining]
-
-    parts = {}
-    for split in ("test", "validation"):
-        if split not in source.splits:
-            cuts = [_cut(keys[rows], share) for share, rows in zip(shares, remaining, strict=True)]
-            if not any(cuts):
-                raise ValueError(
-                    f"{source.location} has too few images to hold out a {split} split: use 3 or more per class."
-                )
-            parts[split] = [rows[:cut] for cut, rows in zip(cuts, remaining, strict=True)]
-            remaining = [rows[cut:] for cut, rows in zip(cuts, remaining, strict=True)]
-    parts["train"] = remaining
-    return {split: torch.from_numpy(np.sort(np.concatenate(rows))) for split, rows in parts.items()}
-
-
-def _cut(keys: np.ndarray, share: int) -> int:
-    """The first place from `share` on that parts no equal keys, or the last one that leaves any."""
-    edges = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    return int(edges[min(int(np.searchsorted(edges, share)), len(edges) - 1)]) if len(edges) else 0

@@ -22,7 +22,17 @@ from capsnets.models import (  # noqa: F401
 )
 from capsnets.models.classifier import ClassCapsules, Classifier
 from capsnets.models.detector import Detector
-from capsnets.models.network import Network
-from capsnets.models.registry import create_model, list_models, model_info
+from capsnets.models.network import Network, Problem
+from capsnets.models.registry import create_model, list_models, model_info, register
 
-__all__ = ["ClassCapsules", "Classifier", "Detector", "Network", "create_model", "list_models", "model_info"]
+__all__ = [
+    "ClassCapsules",
+    "Classifier",
+    "Detector",
+    "Network",
+    "Problem",
+    "create_model",
+    "list_models",
+    "model_info",
+    "register",
+]

@@ -12,7 +12,7 @@ class CapsuleBatchNorm(nn.Module):
     """One mean, variance, scale and shift per capsule type, pooled over the batch, the pose and the positions.
 
     Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`. It computes
-    `activation(norm(capsules) + shortcut)`; with "relu" or no activation that is one pass over memory.
+    `activation(norm(capsules) + shortcut)`; with "relu" or no activation, that is one pass over memory.
     It is not one of torch's `_BatchNorm`s, because `convert_sync_batchnorm` would drop the activation.
 
     Args:

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from capsnets.data.holdout import divide_training_rows
 from capsnets.data.source import IN_PYTHON, open_source
-from capsnets.data.splits import SPLITS, Split, divide_training_rows, stream_split
+from capsnets.data.splits import SPLITS, Split, stream_split
 from capsnets.data.stream import ImageStream
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor

@@ -14,9 +14,9 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
 
+from capsnets.ops.cpu.emitter import FLOAT, INT32, INT64
 from capsnets.ops.cpu.memory import zeros
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
-from capsnets.ops.cpu.routines import FLOAT, INT32, INT64
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.vectors import LANES, VECTOR, Array, Index, Lanes, Position, Vector, as_integer
 

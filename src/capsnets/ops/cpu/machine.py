@@ -1,16 +1,40 @@
 """Runs the instructions of a `Program`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+from torch import Tensor
 
-from capsnets.ops.cpu.routines import BUFFERS, INSTRUCTION_SHAPE, INT64, ROUTINES, emit
-from capsnets.ops.cpu.threads import as_pointer, kernel
+from capsnets.ops.cpu.emitter import INT64, emit
+from capsnets.ops.cpu.memory import allocate, zeros
+from capsnets.ops.cpu.routines import BUFFERS, INSTRUCTION_SHAPE, ROUTINES, TILES
+from capsnets.ops.cpu.threads import as_pointer, kernel, launch
 
 _INSTRUCTION_SIZE = INSTRUCTION_SHAPE[0] * INSTRUCTION_SHAPE[1]
+_ZERO_VECTOR = zeros(max(tile.lanes for tile in TILES))
+
+
+class Executable(NamedTuple):
+    """A finished `Program`."""
+
+    workers: int
+    names: list[str]
+    instructions: Tensor
+    tasks: Tensor
+    buffer_steps: Tensor
+    scratch_size: int
+
+    def run(self, **arguments: Any) -> None:
+        """Run on dense float32 tensors of the declared sizes."""
+        buffers = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *[arguments[name] for name in self.names]]
+        tables = (self.instructions, self.tasks, self.buffer_steps)
+        numbers = [number for table in tables for number in (table.data_ptr(), table.shape[0])]
+        launch(
+            run_tasks.address, self.workers, numbers + [buffer.data_ptr() for buffer in buffers] * (1 + self.workers)
+        )
 
 
 @intrinsic

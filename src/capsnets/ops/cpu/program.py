@@ -7,26 +7,21 @@ fits the cache. Running the program repeats that over the batch, on all threads.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from capsnets.ops.cpu import routines
-from capsnets.ops.cpu.machine import run_tasks
-from capsnets.ops.cpu.memory import allocate, zeros
+from capsnets.ops.cpu.loops import Loop, advance, along, fit_loops, longest_run
+from capsnets.ops.cpu.machine import Executable
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
 from capsnets.ops.cpu.prefetch import Stretch, spread
 from capsnets.ops.cpu.routines import LANES
-from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.view import Axis, View
 
-_SCRATCH, _ZEROS = 0, 1
-_ZERO_VECTOR = zeros(max(tile.lanes for tile in routines.TILES))
-_FLOAT_BYTES = _ZERO_VECTOR.itemsize
+_SCRATCH, _ZEROS = 0, 1  # the buffers that an `Executable` brings itself
+_FLOAT_BYTES = torch.float32.itemsize
 
 
 def pad_to_lanes(size: int) -> int:
@@ -37,18 +32,6 @@ def pad_to_lanes(size: int) -> int:
 def pad_apart(size: int) -> int:
     """Round a stride up, so that its rows do not all compete for the same few cache sets."""
     return size + CACHE_LINE_FLOATS if size % 64 == 0 else pad_to_lanes(size)
-
-
-class _Loop(NamedTuple):
-    trips: int
-    strides: tuple[int, ...]
-
-    def in_steps_of(self, size: int) -> Self:
-        return self._make((self.trips // size, tuple(stride * size for stride in self.strides)))
-
-    def is_continued_by(self, outer: Self) -> bool:
-        """Whether the two walk memory as one loop would."""
-        return outer.strides == tuple(stride * self.trips for stride in self.strides)
 
 
 class Program:
@@ -156,8 +139,8 @@ class Program:
             return
         operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
         left_has_lanes = lane_axis in left.axes
-        sums = [_loop(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
-        simple = not accumulate and all(loop.trips == 1 for loop in _fit_loops(sums, routines.SUM_LOOPS)[:-1])
+        sums = [along(operands, name, size) for name, size in left.sizes.items() if name not in result.axes]
+        simple = not accumulate and all(loop.trips == 1 for loop in fit_loops(sums, routines.SUM_LOOPS)[:-1])
         tiles = [
             tile
             for tile in routines.TILES
@@ -167,26 +150,26 @@ class Program:
         tile, row_axis = min(
             product(tiles, reversed(free_axes)), key=lambda pair: pair[0].cost(sizes[pair[1]], lanes) / sizes[pair[1]]
         )
-        right_loops = [_loop(operands, name, size) for name, size in sizes.items() if name in right.axes]
-        right_loops.append(_loop(operands, lane_axis, lanes // tile.lanes, tile.lanes))
+        right_loops = [along(operands, name, size) for name, size in sizes.items() if name in right.axes]
+        right_loops.append(along(operands, lane_axis, lanes // tile.lanes, tile.lanes))
 
         whole_tiles, spare = divmod(sizes[row_axis], tile.rows)
         for first_row, count, rows in ((0, whole_tiles, tile.rows), (whole_tiles * tile.rows, 1, spare)):
             if count and rows:
                 left_loops = [
-                    _loop(operands, name, count, tile.rows) if name == row_axis else _loop(operands, name, sizes[name])
+                    along(operands, name, count, tile.rows) if name == row_axis else along(operands, name, sizes[name])
                     for name in free_axes
                 ]
                 # The outer loops walk the operand that costs more to fetch again.
                 loops = left_loops + right_loops if left_has_lanes else right_loops + left_loops
-                shifted = _advance(operands, row_axis, first_row)
+                shifted = advance(operands, row_axis, first_row)
                 self._append(tile, shifted, loops, sums, row_axis, rows)
 
     def transform(self, result: View, matrix: routines.Matrix, source: View) -> None:
         """`result = matrix @ source`. Its rows and columns are the one axis that each has to itself."""
         (row_axis,), (column_axis,) = result.axes.keys() - source.axes.keys(), source.axes.keys() - result.axes.keys()
         operands = [result, *[source.rename(column_axis, row_axis)] * 3]
-        loops, run = _longest_run([_loop(operands, *axis) for axis in result.sizes.items() if axis[0] != row_axis])
+        loops, run = longest_run([along(operands, *axis) for axis in result.sizes.items() if axis[0] != row_axis])
         routine = max(own for own in routines.TRANSFORMS if own.matrix == matrix and run.trips % own.lanes == 0)
         self._append(routine, operands, [*loops, run.in_steps_of(routine.lanes)], row_axis=row_axis)
 
@@ -194,25 +177,25 @@ class Program:
         result, _, source, _ = operands
         lane_axis = result.last_axis
         sizes = source.sizes | {lane_axis: min(result.sizes[lane_axis], source.sizes[lane_axis])}
-        loops, run = _longest_run([_loop(operands, *axis) for axis in sizes.items()])
+        loops, run = longest_run([along(operands, *axis) for axis in sizes.items()])
         fitting = (own for own in routines.MAPS if own[1:] == (scales, relu) and own.lanes <= max(run.trips, 1))
         routine = max(own for own in fitting if result is not source or run.trips % own.lanes == 0)
         self._append(routine, operands, [*loops, run.in_steps_of(routine.lanes)])
         if run.trips % routine.lanes:  # one more vector, which overlaps the last: masked stores are far slower
-            self._append(routine, _advance(operands, lane_axis, run.trips - routine.lanes), loops)
+            self._append(routine, advance(operands, lane_axis, run.trips - routine.lanes), loops)
 
     def _append(
         self,
         routine: routines.Routine,
         operands: Sequence[View],
-        loops: Sequence[_Loop],
-        sums: Sequence[_Loop] = (),
+        loops: Sequence[Loop],
+        sums: Sequence[Loop] = (),
         row_axis: str = "",
         in_use: int = 0,
     ) -> None:
         if not all(loop.trips for loop in loops):
             return
-        nest = _fit_loops(loops, routines.OUTER_LOOPS) + _fit_loops(sums, routines.SUM_LOOPS)
+        nest = fit_loops(loops, routines.OUTER_LOOPS) + fit_loops(sums, routines.SUM_LOOPS)
         self._fetches.append(routine.fetches * math.prod(loop.trips for loop in loops))
         self._instructions.append(
             [
@@ -224,7 +207,7 @@ class Program:
             ]
         )
 
-    def finish(self) -> "Executable":
+    def finish(self) -> Executable:
         steps = [(0, self._scratch_size), *self._buffer_steps[1:]]
         tasks = sorted(self._tasks, key=lambda task: task[2])
         instructions, task_table, step_table = (
@@ -232,52 +215,3 @@ class Program:
         )
         step_table *= _FLOAT_BYTES
         return Executable(self._workers, self._names, instructions, task_table, step_table, self._scratch_size)
-
-
-class Executable(NamedTuple):
-    """A finished `Program`."""
-
-    workers: int
-    names: list[str]
-    instructions: Tensor
-    tasks: Tensor
-    buffer_steps: Tensor
-    scratch_size: int
-
-    def run(self, **arguments: Any) -> None:
-        """Run on dense float32 tensors of the declared sizes."""
-        buffers = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *[arguments[name] for name in self.names]]
-        tables = (self.instructions, self.tasks, self.buffer_steps)
-        numbers = [number for table in tables for number in (table.data_ptr(), table.shape[0])]
-        launch(
-            run_tasks.address, self.workers, numbers + [buffer.data_ptr() for buffer in buffers] * (1 + self.workers)
-        )
-
-
-def _loop(operands: Sequence[View], axis: str, trips: int, step: int = 1) -> _Loop:
-    return _Loop(trips, tuple(view.stride(axis) * step for view in operands))
-
-
-def _advance(operands: Sequence[View], axis: str, distance: int) -> list[View]:
-    return [replace(view, offset=view.offset + distance * view.stride(axis)) for view in operands]
-
-
-def _longest_run(loops: list[_Loop]) -> tuple[list[_Loop], _Loop]:
-    """The outer loops, and the innermost with all that continue it, so that wider vectors fit."""
-    *outer, run = loops
-    while outer and (outer[-1].trips == 1 or run.is_continued_by(outer[-1])):
-        run = _Loop(run.trips * outer.pop().trips, run.strides)
-    return outer, run
-
-
-def _fit_loops(loops: Sequence[_Loop], depth: int) -> list[_Loop]:
-    """Merge neighbours that walk memory as one loop would, and pad the nest to `depth`."""
-    merged: list[_Loop] = []
-    for loop in loops:
-        if merged and loop.is_continued_by(merged[-1]):
-            merged[-1] = _Loop(merged[-1].trips * loop.trips, loop.strides)
-        elif loop.trips != 1:
-            merged.append(loop)
-    if len(merged) > depth:
-        raise NotImplementedError(f"{len(merged)} nested loops were asked for, and the machine has {depth}.")
-    return [_Loop(1, (0, 0, 0, 0))] * (depth - len(merged)) + merged

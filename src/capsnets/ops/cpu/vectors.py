@@ -10,7 +10,8 @@ from typing import Self, TypeAlias
 from llvmlite import ir
 from numba.core import cgutils
 
-from capsnets.ops.cpu.routines import FLOAT, INT32, INT64, REGISTER_LANES, broadcast
+from capsnets.ops.cpu.emitter import FLOAT, INT32, INT64, broadcast
+from capsnets.ops.cpu.routines import REGISTER_LANES
 
 LANES = REGISTER_LANES
 VECTOR = ir.VectorType(FLOAT, LANES)

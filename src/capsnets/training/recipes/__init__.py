@@ -64,7 +64,8 @@ def _recipes(task: str) -> dict[str, Any]:
 
 
 def find_recipe(model: str, recipe: str) -> dict[str, Any]:
-    recipes = _recipes(model_info(model).task)[model]
+    by_model = _recipes(model_info(model).task)
+    recipes = by_model.get(model, by_model["others"])
     check_choice(model, "recipe", recipe, recipes)
     return recipes[recipe]
 

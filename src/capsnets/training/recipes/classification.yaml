@@ -1,5 +1,6 @@
 # Each model has a short `default` recipe and the `paper`'s. The keys are those of TrainConfig, and
 # the class Recipe has the values of those left out. `for_data` changes some of them for a named data set.
+# A model that is not listed gets those of `others`.
 
 shared:
   - &default
@@ -37,6 +38,8 @@ shared:
   - &inverted_paper {<<: *paper, epochs: 350, milestones: [0.428571, 0.714286], weight_decay: 5.0e-4}
   - &mixcaps_paper {<<: *inverted_paper, batch_size: 16, learning_rate: 0.01, loss: binary_cross_entropy}
   - &adam_paper {<<: *default, optimizer: adam, schedule: exponential, weight_decay: 0.0, label_smoothing: 0.0}
+
+others: {default: *default}
 
 pt_small:
   default:

@@ -1,7 +1,7 @@
 # As classification.yaml.
 
-pt_yolo: &yolo
-  default:
+shared:
+  - &default
     epochs: 50
     max_side: 256
     batch_size: 8
@@ -17,9 +17,8 @@ pt_yolo: &yolo
     colour: 0.3
     settle: 0.2
     average: 0.999
-    options: {width: 0.5, prior: true}
   # The released defaults. Their loss is summed over the batch of 64, which the rate and the weight decay take in.
-  paper:
+  - &paper
     epochs: 300
     max_side: 640
     batch_size: 64
@@ -37,4 +36,10 @@ pt_yolo: &yolo
     colour: 1.0
     flip: true
     average: 0.9999
+
+others: {default: *default}
+
+pt_yolo: &yolo
+  default: {<<: *default, options: {width: 0.5, prior: true}}
+  paper: *paper
 yolo: *yolo

@@ -27,6 +27,8 @@ shared:
     zoom: 0.5
     flip: true
 
+others: {default: *default}
+
 pt_unet: &unet
   default: {<<: *default, options: {width: 0.25}}
   paper: {<<: *paper, max_side: 256}
