@@ -92,3 +92,10 @@ def test_an_export_that_disagrees_or_would_overwrite_is_not_written(run, monkeyp
     with pytest.raises(FileExistsError, match="exists already"):
         capsnets.export(run, "mine.onnx")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"mine.onnx": "mine"}
+
+
+def test_an_exported_program_can_be_cast(run):
+    capsnets.export(run, "model.pt2")
+    program, own = torch.export.load("model.pt2").module(), run.predictor.preprocessing
+    images = 255 * torch.rand(2, own.channels, *own.size)
+    assert_near(program(images), program.double()(images.double()), 1e-4)

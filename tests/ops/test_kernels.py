@@ -294,3 +294,10 @@ layer(torch.randn(4, 4, 4, 8, 8))
 print(torch.get_num_threads())
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "3\n"
+
+
+def test_a_saved_tensor_of_another_dtype_is_refused():
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.bfloat16, lambda saved: saved):
+        outputs = Block()(torch.randn(2, 6, 3, 4, 4))
+    with pytest.raises(TypeError, match="take float32"):
+        outputs.sum().backward()

@@ -98,6 +98,16 @@ def test_soap_turns_with_the_problem():
     torch.testing.assert_close(descend(soap, turned[0], turned[1:]), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("optimizer", ["muon", "soap"])
+def test_a_frozen_layer_is_left_alone(optimizer):
+    model = capsnets.create_model("pt_small", channels=[4, 4], widths=[[4, 4]])
+    frozen, learning = model.features[2][0].requires_grad_(False).weight, model.features[3][0].tuning_weight
+    before, optimisation = (frozen.clone(), learning.clone()), Optimisation(model, recipe_for(optimizer=optimizer), 10)
+    model(torch.randn(4, 3, 32, 32)).square().sum().backward()
+    optimisation.step()
+    assert [torch.equal(*pair) for pair in zip(before, (frozen, learning), strict=True)] == [True, False]
+
+
 def test_a_cycle_rises_and_falls_without_wasting_a_step():
     recipe = recipe_for(warmup=0.2)
     assert [rate_factor(recipe, step, 10) for step in range(10)] == pytest.approx(

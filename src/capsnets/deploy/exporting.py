@@ -66,9 +66,11 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
     example, *trials = (
         torch.randint(256, (batch, *shape), generator=generator).float() for batch in (2, *_CHECKED_BATCHES)
     )
-    network, folded = (_FromPixels(predictor, model).eval() for model in (predictor.model, fold(predictor.model)))
+    network = _FromPixels(predictor, predictor.model).eval()
+    # Folded weights become constants, which a loaded `.pt2` could not move to another device.
+    traced = _FromPixels(predictor, fold(predictor.model)).eval() if write is _to_onnx else network
     with torch.no_grad(), _quietly():
-        program = torch.export.export(folded, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+        program = torch.export.export(traced, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
         content, run_exported = write(program, json.dumps(weights.describe(predictor)), predictor.task.output_names)
         actual, expected = (_outputs(model, trials) for model in (run_exported, network))
     gaps = [(ours - own).abs().max() / own.abs().max().clamp(min=1) for ours, own in zip(actual, expected, strict=True)]

@@ -26,7 +26,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             alike = defaultdict(list)  # a deep network has few shapes, and each is one batch of products
-            for weight in group["params"]:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
                 alike[weight.shape].append(weight)
                 if not self.state[weight]:
                     self.state[weight]["velocity"] = torch.zeros_like(weight)

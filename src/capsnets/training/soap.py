@@ -24,7 +24,7 @@ class Soap(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
                 grad = (weight.grad if group["stacked"] else weight.grad.unsqueeze(0)).flatten(2)
                 update = _direction(self.state[weight], grad, group["momentum"])
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape_as(weight), alpha=group["lr"])

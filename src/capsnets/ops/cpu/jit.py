@@ -12,10 +12,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from torch import Tensor
 
 from capsnets.ops.cpu.emitter import FLOAT, INT32, INT64
-from capsnets.ops.cpu.memory import zeros
+from capsnets.ops.cpu.memory import address_of, zeros
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.vectors import LANES, VECTOR, Array, Index, Lanes, Position, Vector, as_integer
@@ -48,7 +47,7 @@ class Kernel:
 
     def argument(self, name: str, *inner_sizes: Position) -> Array:
         """Declare a tensor that `run` is given as `name`, whose memory is read as `[any, *inner_sizes]`."""
-        pointer = self._builder.inttoptr(self._parameter(name, _address), FLOAT.as_pointer())
+        pointer = self._builder.inttoptr(self._parameter(name, address_of), FLOAT.as_pointer())
         return Array(self._builder, pointer, _strides(inner_sizes))
 
     def scratch(self, *sizes: int) -> Array:
@@ -119,10 +118,6 @@ class Compiled:
         arguments["scratch_size"] = size = self.scratch_size
         arguments["scratch"] = zeros(workers, size) if size else None
         launch(self.address, workers, [pack(arguments[name]) for name, pack in self.parameters])
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
 
 
 def _bits(number: float) -> int:

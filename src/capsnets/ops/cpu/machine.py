@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from capsnets.ops.cpu.emitter import INT64, emit
-from capsnets.ops.cpu.memory import allocate, zeros
+from capsnets.ops.cpu.memory import address_of, allocate, zeros
 from capsnets.ops.cpu.routines import BUFFERS, INSTRUCTION_SHAPE, ROUTINES, TILES
 from capsnets.ops.cpu.threads import as_pointer, kernel, launch
 
@@ -32,9 +32,7 @@ class Executable(NamedTuple):
         buffers = [allocate(self.workers, self.scratch_size), _ZERO_VECTOR, *[arguments[name] for name in self.names]]
         tables = (self.instructions, self.tasks, self.buffer_steps)
         numbers = [number for table in tables for number in (table.data_ptr(), table.shape[0])]
-        launch(
-            run_tasks.address, self.workers, numbers + [buffer.data_ptr() for buffer in buffers] * (1 + self.workers)
-        )
+        launch(run_tasks.address, self.workers, numbers + list(map(address_of, buffers)) * (1 + self.workers))
 
 
 @intrinsic

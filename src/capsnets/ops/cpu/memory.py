@@ -31,6 +31,15 @@ def allocate_map(*shape: int) -> Tensor:
     return torch.from_numpy(stored.transpose(FROM_STORAGE_ORDER))
 
 
+def address_of(tensor: Tensor | None) -> int:
+    """For a kernel, which would read past the end of a narrower dtype, as from a hook on saved tensors."""
+    if tensor is None:
+        return 0
+    if tensor.dtype != torch.float32 or not tensor.is_cpu:
+        raise TypeError(f"The CPU kernels take float32 on the CPU, but got {tensor.dtype} on {tensor.device}.")
+    return tensor.data_ptr()
+
+
 def zeros(*shape: int) -> Tensor:
     return allocate(*shape).zero_()
 

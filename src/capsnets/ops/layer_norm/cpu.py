@@ -15,14 +15,14 @@ from capsnets.ops.cpu.vectors import LANES, Array, Vector, add_up
 
 class _Shape(NamedTuple):
     dim: int
-    capsules: int
+    spare: int
     groups: int
     eps: float
 
 
 def pose_norm(poses: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
     output = allocate(*poses.shape)
-    compiled = _compile_forward(_Shape(poses.shape[1], poses.shape[2], groups, eps))
+    compiled = _compile_forward(_Shape(poses.shape[1], poses.shape[2] % LANES, groups, eps))
     compiled.run(count_workers(poses.numel()), output=output, bias=bias.contiguous(), **_arguments(poses, weight))
     return output
 
@@ -30,7 +30,7 @@ def pose_norm(poses: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: flo
 def pose_norm_backward(
     output_grad: Tensor, poses: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
 ) -> list[Tensor]:
-    workers, shape = count_workers(poses.numel()), _Shape(poses.shape[1], poses.shape[2], groups, eps)
+    workers, shape = count_workers(poses.numel()), _Shape(poses.shape[1], poses.shape[2] % LANES, groups, eps)
     grads = {"poses_grad": allocate(*poses.shape)}
     grads |= {name: zeros(workers, shape.dim, LANES) for name in ("weight_grad", "bias_grad")}
     _compile_backward(shape).run(workers, output_grad=output_grad.contiguous(), **grads, **_arguments(poses, weight))
@@ -39,7 +39,7 @@ def pose_norm_backward(
 
 
 def _arguments(poses: Tensor, weight: Tensor) -> dict[str, Any]:
-    return {"count": len(poses), "poses": poses.contiguous(), "weight": weight.contiguous()}
+    return {"count": len(poses), "capsules": poses.shape[2], "poses": poses.contiguous(), "weight": weight.contiguous()}
 
 
 @lru_cache(maxsize=256)
@@ -73,7 +73,7 @@ def _compile_backward(shape: _Shape) -> Compiled:
 def _each_run(kernel: Kernel, shape: _Shape, *names: str) -> Iterator[tuple[dict[int, Vector], Vector, list[Array]]]:
     """Loop over the runs: their standardised components, what those were scaled by, and their place in `names`."""
     size = shape.dim // shape.groups
-    for poses, *others in each_pose(kernel, shape.dim, shape.capsules, "poses", *names):
+    for poses, *others in each_pose(kernel, shape.dim, shape.spare, "poses", *names):
         for first in range(0, shape.dim, size):
             run = {h: poses[h] for h in range(first, first + size)}
             mean = add_up(run.values()) * (1 / size)

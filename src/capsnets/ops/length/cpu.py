@@ -8,7 +8,7 @@ from capsnets.ops.cpu.jit import Compiled, Kernel
 from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.poses import each_pose
 from capsnets.ops.cpu.threads import count_workers
-from capsnets.ops.cpu.vectors import Vector, add_up
+from capsnets.ops.cpu.vectors import LANES, Vector, add_up
 from capsnets.ops.length.definition import EPSILON
 
 
@@ -22,15 +22,22 @@ def squash_backward(output_grad: Tensor, poses: Tensor) -> list[Tensor]:
 
 def _run(poses: Tensor, upstream: Tensor | None) -> Tensor:
     (count, dim, capsules), result = poses.shape, allocate(*poses.shape)
-    compiled = _compile(dim, capsules, backward=upstream is not None)
-    compiled.run(count_workers(poses.numel()), count=count, poses=poses.contiguous(), upstream=upstream, result=result)
+    compiled = _compile(dim, capsules % LANES, backward=upstream is not None)
+    compiled.run(
+        count_workers(poses.numel()),
+        count=count,
+        capsules=capsules,
+        poses=poses.contiguous(),
+        upstream=upstream,
+        result=result,
+    )
     return result
 
 
 @lru_cache(maxsize=256)
-def _compile(dim: int, capsules: int, backward: bool) -> Compiled:
+def _compile(dim: int, spare: int, backward: bool) -> Compiled:
     kernel = Kernel()
-    for poses, upstream, result in each_pose(kernel, dim, capsules, "poses", "upstream", "result"):
+    for poses, upstream, result in each_pose(kernel, dim, spare, "poses", "upstream", "result"):
         pose = [poses[h] for h in range(dim)]
         shrink = 1.0 / reduce(Vector.maximum, (value.maximum(value * -1.0) for value in pose)).maximum(1.0)
         pose, unit = [value * shrink for value in pose], shrink * shrink
