@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -65,3 +68,15 @@ def test_summary_accounts_for_memory_layer_by_layer():
     conv, norm = layers[1:3]
     assert (conv.kind, conv.output_shape, conv.saved_bytes) == ("ScalarConv2d", (4, 64, 1, 14, 14), 4 * 28 * 28 * 4)
     assert norm.saved_bytes == (4 * 64 * 14 * 14 + 2 * 64) * 4
+
+
+def test_narrow_strided_shortcuts_survive_backward():
+    """Torch's own convolution would corrupt the heap here, so it runs in a process of its own."""
+    script = """
+import capsnets, torch
+for name, options in (("wrn28", {"depth": 10, "widths": [4, 12, 16]}), ("resnet34", {"width": 4})):
+    with capsnets.ops.use_kernels(False):
+        for _ in range(3):
+            capsnets.create_model(name, **options)(torch.randn(2, 3, 224, 224)).sum().backward()
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -25,6 +25,7 @@ from capsnets.nn import (
 )
 from capsnets.nn.pt import Init
 from capsnets.ops.batch_norm.activations import activate
+from capsnets.ops.convolution import conv2d, is_unsafe
 from capsnets.ops.layout import apply_to_planes
 
 
@@ -163,6 +164,8 @@ class CNNKit:
     def conv(self, source: Width, target: Width, kernel_size: int, stride: int = 1, dilation: int = 1) -> nn.Module:
         window = (kernel_size, stride, dilation * _padding(kernel_size), dilation)
         conv = nn.Conv2d(source.capsules, target.capsules, *window, bias=False)
+        if is_unsafe(conv.weight, conv.stride):
+            conv = _SafeConv2d(source.capsules, target.capsules, *window, bias=False)
         nn.init.kaiming_normal_(conv.weight, mode="fan_out")
         return conv
 
@@ -213,6 +216,12 @@ def stages(
         first = block(kit, source, width, 2 if index else 1)
         yield nn.Sequential(first, *(block(kit, width, width, 1) for _ in range(depth - 1)))
         source = width
+
+
+class _SafeConv2d(nn.Conv2d):
+    def forward(self, features: Tensor) -> Tensor:
+        assert not isinstance(self.padding, str)
+        return conv2d(features, self.weight, self.stride, self.padding, self.dilation)
 
 
 class _ChannelsLast(nn.Module):

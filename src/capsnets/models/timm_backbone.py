@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.models.network import Problem
+from capsnets.ops.convolution import is_unsafe
 
 _PATCHES = 32  # a side that nearly every network divides
 
@@ -54,15 +55,9 @@ class TimmBackbone(nn.Module):
         self.channels: list[int] = network.feature_info.channels()
         self.strides: list[int] = network.feature_info.reduction()
         self._gives_channels_last = getattr(network, "output_fmt", None) == "NHWC"
-        # With channels last, torch 2.14 corrupts memory in the backward pass of these convolutions on the CPU.
-        is_unsafe = any(
-            isinstance(conv, nn.Conv2d)
-            and conv.kernel_size == (1, 1)
-            and conv.stride != (1, 1)
-            and conv.in_channels < 8
-            for conv in network.modules()
-        )
-        self._layout = torch.contiguous_format if is_unsafe else torch.channels_last
+        convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+        any_unsafe = any(is_unsafe(conv.weight, conv.stride) for conv in convolutions)
+        self._layout = torch.contiguous_format if any_unsafe else torch.channels_last
         network.to(memory_format=self._layout)
         # A trial shows whether the size suits, and which weights play no part. DDP would wait for their gradients.
         with torch.inference_mode(False), torch.enable_grad():

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from capsnets.ops.convolution import conv2d
 from capsnets.ops.layout import apply_to_planes, to_capsule_map
 
 
@@ -23,9 +23,7 @@ def predict(
     """
     count, _, out_dim = weight.shape[:3]
     filters = weight.transpose(1, 2).flatten(0, 1)
-    return to_capsule_map(
-        F.conv2d(capsules.flatten(1, 2), filters, None, tuple(stride), tuple(padding), 1, count), out_dim
-    )
+    return to_capsule_map(conv2d(capsules.flatten(1, 2), filters, stride, padding, groups=count), out_dim)
 
 
 def tune(
@@ -43,8 +41,8 @@ def tune(
     if covers_map(capsules, weight, padding):
         by_component = capsules.permute(2, 0, 1, 3, 4).flatten(2)
         return torch.bmm(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
-    filters, geometry = weight.flatten(0, 1), (tuple(stride), tuple(padding), tuple(dilation))
-    return apply_to_planes(lambda planes: F.conv2d(planes, filters, None, *geometry, groups=weight.shape[0]), capsules)
+    filters, groups = weight.flatten(0, 1), weight.shape[0]
+    return apply_to_planes(lambda planes: conv2d(planes, filters, stride, padding, dilation, groups), capsules)
 
 
 def covers_map(capsules: Tensor, weight: Tensor, padding: Sequence[int]) -> bool:
