@@ -32,7 +32,8 @@ def settled(name, options):
             norm.momentum = 1.0
             norm.weight.uniform_(0.5, 1.5)
             norm.bias.normal_(std=0.3)
-        model(PREPROCESSING.normalise(IMAGES))
+        # Statistics from three images alone would magnify the rounding of all others a thousandfold.
+        model(PREPROCESSING.normalise(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
     return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING, Holdout(0, 0.1))
 
 
