@@ -68,7 +68,7 @@ def kernels_take(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_
 
 def needs_dispatcher(operands: Sequence[object]) -> bool:
     """Whether a compiler, a profiler, a mode or a special tensor must see an operator's call."""
-    if torch.compiler.is_compiling() or torch.autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
+    if torch.compiler.is_compiling() or torch._C._autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
         return True
     return any(
         isinstance(operand, Tensor) and (type(operand) not in _PLAIN_TYPES or _keys(operand) not in _PLAIN_KEYS)

@@ -8,6 +8,7 @@ from numba.core import cgutils
 from capsnets.ops.cpu.routines import (
     AHEAD,
     BUFFERS,
+    FETCHES,
     FIRST_LOOP,
     INSTRUCTION_SHAPE,
     OFFSETS,
@@ -70,7 +71,7 @@ class _Emitter:
 
         def fill_tile(pointers: Values) -> None:
             result, left, right, *start = pointers
-            self.fetch_ahead(tile.fetches)
+            self.fetch_ahead(FETCHES[Tile])
             for total, vector, cell in zip(totals, vectors, start_cells, strict=True):
                 builder.store(self.load(start[0], vector, *cell) if start else vector(None), total)
             self.nest(sum_loops, (left, right), add_products)
@@ -105,7 +106,7 @@ class _Emitter:
         )
 
         def fill_vectors(pointers: Values) -> None:
-            self.fetch_ahead(routine.fetches)
+            self.fetch_ahead(FETCHES[Transform])
             values = [self.load(pointers[1], vector, row) for row in start_rows]
             for row, factors in zip(result_rows, routine.matrix, strict=True):
                 # A factor of 1 goes first, where it costs nothing.

@@ -12,7 +12,7 @@ class Loop(NamedTuple):
     strides: tuple[int, ...]
 
     def in_steps_of(self, size: int) -> Self:
-        return self._make((self.trips // size, tuple(stride * size for stride in self.strides)))
+        return self._replace(trips=self.trips // size, strides=tuple(stride * size for stride in self.strides))
 
     def is_continued_by(self, outer: Self) -> bool:
         """Whether the two walk memory as one loop would."""

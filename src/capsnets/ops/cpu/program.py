@@ -132,10 +132,10 @@ class Program:
         lanes = sizes.pop(lane_axis)
         if lanes > 3 * LANES and lanes % (2 * LANES):  # or the tiles would be one vector wide throughout
             for part in (range(lanes - 3 * LANES), range(lanes - 3 * LANES, lanes)):
-                views = (
+                result_part, left_part, right_part = (
                     own.select(**{lane_axis: part}) if lane_axis in own.axes else own for own in (result, left, right)
                 )
-                self.contract(*views, accumulate=accumulate)
+                self.contract(result_part, left_part, right_part, accumulate)
             return
         operands = [result, result if accumulate else View(_ZEROS, {}), left, right]
         left_has_lanes = lane_axis in left.axes
@@ -196,7 +196,7 @@ class Program:
         if not all(loop.trips for loop in loops):
             return
         nest = fit_loops(loops, routines.OUTER_LOOPS) + fit_loops(sums, routines.SUM_LOOPS)
-        self._fetches.append(routine.fetches * math.prod(loop.trips for loop in loops))
+        self._fetches.append(routines.FETCHES[type(routine)] * math.prod(loop.trips for loop in loops))
         self._instructions.append(
             [
                 (0, 0, 0, 0, 0),

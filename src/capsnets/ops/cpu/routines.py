@@ -29,8 +29,6 @@ class Tile(NamedTuple):
     simple: bool
     """Starts from zero and sums over one loop, which is much quicker to set up."""
 
-    fetches = 4  # ahead, for each block
-
     def cost(self, rows: int, lanes: int) -> float:
         """The rough cycles that a `rows` x `lanes` block takes per summed term."""
         vectors = math.ceil(self.lanes / REGISTER_LANES)
@@ -49,8 +47,6 @@ class Map(NamedTuple):
     scales: bool
     relu: bool
 
-    fetches = 0  # it waits for memory itself
-
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -61,10 +57,10 @@ class Transform(NamedTuple):
     matrix: Matrix
     lanes: int
 
-    fetches = 1
-
 
 Routine = Tile | Map | Transform
+FETCHES = {Tile: 4, Transform: 1, Map: 0}
+"""How many places a routine fetches ahead in each turn. A map waits for memory itself."""
 
 _TILE_SHAPES: tuple[tuple[int, int], ...]
 if llvmlite.binding.get_host_cpu_features().get("avx512f"):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-from capsnets.ops.cpu.program import Executable, Program, pad_to_lanes
+from capsnets.ops.cpu.machine import Executable
+from capsnets.ops.cpu.program import Program, pad_to_lanes
 from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import TILE
 from capsnets.ops.pt import direct, tiled, winograd

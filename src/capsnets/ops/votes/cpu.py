@@ -48,16 +48,16 @@ def vote_pass_backward(
         for name in shape.operands
     }
     adds_up = weight_grad is not None and workers > 1 and not shape.splits_children
-    weight_grads = zeros(workers, *weight.shape) if adds_up else weight_grad
+    weight_grads = zeros(workers, *weight.shape) if adds_up else None
     compile_backward(shape, weight_grad is not None).run(
         workers,
         output_grad=output_grad.contiguous() if result == "evidence" else _padded(output_grad),
         children_grad=children_grad,
-        weight_grad=weight_grads,
+        weight_grad=weight_grads if adds_up else weight_grad,
         **{f"{name}_grad": grad for name, grad in grads.items()},
         **arrays,
     )
-    if adds_up:
+    if weight_grad is not None and weight_grads is not None:
         weight_grad += weight_grads.sum(0)
     return tuple(
         allocate(0) if operand is None else _unpadded(grads[name], operand.shape)

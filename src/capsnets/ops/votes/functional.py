@@ -122,11 +122,12 @@ class Votes:
 
     def _run(self, result: str, leaky: bool = False, /, **given: Tensor) -> Tensor:
         optional = [widened(given[name]) if name in given else None for name in operator.OPTIONAL_OPERANDS]
-        operands = (self._children, self._weight, *optional)
         fits_gpu = self.parents * self.out_dim <= _MAX_GPU_VOTES and self._weight.shape[1] <= _MAX_GPU_TERMS
         if not kernels_take(self._children, self._weight, *optional, unrolled=self.out_dim, fits_gpu=fits_gpu):
             return definition.vote_pass_in_pieces(self._children, self._weight, *optional, result=result, leaky=leaky)
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-            return operator.vote_pass(*operands, result, leaky)
-        output, self._children, self._weight = operator.ChainedPass.apply(*operands, result, leaky)
+            return operator.vote_pass(self._children, self._weight, *optional, result, leaky)
+        output, self._children, self._weight = operator.ChainedPass.apply(
+            self._children, self._weight, *optional, result, leaky
+        )
         return output
