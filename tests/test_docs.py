@@ -32,7 +32,7 @@ def test_examples_run(page, monkeypatch):
         if language == "python":
             exec(code, names)
         else:
-            for command, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
+            for command, *arguments in (shlex.split(line, comments=True) for line in code.splitlines() if line):
                 assert command == "capsnets"
                 is_long = arguments[0] == "train" and not {"--epochs", "--resume"} & {*arguments}
                 main(arguments + ["--epochs", "1"] * is_long)

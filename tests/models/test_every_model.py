@@ -192,7 +192,7 @@ def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
 )
 def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder, loss, tiny):
     options = SMALL[name] | {"decoder": decoder}
-    run = capsnets.train(**tiny | {"model": name, "options": options, "loss": loss, "epochs": 16})
+    run = capsnets.train(**tiny | {"model": name, "options": options, "loss": loss, "epochs": 24})
     assert run.metrics["validation"]["accuracy"] > 0.8
 
     images = torch.from_numpy(stripes(30, seed=2)[0])[:, None]

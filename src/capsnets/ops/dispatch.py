@@ -76,10 +76,15 @@ def needs_dispatcher(operands: Sequence[object]) -> bool:
     )
 
 
+def is_exporting() -> bool:
+    """In torch 2.11, the public function for this flag also answers yes under `torch.compile`."""
+    return torch.compiler._is_exporting_flag
+
+
 def is_transformed() -> bool:
     """Whether only plain PyTorch will do: an exported graph must stand alone, and a transform needs torch's rules."""
     return (
-        torch.compiler.is_exporting()
+        is_exporting()
         or torch.jit.is_tracing()  # type: ignore[attr-defined]
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.checks import check_capsule_map, check_capsule_set, check_shape
+from capsnets.ops.dispatch import is_exporting
 
 TO_STORAGE_ORDER = (0, 3, 4, 2, 1)
 FROM_STORAGE_ORDER = (0, 4, 3, 1, 2)
@@ -41,14 +42,14 @@ def apply_to_poses(operation: Callable[[Tensor], Tensor], capsules: Tensor) -> T
     """Apply an operation on `[count, dim, capsules]` to a capsule set or a capsule map."""
     if capsules.ndim == 3:
         return operation(capsules.mT).mT
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return operation(capsules.flatten(3).flatten(0, 1)).view(capsules.shape)
     stored = to_storage_order(capsules)
     return from_storage_order(operation(stored.flatten(0, 2)).unflatten(0, stored.shape[:3]))
 
 
 def _as_planes(capsules: Tensor) -> Tensor:
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return capsules.transpose(1, 2).flatten(1, 2)
     return to_storage_order(capsules).flatten(3).permute(0, 3, 1, 2)
 
@@ -74,7 +75,7 @@ def to_feature_map(capsules: Tensor) -> Tensor:
 
 def to_scalars(capsules: Tensor) -> Tensor:
     """`[batch, capsules, dim, H, W]` -> `[batch, dim * capsules, 1, H, W]`, without a copy in the fast layout."""
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return _as_planes(capsules).unsqueeze(2)
     return from_storage_order(to_storage_order(capsules).flatten(3).unsqueeze(3))
 
@@ -110,6 +111,6 @@ def concatenate_poses(maps: Sequence[Tensor]) -> Tensor:
 
 
 def _concatenate(maps: Sequence[Tensor], axis: int) -> Tensor:
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return torch.cat(list(maps), axis)
     return from_storage_order(torch.cat(list(map(to_storage_order, maps)), TO_STORAGE_ORDER.index(axis)))

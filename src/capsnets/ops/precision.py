@@ -20,5 +20,5 @@ def autocast(tensor: Tensor) -> Tensor:
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:
     """Switch autocast off on the device of `like`. If it is off already, an exported graph is spared the switch."""
     device = like.device.type
-    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    is_on = not like.is_meta and torch.is_autocast_enabled(device)
     return torch.autocast(device, enabled=False) if is_on else nullcontext()

@@ -1,10 +1,10 @@
 """Capsule batch norm in plain PyTorch: the specification, and the path for any device."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.ops.batch_norm.activations import activate
+from capsnets.ops.dispatch import is_exporting
 from capsnets.ops.layout import from_storage_order, to_storage_order
 
 
@@ -22,7 +22,7 @@ def batch_norm(
 ) -> Tensor:
     """`activation(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
     operands = (running_mean, running_var, weight, bias, training, momentum, eps)
-    if torch.compiler.is_exporting():
+    if is_exporting():
         result = F.batch_norm(capsules, *operands)
     else:
         stored = to_storage_order(capsules)

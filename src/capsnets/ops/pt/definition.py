@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.convolution import conv2d
+from capsnets.ops.dispatch import is_exporting
 from capsnets.ops.layout import apply_to_planes, to_capsule_map
 
 
@@ -65,7 +66,7 @@ def predict_and_tune(
     dilation: Sequence[int],
 ) -> Tensor:
     """What the kernels compute: a per-pixel prediction `[in_capsules, in_dim, out_dim]`, if any, then tuning."""
-    if prediction is not None and torch.compiler.is_exporting():  # ONNX Runtime's einsum is several times slower
+    if prediction is not None and is_exporting():  # ONNX Runtime's einsum is several times slower
         capsules = predict(capsules, prediction[..., None, None])
     elif prediction is not None:
         capsules = torch.einsum("bcnhw,cnm->bcmhw", capsules, prediction)

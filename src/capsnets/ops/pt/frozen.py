@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import torch
 import torch.nn.functional as F
 from torch import Size, Tensor
 
 from capsnets.ops.checks import Pair, check_capsule_map
-from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.dispatch import is_exporting, kernels_take
 from capsnets.ops.layout import to_capsule_map
 from capsnets.ops.pt import definition
 from capsnets.ops.pt.functional import check_window
@@ -62,7 +61,7 @@ class FrozenPT:
         if self.affine is not None:
             scale, shift = (vector[:, None, None, None] for vector in self.affine)
             capsules = shift.addcmul(capsules, scale).relu_()
-        if torch.compiler.is_exporting() and (self.prediction is None or self.prediction.shape[1] <= _MAX_DENSE_DIM):
+        if is_exporting() and (self.prediction is None or self.prediction.shape[1] <= _MAX_DENSE_DIM):
             return self._as_one_convolution(capsules)
         outputs = definition.predict_and_tune(
             capsules, self.prediction, self.tuning, self.stride, self.padding, self.dilation
