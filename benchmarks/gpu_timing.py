@@ -117,9 +117,9 @@ def time_kernels(device: str, batch: int = 8192, side: int = 4096) -> Iterator[R
 
     stored, prediction = random(batch, 16, 16, 4, 16).bfloat16(), random(16, 4, 4)
     maps, size, norm = ops.layout.from_storage_order(stored), stored.nbytes, (*random(4, 16).exp(), 1e-5)
-    norm_operands = (maps, *norm[:4], True, norm[4], True)
+    norm_operands = (maps, *norm[:4], True, norm[4], "relu")
     children, weight, parents = random(batch, 128, 16), random(128, 4, 4, 32), random(batch, 16, 32)
-    route, options = (children, weight, None, None, None, parents, None), {"result": "sums", "leaky": False}
+    route = (children, weight, None, None, None, parents, None, "sums", False)
     sums, votes = (torch.zeros_like(children), torch.zeros_like(weight)), children.numel() * 32
     mix = random(batch, 16, 16, 32), random(16, 10), random(512, 16)
     kernels = {
@@ -132,9 +132,9 @@ def time_kernels(device: str, batch: int = 8192, side: int = 4096) -> Iterator[R
             3 * size,
             8 * stored.numel(),
         ),
-        "route": (partial(votes_gpu.vote_pass, *route, **options), children.nbytes, 6 * votes),
+        "route": (partial(votes_gpu.vote_pass, *route), children.nbytes, 6 * votes),
         "route, backward": (
-            partial(votes_gpu.vote_pass_backward, parents, *sums, *route, **options),
+            partial(votes_gpu.vote_pass_backward, parents, *sums, *route),
             3 * children.nbytes,
             17 * votes,
         ),

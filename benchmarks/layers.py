@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from benchmarks.baseline import to_baseline
-from benchmarks.harness import Workload, compare, differentiator
+from benchmarks.harness import Workload, compare_here, differentiator
 from capsnets.nn import CapsuleBatchNorm, PTConv2d
 from capsnets.ops import use_kernels
 from capsnets.ops.layout import new_capsule_map
@@ -48,15 +48,13 @@ def build(make: Callable[[], nn.Module], shape: tuple[int, ...], path: str) -> W
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--huge-pages", action="store_true", help="let torch use huge pages, on every path")
     arguments = parser.parse_args()
 
     print("| Unit | Input | Kernels, ms | Definition, ms | Baseline, ms | Baseline / kernels |")
     print("|---|---|--:|--:|--:|--:|")
     for batch, side, *sizes in SHAPES:
         case = (partial(unit, *sizes), (batch, *sizes[:2], side, side))
-        results = compare({path: partial(build, *case, path) for path in PATHS}, arguments.rounds, arguments.huge_pages)
-        times = [1000 * results[path].seconds for path in PATHS]
+        times = [1000 * seconds for seconds in compare_here([build(*case, path) for path in PATHS], arguments.rounds)]
         name = "{2}x{3} -> {4}x{5}, k{6}, s{7} | {0} of {1}x{1}".format(batch, side, *sizes)
         print(f"| {name} | {' | '.join(f'{time:.1f}' for time in times)} | {times[-1] / times[0]:.1f} |", flush=True)
 

@@ -17,7 +17,7 @@ from capsnets.nn import (
     RoutedConv2d,
     SelfRoutingLinear,
 )
-from capsnets.ops import exp_squash, squash
+from capsnets.ops import exp_squash
 
 
 def run(layer: nn.Module, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -37,11 +37,16 @@ def _votes(layer: nn.Module, children: Tensor) -> Tensor:
     return torch.einsum("nirx,ixyj->nijry", rows, layer.weight).flatten(3)
 
 
+def _squash(poses: Tensor) -> Tensor:
+    squared = poses.square().sum(2, keepdim=True)
+    return poses * (squared / (1 + squared) / (squared + 1e-7).sqrt())
+
+
 def _dynamic(layer: DynamicLinear, children: Tensor) -> tuple[Tensor]:
     votes = _votes(layer, children)
     logits = torch.zeros_like(votes[..., :1])
     for step in range(layer.iterations):
-        parents = squash((logits.softmax(2) * votes).sum(1))
+        parents = _squash((logits.softmax(2) * votes).sum(1))
         if step < layer.iterations - 1:
             logits = logits + (votes * parents[:, None]).sum(3, keepdim=True)
     return (parents,)

@@ -25,7 +25,7 @@ from capsnets.ops import use_kernels
 from capsnets.training.recipes import find_recipe
 
 USUAL = {"classification": (32, 16), "segmentation": (128, 2), "detection": (256, 2)}  # the side and the batch
-MAX_SECONDS = 1.0  # a case is left out if the usual step suggests that ours would take longer
+MAX_SECONDS = 0.5  # a case is left out if the usual step suggests that ours would take longer
 
 
 def build(name: str, side: int, classes: int = 2) -> Predictor:
@@ -79,7 +79,8 @@ def measure(name: str, folder: Path) -> list[list[float]]:
         time_step(build(name, 224), 2) if affordable_pixels > 2 * 224**2 else [],
         time_step(build(name, side, 1000), 2) if task == "classification" else [],
         time_scores(usual, 1, file),
-        time_scores(usual, 256, file) if 3 * affordable_pixels > 256 * side**2 else [],
+        time_scores(usual, batch, file),
+        time_scores(usual, 256) if 3 * affordable_pixels > 256 * side**2 else [],
         time_scores(build(name, 512), 1) if 3 * affordable_pixels > 512**2 else [],
     ]
 
@@ -97,7 +98,7 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder in which to keep the ONNX files, which are slow to make")
     arguments = parser.parse_args()
 
-    print("| Model | Step | 224 px | 1,000 classes | Scores: batch 1 | Batch 256 | 512 px |\n|---" + "|--:" * 6 + "|")
+    print("| Model | Step | 224 px | 1,000 classes | Scores: batch 1 | Usual | 256 | 512 px |\n|---" + "|--:" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.models:
             cells = map(cell, measure(name, arguments.files or Path(scratch)))
