@@ -39,7 +39,7 @@ def tune(
     Returns:
         `[batch, out_capsules, dim, H', W']`.
     """
-    if covers_map(capsules, weight, padding) and not torch.compiler.is_compiling():  # which picks its own way
+    if covers_map(capsules, weight, padding):
         by_component = capsules.permute(2, 0, 1, 3, 4).flatten(2)
         return torch.bmm(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
     filters, groups = weight.flatten(0, 1), weight.shape[0]
