@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capsnets.ops.convolution import conv2d
 from capsnets.ops.dispatch import is_exporting
-from capsnets.ops.layout import apply_to_planes, to_capsule_map
+from capsnets.ops.layout import apply_to_planes, to_capsule_map, to_storage_order
 
 
 def predict(
@@ -40,7 +40,8 @@ def tune(
         `[batch, out_capsules, dim, H', W']`.
     """
     if covers_map(capsules, weight, padding):
-        by_component = capsules.permute(2, 0, 1, 3, 4).flatten(2)
+        stored = to_storage_order(capsules)  # flattened as it lies, so that its gradient comes back in that order
+        by_component = stored.flatten(1).unflatten(1, stored.shape[1:]).permute(3, 0, 4, 1, 2).flatten(2)
         return torch.bmm(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
     filters, groups = weight.flatten(0, 1), weight.shape[0]
     return apply_to_planes(lambda planes: conv2d(planes, filters, stride, padding, dilation, groups), capsules)
