@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.nn.norm import CapsuleBatchNorm
 from capsnets.ops.checks import check_capsule_map, check_positive, check_shape
-from capsnets.ops.layout import from_scalars, to_scalars
+from capsnets.ops.layout import from_scalars, from_storage_order, to_scalars, to_storage_order
 from capsnets.ops.precision import widened
 
 TURNS = 4
@@ -71,7 +71,9 @@ class P4Block(nn.Module):
         self.side = nn.Sequential(P4Conv2d(*window), CapsuleBatchNorm(out_channels))
 
     def forward(self, planes: Tensor) -> Tensor:
-        return F.selu(self.main(planes) + self.side(planes))
+        sums = to_storage_order(self.main(planes) + self.side(planes))
+        # Flat, because torch.compile mistakes the strides of SELU's gradient if it comes in another order.
+        return from_storage_order(F.selu(sums.flatten(1)).unflatten(1, sums.shape[1:]))
 
 
 class DegreeConv2d(nn.Module):
