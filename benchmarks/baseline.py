@@ -100,7 +100,7 @@ def to_baseline(model: nn.Module) -> nn.Module:
     """A copy of a freshly built model that computes the same with plain layers."""
     model = copy.deepcopy(model)
     for parent in list(model.modules()):
-        if hasattr(parent, "kit"):
+        if isinstance(getattr(parent, "kit", None), PTKit):
             parent.kit = PlainKit()
         for name, layer in parent.named_children():
             if type(layer) in _PLAIN:

@@ -59,7 +59,7 @@ def main() -> None:
     for model in arguments.models:
         batch_size = arguments.batch_size or BATCH_SIZES[model]
         peers = ["baseline", "authors"] if arguments.authors and model in authors.NETWORKS else ["baseline"]
-        twins = ["CNN twin"] if model.removeprefix("pt_") in capsnets.list_models() else []
+        twins = ["CNN twin"] if model in authors.NETWORKS else []
         contenders = {
             name: partial(build, model, name, batch_size, arguments.authors) for name in ("capsnets", *peers, *twins)
         }

@@ -49,13 +49,14 @@ def time_scores(predictor: Predictor, batch: int, file: Path | None = None) -> l
     images = torch.randint(256, (batch, 3, *predictor.preprocessing.size), dtype=torch.uint8)
     plain = use_kernels(False)(torch.inference_mode(to_baseline(predictor.model).eval()))
     runs = [partial(predictor.scores, images), lambda: plain(predictor.preprocessing.normalise(images))]
-    if file:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        session = onnxruntime.InferenceSession(file, options)
-        runs.append(partial(session.run, None, {"images": images.float().numpy()}))
-        runs[-1]()  # it lays out its memory anew after the first run
-    return compare_here([Workload(predictor.model, run, lambda _: None) for run in runs], 1)
+    seconds = compare_here([Workload(predictor.model, run, lambda _: None) for run in runs], 1)
+    if file is None:
+        return seconds
+    options = onnxruntime.SessionOptions()  # last, since its idle threads spin
+    options.intra_op_num_threads = torch.get_num_threads()
+    run = partial(onnxruntime.InferenceSession(file, options).run, None, {"images": images.float().numpy()})
+    run()  # it lays out its memory anew after the first run
+    return seconds + compare_here([Workload(predictor.model, run, lambda _: None)], 1)
 
 
 def exported(predictor: Predictor, folder: Path) -> Path:

@@ -38,7 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command.add_arguments(subparser)
         subcommands.add_subcommand(name, subparser, help=command.__doc__)
     parsed = parser.parse_args(arguments)
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then take far fewer page faults
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
