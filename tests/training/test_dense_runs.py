@@ -50,9 +50,11 @@ def segmenter(settings, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def detector(settings, tmp_path_factory):
-    return capsnets.train(
-        **settings("yolo", epochs=50, mosaic=False, zoom=0, learning_rate=0.02, out=tmp_path_factory.mktemp("run"))
-    )
+    """On more images than the others, since the mAP of a handful moves by a tenth with the rounding."""
+    folder = tmp_path_factory.mktemp("detector")
+    write_voc(folder / "boxes", 200)
+    recipe = {"epochs": 16, "mosaic": False, "zoom": 0, "learning_rate": 0.02}
+    return capsnets.train(**settings("yolo", data=folder / "boxes", out=folder / "run", **recipe))
 
 
 def test_a_segmenter_learns_and_writes_masks_at_the_images_own_size(segmenter, capsys):
