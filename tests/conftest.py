@@ -63,3 +63,9 @@ def tiny(stripes_folder):
 @pytest.fixture(scope="session")
 def run(tiny, tmp_path_factory):
     return capsnets.train(**tiny, out=tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def shared_out(monkeypatch):
+    """Kernels divide even small inputs among the threads, as they do large ones."""
+    monkeypatch.setattr("capsnets.ops.cpu.threads._MIN_SHARE", 1)

@@ -7,6 +7,8 @@ from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d
 from tests import oracles
 from tests.agreement import assert_agrees, layouts, unsettle
 
+pytestmark = pytest.mark.usefixtures("shared_out")
+
 activations = st.sampled_from([None, "relu", "leaky_relu", "hardswish", "swish", "squash"])
 positions = st.sampled_from([(), (1, 1), (3, 5), (16, 17)])
 

@@ -10,6 +10,8 @@ from capsnets.models.summary import record_saved_bytes
 from tests import routing_oracles as oracles
 from tests.agreement import assert_agrees, assert_near, layouts
 
+pytestmark = pytest.mark.usefixtures("shared_out")
+
 WINDOWS = [{"kernel_size": 3, "stride": 2}, {"kernel_size": (2, 3), "stride": (1, 2), "padding": (1, 1)}]
 EM = {"inverse_temperature": 0.05, "min_variance": 0.05}
 

@@ -290,7 +290,7 @@ layer = capsnets.nn.PTConv2d(4, 4, 4, 4)
 capsnets.create_model("pt_small")
 assert not {"numba", "cv2", "pyarrow", "rich", "capsnets.training"} & set(sys.modules)
 torch.set_num_threads(3)
-layer(torch.randn(4, 4, 4, 8, 8))
+layer(torch.randn(64, 4, 4, 32, 32))  # enough work for the threads to start
 print(torch.get_num_threads())
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "3\n"

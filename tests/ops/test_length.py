@@ -8,6 +8,8 @@ from capsnets.nn import Lengths, Squash
 from tests import oracles
 from tests.agreement import assert_agrees
 
+pytestmark = pytest.mark.usefixtures("shared_out")
+
 
 @pytest.mark.parametrize("shape", [(4, 5, 8), (2, 3, 4, 5, 6)])
 def test_agree_with_their_formulas(path, shape):

@@ -16,6 +16,8 @@ from capsnets.ops.votes import definition, operator
 from tests import routing_oracles as oracles
 from tests.agreement import GradientPenalty, assert_agrees, assert_near
 
+pytestmark = pytest.mark.usefixtures("shared_out")
+
 
 class Primitive(torch.nn.Module):
     def __init__(self, use, *shape):
