@@ -42,8 +42,8 @@ def run(run: str, paths: list[str], device: str, json: bool, csv: bool, out: str
     task = predictor.task.name
     if out is None and (task == "segmentation" or (task == "detection" and not json and not csv)):
         out = str(first_free(Path("predictions")))
-    are_few = len(paths) <= _FEW_IMAGES and not options["tile"] and not any(Path(path).is_dir() for path in paths)
-    with capsnets.ops.use_kernels(not are_few):
+    are_few = len(paths) <= _FEW_IMAGES and all(Path(path).expanduser().is_file() for path in paths)
+    with capsnets.ops.use_kernels(bool(options["tile"]) or not are_few):
         _print(predictor.stream(paths, out=out, **options), task, json, csv)
 
 

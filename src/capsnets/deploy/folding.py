@@ -12,6 +12,7 @@ from capsnets.models.kits import FeatureBatchNorm
 from capsnets.models.resnet import ResidualBlock
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d, ScalarConv2d
 from capsnets.ops.batch_norm.activations import activate
+from capsnets.ops.batch_norm.definition import scale_and_shift
 from capsnets.ops.pt.frozen import FrozenPT
 
 Place = tuple[nn.Module, str]
@@ -100,5 +101,4 @@ def _fold_forward(first: Place, second: Place) -> None:
 
 
 def _as_affine(norm: Any) -> tuple[Tensor, Tensor]:
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return scale, norm.bias - norm.running_mean * scale
+    return scale_and_shift(norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.eps)

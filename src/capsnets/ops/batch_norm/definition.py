@@ -46,3 +46,9 @@ def normalise(
     """What the kernels compute. With `batch_moments`, `mean` and `var` are the batch's own, and depend on it."""
     running_mean, running_var = (None, None) if batch_moments else (mean, var)
     return batch_norm(capsules, weight, bias, None, running_mean, running_var, batch_moments, 0.0, eps, activation)
+
+
+def scale_and_shift(weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """A norm with these moments as `capsules * scale + shift`. All are `[capsules]`."""
+    scale = weight * (var + eps).rsqrt()
+    return scale, bias.addcmul(mean, scale, value=-1)

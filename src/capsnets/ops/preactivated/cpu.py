@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.batch_norm import cpu as norm_cpu
+from capsnets.ops.batch_norm.definition import scale_and_shift
 from capsnets.ops.pt import cpu as pt_cpu
 
 
@@ -19,7 +20,8 @@ def preactivated_pt(
     eps: float,
     *layer: Any,
 ) -> Tensor:
-    return pt_cpu.predict_and_tune(capsules, *layer, affine=_scale_and_shift(weight, bias, mean, var, eps))
+    affine = torch.stack(scale_and_shift(weight, bias, mean, var, eps))
+    return pt_cpu.predict_and_tune(capsules, *layer, affine=affine)
 
 
 def preactivated_pt_backward(
@@ -34,15 +36,9 @@ def preactivated_pt_backward(
     *layer: Any,
 ) -> tuple[Tensor, ...]:
     """The gradients of the input, the norm's weight and bias, and the two PT weights."""
-    affine = _scale_and_shift(weight, bias, mean, var, eps)
+    affine = torch.stack(scale_and_shift(weight, bias, mean, var, eps))
     activated_grad, *layer_grads = pt_cpu.predict_and_tune_backward(output_grad, True, capsules, *layer, affine=affine)
     _, *norm_grads = norm_cpu.normalise_backward(
         activated_grad, None, capsules, weight, bias, mean, var, batch_moments, eps, "relu", overwrite_grad=True
     )
     return *norm_grads, *layer_grads
-
-
-def _scale_and_shift(weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, eps: float) -> Tensor:
-    """The norm as `capsules * scale + shift`: `[2, capsules]`."""
-    scale = weight * (var + eps).rsqrt_()
-    return torch.stack([scale, bias.addcmul(mean, scale, value=-1)])
