@@ -1,14 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST := build/newest
+WORKERS := --numprocesses auto --maxprocesses 4
+QUICK := -m "not slow and not network"
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test test-quick test-newest lint gpu-check
 
 demo: .venv/installed
 	$(BIN)/capsnets train
 
 # Idle threads sleep, or the workers' would spin against one another.
 test: .venv/installed
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	OMP_WAIT_POLICY=passive $(BIN)/pytest $(WORKERS)
+
+test-quick: .venv/installed
+	OMP_WAIT_POLICY=passive $(BIN)/pytest $(WORKERS) $(QUICK)
+
+# What a new user gets: the wheel, in a new environment, with the newest release of every dependency.
+test-newest: .venv/installed
+	rm -rf $(NEWEST)
+	$(BIN)/uv build --quiet --out-dir $(NEWEST)/dist
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(NEWEST)/env
+	$(BIN)/uv pip install --quiet --upgrade --python $(NEWEST)/env "$$(echo $(NEWEST)/dist/*.whl)[test]"
+	$(NEWEST)/env/bin/python -c "import torch; print('torch', torch.__version__)"
+	$(NEWEST)/env/bin/pytest tests/test_main_job.py
+	OMP_WAIT_POLICY=passive $(NEWEST)/env/bin/pytest $(WORKERS) $(QUICK)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -37,7 +37,7 @@ def build(case: str, contender: str, checkout: Path | None) -> Workload:
     layout = torch.channels_last if case == "deeplab" and not is_plain else torch.contiguous_format  # as its backbone's
     inputs = [torch.randn(batch, *shape).to(memory_format=layout).requires_grad_(case == "deeplab") for shape in shapes]
     if case.endswith("inference"):
-        network = network.eval() if is_plain else fold(network)
+        network = network.eval() if is_plain else fold(network.eval())
         return Workload(network, torch.inference_mode(partial(network, *inputs)), lambda _: None)
 
     optimiser = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=5e-4)

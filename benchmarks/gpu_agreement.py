@@ -80,8 +80,11 @@ def relative_errors(
     torch.manual_seed(0)
     layer, inputs = case.build(), torch.randn(batch, *case.shape).div(2).to(dtype)
     with torch.no_grad():
-        for vector in (*layer.parameters(), *layer.buffers()):  # the initial ones and zeros hide mistakes
+        # The initial ones and zeros hide mistakes, and so do weights that are the same for every parent.
+        for vector in (*layer.parameters(), *layer.buffers()):
             vector.add_(0.3 * torch.rand_like(vector) if vector.ndim == 1 else 0)
+        for router in (part for part in layer.modules() if isinstance(part, nn.RoutedLinear)):
+            nn.RoutedLinear.reset_parameters(router)
     exact = _run(copy.deepcopy(layer).double(), inputs.double())
     with ExitStack() as stack:
         stack.enter_context(ops.use_kernels(kernels, gpu=kernels))
@@ -101,7 +104,11 @@ def _run(layer: torch.nn.Module, inputs: Tensor) -> dict[str, Tensor]:
         outputs = layer(inputs)
     upstream = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(1)).to(outputs)
     grads = torch.autograd.grad(outputs, list(leaves.values()), upstream)
-    return {"output": outputs.detach(), **dict(zip(leaves, grads, strict=True)), **dict(layer.named_buffers())}
+    return {
+        "output": outputs.detach(),
+        **dict(zip(leaves, grads, strict=True)),
+        **{name: buffer.double() for name, buffer in layer.named_buffers()},
+    }
 
 
 GRAPH_TOLERANCE = 0.02

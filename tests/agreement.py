@@ -5,6 +5,8 @@ import copy
 import torch
 from hypothesis import strategies as st
 
+from capsnets.nn import DynamicLinear, EfficientLinear, EMLinear
+
 TOLERANCE = {torch.float32: 2e-5, torch.float64: 1e-11}
 layouts = st.sampled_from(["stored", "contiguous", "reversed", "gaps"])
 
@@ -21,13 +23,14 @@ def laid_out(tensor, layout):
 def assert_near(actual, expected, tolerance, what="output"):
     """By RMS error, relative to the expected RMS plus 0.1: some results cancel to nothing."""
     assert actual.shape == expected.shape, what
+    expected = expected.double()
     error = (actual.double() - expected).square().mean().sqrt() / (expected.square().mean().sqrt() + 0.1)
     assert error < tolerance, f"{what}: relative error {error:.1e}"
 
 
 def assert_agrees(layer, oracle, shapes, dtype, layout="stored"):
     """Check the output and every gradient of `layer` against `oracle(layer, *inputs)` in float64."""
-    layer = layer.to(dtype)
+    layer = uneven(layer).to(dtype)
     exact_layer = copy.deepcopy(layer).double()
     inputs = [laid_out(torch.randn(shape, dtype=dtype), layout).requires_grad_() for shape in shapes]
     exact_inputs = [tensor.detach().double().requires_grad_() for tensor in inputs]
@@ -52,6 +55,16 @@ class GradientPenalty(torch.nn.Module):
 
     def forward(self, capsules):
         return torch.autograd.grad(self.layer(capsules).sin().sum(), capsules, create_graph=True)[0]
+
+
+def uneven(module):
+    """Give each parent weights of its own. Routers start with the same for all, which hides mistakes."""
+    for layer in module.modules():
+        if isinstance(layer, DynamicLinear | EfficientLinear | EMLinear):
+            children, rows, _, parents = layer.weight.shape
+            variance = children / parents / rows if isinstance(layer, EMLinear) else 4 * parents / children
+            torch.nn.init.normal_(layer.weight, std=variance**0.5)
+    return module
 
 
 def unsettle(norm):

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import capsnets
 from capsnets.ops import use_kernels
+from capsnets.ops.cpu import host
 from tests.files import stripes, write_idx
 
 if not torch.cuda.is_available():
@@ -20,6 +21,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--lanes", type=int, choices=(8, 16), help="The CPU kernels' vector width, if not this CPU's.")
+
+
+def pytest_configure(config):
+    host.REGISTER_LANES = config.getoption("lanes") or host.REGISTER_LANES
 
 
 @pytest.fixture(autouse=True)

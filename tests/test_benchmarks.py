@@ -5,6 +5,7 @@ import torch
 
 from benchmarks import routing_baseline
 from capsnets import nn
+from tests.agreement import uneven
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from capsnets import nn
     ],
 )
 def test_the_routing_baseline_computes_the_same(build):
-    layer = build().double()
+    layer = uneven(build()).double()
     grid = (4, 4) if isinstance(layer, nn.RoutedConv2d) else ()
     inputs = (torch.randn(2, 12, 4, *grid).double(), torch.rand(2, 12, *grid).double())
     if isinstance(layer, nn.EMConv2d | nn.SelfRoutingConv2d):

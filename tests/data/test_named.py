@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -53,3 +54,9 @@ def test_plain_downloads_are_checked(tmp_path, stripes_folder):
     assert len(open_source(tmp_path).splits["test"].labels) == 30
     with pytest.raises(OSError, match="does not have its published checksum"):
         named.download_checked(stripes_folder.as_uri(), dict.fromkeys(sums, "0" * 32), tmp_path)
+
+
+def test_a_silent_server_times_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(named, "TIMEOUT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(TimeoutError):
+        named.download_checked(f"http://127.0.0.1:{server.getsockname()[1]}", {"file": ""}, tmp_path)

@@ -78,11 +78,11 @@ def test_bad_inputs_are_named(run):
 def test_damaged_foreign_and_newer_files_are_refused(run):
     Path("cut.safetensors").write_bytes((run.folder / "model.safetensors").read_bytes()[:-10])
     safetensors.torch.save_file({"x": torch.zeros(1)}, "foreign.safetensors")
-    safetensors.torch.save_file({}, "newer.safetensors", {"capsnets": json.dumps({"format_version": 2})})
+    safetensors.torch.save_file({}, "newer.safetensors", {"capsnets": json.dumps({"format_version": 99})})
     for name, message in (
         ("cut", "is damaged"),
         ("foreign", "is not a model"),
-        ("newer", "format version 2, .* Upgrade"),
+        ("newer", "format version 99, .* Upgrade"),
     ):
         with pytest.raises(ValueError, match=message):
             capsnets.load(f"{name}.safetensors")

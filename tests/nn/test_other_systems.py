@@ -47,7 +47,7 @@ def test_deepcaps_routing(path):
         return parents
 
     layer = shaken(nn.DeepCapsConv2d(4, 2, 5, 3, 3, padding=1))
-    layer.conv.weight.data *= 10
+    layer.conv.weight.data.uniform_(-2.5, 2.5)
     assert_agrees(layer, oracle, [(2, 4, 2, 3, 2)], path)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from capsnets import nn, ops
 from capsnets.models.summary import record_saved_bytes
 from tests import routing_oracles as oracles
-from tests.agreement import assert_agrees, assert_near, layouts
+from tests.agreement import assert_agrees, assert_near, layouts, uneven
 
 pytestmark = pytest.mark.usefixtures("shared_out")
 
@@ -22,7 +22,7 @@ def unsettled(layer):
         for name, weight in layer.named_parameters():
             if weight.ndim == 1 or "bias" in name or "gate" in name:
                 weight.add_(0.3 * torch.randn_like(weight))
-    return layer
+    return uneven(layer)
 
 
 class Paired(torch.nn.Module):
@@ -159,14 +159,14 @@ def test_couplings_are_the_last_passs_and_sum_to_one_over_the_parents(path, iter
 @pytest.mark.parametrize("capsules", [8, 6, 5])
 def test_a_map_is_routed_as_the_set_of_its_positions(capsules):
     maps = torch.randn(2, 7, 5, 4, capsules).permute(0, 4, 3, 1, 2)
-    for layer in (nn.MixLinear(35 * capsules, 4, 10, 4), nn.DynamicLinear(35 * capsules, 4, 10, 4)):
+    for layer in (nn.MixLinear(35 * capsules, 4, 10, 4), uneven(nn.DynamicLinear(35 * capsules, 4, 10, 4))):
         torch.testing.assert_close(layer(maps), layer(ops.flatten_positions(maps)))
     layer = nn.MixLinear(35 * capsules, 4, 10, 4)
     assert_agrees(layer, lambda layer, x: oracles.mix(layer, oracles.flatten(x))[0], [maps.shape], torch.float32)
 
 
 def test_the_order_of_the_children_is_irrelevant():
-    layer, children, order = nn.DynamicLinear(23, 4, 10, 4), torch.randn(3, 23, 4) / 3, torch.randperm(23)
+    layer, children, order = uneven(nn.DynamicLinear(23, 4, 10, 4)), torch.randn(3, 23, 4) / 3, torch.randperm(23)
     expected = layer(children)
     layer.weight.data = layer.weight.data[order]
     torch.testing.assert_close(layer(children[:, order]), expected)

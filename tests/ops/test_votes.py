@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from capsnets import nn, ops
 from capsnets.ops.votes import definition, operator
 from tests import routing_oracles as oracles
-from tests.agreement import GradientPenalty, assert_agrees, assert_near
+from tests.agreement import GradientPenalty, assert_agrees, assert_near, uneven
 
 pytestmark = pytest.mark.usefixtures("shared_out")
 
@@ -109,7 +109,7 @@ def test_workers_may_split_the_samples_or_the_children(threads, samples, childre
 
 @pytest.mark.parametrize("build", [lambda: nn.DynamicLinear(130, 4, 10, 4), lambda: nn.MixLinear(130, 4, 10, 4)])
 def test_a_broken_sample_spoils_no_other(build):
-    layer, children = build(), torch.randn(6, 130, 4, requires_grad=True)
+    layer, children = uneven(build()), torch.randn(6, 130, 4, requires_grad=True)
     children.data[[2, 5], :, 0] = torch.tensor([[torch.nan], [torch.inf]])
     outputs = layer(children)
     (grad,) = torch.autograd.grad(outputs.square().sum(), children)
@@ -147,7 +147,7 @@ def test_results_may_be_changed_in_place(parents):
 
 
 def test_frozen_weights_get_no_gradient_and_pass_the_childrens_on(monkeypatch):
-    layer, children = nn.DynamicLinear(23, 4, 10, 4), torch.randn(3, 23, 4, requires_grad=True)
+    layer, children = uneven(nn.DynamicLinear(23, 4, 10, 4)), torch.randn(3, 23, 4, requires_grad=True)
     (expected,) = torch.autograd.grad(layer(children).sum(), children)
     made, make = [], operator._zero_gradient
     monkeypatch.setattr(operator, "_zero_gradient", lambda of: made.append(of.shape) or make(of))
@@ -162,7 +162,7 @@ def stack():
 
 
 def test_gradients_can_be_differentiated_again():
-    layer, capsules = GradientPenalty(stack()), torch.randn(2, 3, 4, 3, 3, requires_grad=True)
+    layer, capsules = GradientPenalty(uneven(stack())), torch.randn(2, 3, 4, 3, 3, requires_grad=True)
     exact = copy.deepcopy(layer).double()
     layer(capsules).square().sum().backward()
     exact(capsules.double()).square().sum().backward()
@@ -180,7 +180,7 @@ class EMStack(torch.nn.Sequential):
 
 @pytest.mark.parametrize("build", [stack, EMStack])
 def test_compile_export_and_transforms_give_the_same(build):
-    layers, capsules = build(), torch.randn(2, 3, 4, 3, 3)
+    layers, capsules = uneven(build()), torch.randn(2, 3, 4, 3, 3)
     expected = layers(capsules)
     expected_grads = torch.autograd.grad(expected.sin().sum(), list(layers.parameters()))
     for kernels in (True, False):
@@ -194,8 +194,9 @@ def test_compile_export_and_transforms_give_the_same(build):
     exported = torch.export.export(layers, (capsules,))
     assert not [node for node in exported.graph.nodes if "capsnets" in str(node.target)]
     assert_near(exported.module()(capsules), expected, 1e-3)
-    with warnings.catch_warnings(action="ignore"):
-        assert_near(torch.jit.trace(layers, capsules)(capsules), expected, 1e-3)
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has dropped it
+        with warnings.catch_warnings(action="ignore"):
+            assert_near(torch.jit.trace(layers, capsules)(capsules), expected, 1e-3)
     assert_near(torch.vmap(layers)(capsules[:, None])[:, 0], expected, 1e-3)
 
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import capsnets
+from capsnets.training import cluster
 from capsnets.training.checkpoint import Checkpoint
 from tests.agreement import assert_near
 from tests.files import stripes
@@ -44,7 +45,7 @@ def test_devices_take_the_step_that_one_process_takes(tiny, model):
     assert_same_step(capsnets.train(**settings, devices=2), capsnets.train(**settings))
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+@pytest.mark.parametrize("launcher", ["torchrun", "srun", "srun on two machines"])
 def test_launchers(tiny, launcher):
     alone = capsnets.train(**tiny | ONE_STEP, device="cpu")
     arguments = ["-m", "capsnets", "train", "--config", str(alone.folder / "config.yaml"), "--out", "together"]
@@ -60,15 +61,19 @@ def test_launchers(tiny, launcher):
             f"--master-port={port}",
         ]
         variables = [{}]
-    else:  # what srun sets for one task on each of two machines
-        shared = dict.fromkeys(("SLURM_NTASKS", "SLURM_NNODES", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"), "2")
-        shared |= {
-            "SLURM_NTASKS_PER_NODE": "1",
-            "SLURM_LOCALID": "0",
-            "SLURM_NODELIST": "127.0.0.1",
+    else:  # what `srun -n 2` sets, on one machine or on two
+        shared = {
+            "SLURM_NTASKS": "2",
+            "SLURM_STEP_NUM_TASKS": "2",
+            "SLURM_STEP_NODELIST": "127.0.0.1",
             "MASTER_PORT": port,
         }
-        prefix, variables = [], [shared | {"SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]
+        shared["SLURM_STEP_NUM_NODES"] = "1" if launcher == "srun" else "2"
+        local_ranks = "01" if launcher == "srun" else "00"
+        prefix, variables = (
+            [],
+            [shared | {"SLURM_PROCID": rank, "SLURM_LOCALID": local_ranks[int(rank)]} for rank in "01"],
+        )
     command = [sys.executable, *prefix, *arguments]
     processes = [
         subprocess.Popen(command, env=os.environ | own, stdout=subprocess.PIPE, text=True) for own in variables
@@ -87,3 +92,12 @@ def test_an_error_in_the_processes_is_raised_as_it_is(tiny):
 def test_a_slurm_allocation_without_srun_is_one_process(tiny, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     assert capsnets.train(**tiny | {"epochs": 1}).metrics["test"]["count"] == 30
+
+
+@pytest.mark.parametrize(("visible", "expected"), [(4, 2), (1, 0)], ids=["all GPUs", "--gpus-per-task=1"])
+def test_a_slurm_task_finds_its_gpu(visible, expected, monkeypatch):
+    for name, value in {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "6", "SLURM_LOCALID": "2"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    fabric = cluster._make_fabric("cuda", "srun", processes=8, nodes=2)
+    assert (fabric.device, fabric.global_rank, fabric.world_size) == (torch.device("cuda", expected), 6, 8)

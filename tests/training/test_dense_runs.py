@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
@@ -48,13 +49,13 @@ def segmenter(settings, tmp_path_factory):
     )
 
 
-@pytest.fixture(scope="module")
-def detector(settings, tmp_path_factory):
+@pytest.fixture(scope="module", params=["pt_yolo", "yolo"])
+def detector(request, settings, tmp_path_factory):
     """On more images than the others, since the mAP of a handful moves by a tenth with the rounding."""
     folder = tmp_path_factory.mktemp("detector")
     write_voc(folder / "boxes", 200)
     recipe = {"epochs": 16, "mosaic": False, "zoom": 0, "learning_rate": 0.02}
-    return capsnets.train(**settings("yolo", data=folder / "boxes", out=folder / "run", **recipe))
+    return capsnets.train(**settings(request.param, data=folder / "boxes", out=folder / "run", **recipe))
 
 
 def test_a_segmenter_learns_and_writes_masks_at_the_images_own_size(segmenter, capsys):
@@ -88,6 +89,17 @@ def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, ca
     assert {box["label"] for box in result["boxes"]} == {"red", "green"}
     np.testing.assert_allclose([box["box"] for box in result["boxes"]], 2 * np.array([box.box for box in small.boxes]))
     assert Image.open(result["overlay"]).size == (112, 80)
+
+
+def test_a_detectors_boxes_lie_on_the_objects(detector):
+    """In images that it has not seen, cut to other proportions and at twice the size."""
+    overlaps = []
+    for image, boxes in shapes(12, seed=9):
+        (result,) = detector.predict(image.repeat(2, 0).repeat(2, 1)[:70], min_score=0.05)
+        for name, *corners in boxes:
+            best = next(box for box in result.boxes if box.label == name)
+            overlaps.append(box_iou(torch.tensor([best.box]), 2 * torch.tensor([corners])).item())
+    assert min(overlaps) > 0.5
 
 
 def test_the_onnx_file_gives_the_same_boxes(detector):
@@ -154,6 +166,7 @@ def test_fine_tuning_on_other_classes(settings, segmenter):
     assert run.predictor.classes == ("background", "foreground")
 
 
+@pytest.mark.network
 def test_a_pretrained_backbone_brings_its_own_levels(settings):
     options = {"backbone": "resnet18.a1_in1k", "width": 0.2}
     run = capsnets.train(**settings("pt_deeplabv3plus", options=options, pretrained=True, epochs=1, batch_size=32))

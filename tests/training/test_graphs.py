@@ -70,7 +70,8 @@ def test_a_replayed_step_trains_as_an_eager_one_does(tiny, recordings, settings)
 
 
 def test_the_parts_of_gpu_check_run(gpu, recordings, monkeypatch):
-    monkeypatch.setattr(gpu_timing, "milliseconds", lambda work, device: (work(), 2.0)[1])
+    timed = []
+    monkeypatch.setattr(gpu_timing, "milliseconds", lambda work, device: timed.append(work) or (work(), 2.0)[1])
     for model in gpu_agreement.GRAPHED:
         assert gpu_agreement.graph_error(model, gpu) < gpu_agreement.GRAPH_TOLERANCE
     assert len([row for row in gpu_timing.time_kernels(gpu, batch=1, side=8) if row["floor, ms"] > 0]) == 9
@@ -78,4 +79,6 @@ def test_the_parts_of_gpu_check_run(gpu, recordings, monkeypatch):
     assert row["capsnets, MB kept"] < row["peers' formulation, MB kept"]
     for contender in list(gpu_timing.CONTENDERS)[:-1]:
         widths = [2] if contender == "CNN twin" else [[2, 2]]
-        assert gpu_timing.time_step("pt_resnet110", contender, 2, gpu, depth=4, widths=widths) == 2.0
+        gpu_timing.time_step("pt_resnet110", contender, 2, gpu, depth=4, widths=widths)
+        first, *_, last = (timed[-1]().item() for _ in range(3))
+        assert last < first, f"what is timed for {contender} is no training step"

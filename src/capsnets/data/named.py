@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-
-import torch
+from urllib.request import urlopen
 
 from capsnets.data.records import Records
 
 SAMPLE = "fashion-mnist-sample"
+TIMEOUT_SECONDS = 30.0
+"""How long a server may stay silent."""
 
 
 class NamedData(NamedTuple):
@@ -40,7 +41,8 @@ def _from_hub(repository: str, folder: Path) -> None:
 def download_checked(address: str, md5_sums: dict[str, str], folder: Path) -> None:
     """Download each of the files that `md5_sums` names from under `address`."""
     for name, expected in md5_sums.items():
-        torch.hub.download_url_to_file(f"{address}/{name}", str(folder / name))
+        with urlopen(f"{address}/{name}", timeout=TIMEOUT_SECONDS) as response:
+            (folder / name).write_bytes(response.read())
         if hashlib.md5((folder / name).read_bytes(), usedforsecurity=False).hexdigest() != expected:
             raise OSError(f"{address}/{name} does not have its published checksum")
 

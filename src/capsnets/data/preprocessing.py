@@ -47,6 +47,7 @@ class Preprocessing:
 
 
 @lru_cache
+@torch.inference_mode(False)  # or a first call in inference mode would rule out gradients for all later ones
 def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, ...]:
     """Kept on the device, so that a step copies nothing from the host."""
     return (255 * torch.tensor([mean, std], dtype=torch.float32, device=device)[..., None, None]).unbind()

@@ -20,6 +20,7 @@ from capsnets.deploy.folding import fold
 from capsnets.deploy.predictor import Predictor
 
 TOLERANCE = 1e-3
+ONNX_OPSET = 18
 _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 _CHECKED_BATCHES = (1, 5)
 
@@ -93,7 +94,12 @@ def _to_onnx(program: torch.export.ExportedProgram, description: str, names: tup
     import onnxruntime
 
     exported = torch.onnx.export(
-        program, input_names=["images"], output_names=names, dynamic_shapes=({0: "batch"},), verbose=False
+        program,
+        input_names=["images"],
+        output_names=names,
+        dynamic_shapes=({0: "batch"},),
+        opset_version=ONNX_OPSET,
+        verbose=False,
     )
     assert exported is not None
     exported.model.metadata_props[weights.METADATA_KEY] = description

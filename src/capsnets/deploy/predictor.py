@@ -1,22 +1,21 @@
 """A trained model, with all that it needs to read images and name its answers."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch import Tensor
 
 from capsnets.data.holdout import Holdout
 from capsnets.data.images import stack_images
 from capsnets.data.inputs import ImageInput, expand_inputs, read_input
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.stream import in_order
-from capsnets.deploy.folding import fold
+from capsnets.deploy.inference import Inference
 from capsnets.deploy.pictures import PictureFolder
 from capsnets.deploy.tiling import segment_in_tiles
 from capsnets.models import Network
@@ -27,14 +26,6 @@ from capsnets.tasks.task import Reading, Seen
 
 MIN_SCORE, _MIN_TILE = 0.25, 16
 _CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
-_optimiser_steps = 0
-
-
-@register_optimizer_step_post_hook
-def _count_step(*_: Any) -> None:
-    """Fused optimisers change weights without raising their version."""
-    global _optimiser_steps
-    _optimiser_steps += 1
 
 
 @dataclass(frozen=True)
@@ -45,7 +36,10 @@ class Predictor:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     holdout: Holdout
-    _folded: dict[tuple[int, ...], nn.Module] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _inference: Inference = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_inference", Inference(self.model))
 
     @property
     def task(self) -> Task:
@@ -90,29 +84,22 @@ class Predictor:
         return torch.cat(list(self.score_batches(images.split(self.batch_size))))
 
     def score_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        """`scores` of each batch, from a copy of the model in evaluation mode with its norms folded."""
-        return map(self._scorer(), batches)
+        """`scores` of each batch, from the model as it then is, in evaluation mode."""
+        return map(self._score, batches)
 
-    def _scorer(self) -> Callable[[Tensor], Tensor]:
-        weights = _tensors(self.model)
-        versions = (weight._version for weight in weights if not weight.is_inference())
-        state = (_optimiser_steps, *map(Tensor.data_ptr, weights), *versions)
-        if (folded := self._folded.get(state)) is None:  # the first call, or the model has been trained or moved
-            self._folded.clear()
-            folded = self._folded[state] = fold(self.model)
+    def _score(self, images: Tensor) -> Tensor:
+        outputs = self._inference(self.preprocessing.normalise(images.to(self._device)))
+        return self.model.to_logits(outputs).to(images.device)
 
-        @torch.no_grad()
-        def score(images: Tensor) -> Tensor:
-            outputs = folded(self.preprocessing.normalise(images.to(weights[0].device)))
-            return self.model.to_logits(outputs).to(images.device)
-
-        return score
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
     @property
     def batch_size(self) -> int:
         """On the CPU, few enough images for their maps to stay in the cache."""
         height, width = self.preprocessing.size
-        pixels = _CPU_PIXELS if next(self.model.parameters()).is_cpu else _ACCELERATOR_PIXELS
+        pixels = _CPU_PIXELS if self._device.type == "cpu" else _ACCELERATOR_PIXELS
         return min(_MAX_BATCH, max(1, pixels // (height * width)))
 
     def _check_options(self, out: object, min_score: float | None, tile: int | None) -> None:
@@ -129,14 +116,13 @@ class Predictor:
     def _whole(self, inputs: list[Any], min_score: float | None) -> Iterator[Any]:
         reading = Reading(self.classes, self.preprocessing.size, MIN_SCORE if min_score is None else min_score)
         batches = [inputs[start : start + self.batch_size] for start in range(0, len(inputs), self.batch_size)]
-        score = self._scorer()
         for pixels, seen in in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches):
-            yield from self.task.read(score(pixels), seen, reading)
+            yield from self.task.read(self._score(pixels), seen, reading)
 
     def _in_tiles(self, one: Any, tile: int) -> Segmented:
         height, width = (max(1, round(tile * side / max(self.preprocessing.size))) for side in self.preprocessing.size)
-        image, score = read_input(one, self.preprocessing.channels), self._scorer()
-        mask = segment_in_tiles(image, (height, width), lambda tiles: score(self._stack(tiles)), self.batch_size)
+        image = read_input(one, self.preprocessing.channels)
+        mask = segment_in_tiles(image, (height, width), lambda tiles: self._score(self._stack(tiles)), self.batch_size)
         return Segmented.of(_path_of(one), mask, self.classes)
 
     def _read(self, inputs: list[Any]) -> tuple[Tensor, list[Seen]]:
@@ -153,19 +139,6 @@ class Predictor:
         own = self.preprocessing
         return stack_images(images, own.size, own.channels, own.white, own.letterbox)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_folded": {}}
-
 
 def _path_of(one: Any) -> str | None:
     return str(one) if isinstance(one, Path) else None
-
-
-def _tensors(model: nn.Module) -> list[Tensor]:
-    """Its parameters and buffers; several times quicker than asking torch, which matters for one image."""
-    tensors: list[Tensor | None] = []
-    modules = [model]
-    for module in modules:
-        modules += [child for child in module._modules.values() if child is not None]
-        tensors += (*module._parameters.values(), *module._buffers.values())
-    return [tensor for tensor in tensors if tensor is not None]

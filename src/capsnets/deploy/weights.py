@@ -19,7 +19,7 @@ from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import create_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.safetensors"
 METADATA_KEY = "capsnets"
 SHIPPED_FOLDER = Path(__file__).with_name("trained")
@@ -49,10 +49,15 @@ def rebuild(description: dict[str, Any]) -> Predictor:
 
 
 def save(predictor: Predictor, path: Path) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in predictor.model.state_dict().items()}
+    tensors = {name: _own_copy(tensor) for name, tensor in predictor.model.state_dict().items()}
     description = describe(predictor)
     description["checksum"] = _checksum(description, tensors)
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    """Safetensors refuses tensors that share memory, as tied weights do."""
+    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
 def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:

@@ -13,6 +13,7 @@ from capsnets.data.splits import Split
 from capsnets.deploy.predictor import Predictor
 from capsnets.explaining.sheets import sheet, to_picture
 from capsnets.nn import LinearDecoder
+from capsnets.ops.pooling import adaptive_mean
 
 MAX_COMPONENTS, CHANGES = 32, torch.linspace(-2, 2, 11)
 _FITTED_IMAGES, _STEPS, _BATCH_SIZE, _RATE, _HIDDEN = 8000, 800, 64, 4e-3, (256, 512)
@@ -75,7 +76,7 @@ def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
         for pixels, labels in zip(split.images(batches), split.targets(batches), strict=True):
             poses = model.class_capsules(predictor.preprocessing.normalise(pixels.to(device))).poses
             kept.append(poses[torch.arange(len(poses)), labels])
-            images.append(F.adaptive_avg_pool2d(pixels.to(device) / 255, size))
+            images.append(adaptive_mean(pixels.to(device) / 255, size))
     poses, targets, labels = torch.cat(kept), torch.cat(images), split.labels.to(device)
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():

@@ -13,6 +13,7 @@ from capsnets.nn import ToFeatureMap
 from capsnets.ops import Windows
 from capsnets.ops.checks import Pair, check_choice, check_positive
 from capsnets.ops.layout import from_storage_order, to_storage_order
+from capsnets.ops.pooling import adaptive_mean
 
 SHARED_WIDTHS = {"simple": 256, "resnet": 128}
 """MixCaps' two backbones, on which every router can sit, and their widths on CIFAR-10."""
@@ -33,7 +34,16 @@ class Backbone(NamedTuple):
         height, width = (min(max(side, smallest), largest) for side in self.grid)
         if (height, width) == self.grid:
             return self
-        return Backbone([*self.layers, nn.AdaptiveAvgPool2d((height, width))], self.channels, (height, width))
+        return Backbone([*self.layers, _MeanToGrid((height, width))], self.channels, (height, width))
+
+
+class _MeanToGrid(nn.Module):
+    def __init__(self, grid: Pair) -> None:
+        super().__init__()
+        self.grid = grid
+
+    def forward(self, features: Tensor) -> Tensor:
+        return adaptive_mean(features, self.grid)
 
 
 class Resize(nn.Module):
@@ -45,7 +55,7 @@ class Resize(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if max(images.shape[2:]) > 2 * self.side:
-            return F.adaptive_avg_pool2d(images, self.side)
+            return adaptive_mean(images, self.side)
         return images if images.shape[2:] == (self.side,) * 2 else F.interpolate(images, self.side, mode="bilinear")
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.models.ar_capsnet import RelativeLengths, WholeMapAttention
@@ -31,6 +30,7 @@ from capsnets.nn import (
     SelfRoutingLinear,
 )
 from capsnets.ops.checks import check_choice, check_positive
+from capsnets.ops.pooling import adaptive_mean
 
 Head = tuple[nn.Module, nn.Module, ScoreKind]
 """The class layer, the read-out, and what that gives."""
@@ -79,7 +79,7 @@ class _LastPooled(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         # A map of one cell has no definite layout, and torch.compile would assume another than pooling gives.
-        return F.adaptive_avg_pool2d(maps[-1], self.grid).clone(memory_format=torch.channels_last)
+        return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
 
 
 def _small(layer: DynamicLinear) -> DynamicLinear:

@@ -1,16 +1,17 @@
 """The PT paper's method as a function: any network, with PT layers in place of its own."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, get_args
 
-from torch import Tensor, nn
+from torch import nn
 
+from capsnets.models.modules import copy_model, named_children
 from capsnets.nn.drop_in import DropIn, Ordinary
 from capsnets.nn.pt import PTLayer
+from capsnets.ops._compat import has_hooks
 from capsnets.ops.checks import check_positive
 
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -55,7 +56,7 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
     """
     check_positive("capsulize", dim=dim)
     patterns = [skip] if isinstance(skip, str) else list(skip)
-    holder = nn.ModuleDict({"model": _copied(model)})  # the model may itself be such a layer
+    holder = nn.ModuleDict({"model": copy_model(model)})  # the model may itself be such a layer
     layers = {
         name: layer
         for name, layer in holder["model"].named_modules()
@@ -78,7 +79,7 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
         if own and name not in layers:
             left[name] = f"a {type(layer).__name__} is no convolution or linear layer"
     for parent in list(holder.modules()):
-        for name, child in parent._modules.items():
+        for name, child in named_children(parent):
             if child in new:
                 setattr(parent, name, new[child])
 
@@ -88,20 +89,12 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
     return converted
 
 
-def _copied(model: nn.Module) -> nn.Module:
-    """A hook, such as the older weight norm's, may have left a computed weight, which `deepcopy` refuses."""
-    computed = (
-        own for layer in model.modules() for own in vars(layer).values() if isinstance(own, Tensor) and not own.is_leaf
-    )
-    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
-
-
 def _obstacle(layer: Any, dim: int, owners: Counter[nn.Parameter]) -> str | None:
     if isinstance(layer, _TRANSPOSED):
         return "there is no transposed PT layer"
     if type(layer) not in get_args(Ordinary):
         return f"it is a {type(layer).__name__}, which may compute something else"
-    if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
+    if has_hooks(layer):
         return "it has hooks"
     if owners[layer.weight] > 1:
         return "its weights are tied to another layer's"
@@ -128,6 +121,6 @@ def _convert(layer: Any, dim: int, fit: bool) -> tuple[DropIn, Replaced]:
     new, kept = DropIn(layer, dim, 1 if len(layer.weight) % dim else dim, _padding(layer) or ()), None
     if fit:
         new.fit(layer.weight)
-        ours, theirs = (own.weight.detach().double().square().sum().item() for own in (new, layer))
+        ours, theirs = (own.weight.detach().cpu().double().square().sum().item() for own in (new, layer))
         kept = ours / theirs if theirs else 1.0
     return new, Replaced(PTLayer.extra_repr(new.layer), kept)

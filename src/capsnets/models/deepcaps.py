@@ -35,6 +35,8 @@ class Cell(nn.Module):
         self.first = SquashConv2d(*source, *target, 3, 2, 1)
         self.main = nn.Sequential(*(SquashConv2d(*target, *target, 3, padding=1) for _ in range(2)))
         self.side = (DeepCapsConv2d if routes else SquashConv2d)(*target, *target, 3, padding=1)
+        if routes:  # small weights will do, since the main path carries the signal
+            self.side.conv.reset_parameters()
 
     def forward(self, capsules: Tensor) -> Tensor:
         capsules = self.first(capsules)

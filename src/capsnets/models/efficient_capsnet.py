@@ -1,5 +1,7 @@
 """Efficient-CapsNet."""
 
+import math
+
 from torch import Tensor, nn
 
 from capsnets.models.backbones import Backbone
@@ -58,5 +60,6 @@ def efficient_capsnet(
         channels, grid = target, Windows(grid, *window).grid
     features = nn.Sequential(*layers, _DepthwisePrimary(capsules, dim, grid))
     head = EfficientLinear(capsules, dim, problem.num_classes, class_dim)
+    nn.init.normal_(head.weight, std=math.sqrt(2 / (capsules * dim)))
     own_decoder = build_decoder(problem, decoder, class_dim, LinearDecoder if form == "mnist" else UpsamplingDecoder)
     return Classifier(problem, features, head, Lengths(), None, "activations", own_decoder)

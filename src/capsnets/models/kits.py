@@ -23,8 +23,8 @@ from capsnets.nn import (
     ToFeatureMap,
     UnflattenPositions,
 )
+from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.nn.pt import Init
-from capsnets.ops.batch_norm.activations import activate
 from capsnets.ops.convolution import conv2d, is_unsafe
 from capsnets.ops.layout import apply_to_planes
 
@@ -170,7 +170,7 @@ class CNNKit:
         return conv
 
     def norm(self, width: Width, activation: str | None = "relu") -> nn.Module:
-        return FeatureBatchNorm(width.capsules, activation)
+        return ActivatedBatchNorm(nn.BatchNorm2d(width.capsules), activation)
 
     def preactivated(self, source: Width, target: Width, kernel_size: int, stride: int = 1) -> nn.Module:
         return nn.Sequential(self.norm(source), self.conv(source, target, kernel_size, stride))
@@ -227,20 +227,6 @@ class _SafeConv2d(nn.Conv2d):
 class _ChannelsLast(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return images.to(memory_format=torch.channels_last)
-
-
-class FeatureBatchNorm(nn.BatchNorm2d):
-    """A CNN's batch norm, with the shortcut and the activation that `CapsuleBatchNorm` has."""
-
-    def __init__(self, channels: int, activation: str | None) -> None:
-        super().__init__(channels)
-        self.activation = activation
-
-    def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        result = super().forward(features)
-        if shortcut is not None:
-            result += shortcut
-        return activate(result, self.activation)
 
 
 def _padding(kernel_size: int) -> int:

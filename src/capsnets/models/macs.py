@@ -8,7 +8,6 @@ from torch import Size, nn
 
 from capsnets.nn import (
     AttentionConv2d,
-    CapsuleBatchNorm,
     CapsuleTanh,
     EMPool,
     GatedPool,
@@ -26,6 +25,7 @@ from capsnets.nn import (
     SelfRoutingLinear,
     SteeredConv2d,
 )
+from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.nn.pt import PTLayer
 from capsnets.ops.taps import Window
 
@@ -56,7 +56,7 @@ def _(layer: nn.Conv2d | nn.Linear | ScalarConv2d, input_shape: Size, output_sha
 
 
 @count_macs.register
-def _(layer: nn.BatchNorm2d | CapsuleBatchNorm | PoseNorm, input_shape: Size, output_shape: Size) -> Macs:
+def _(layer: nn.BatchNorm2d | ActivatedBatchNorm | PoseNorm, input_shape: Size, output_shape: Size) -> Macs:
     return Macs(elementwise=2 * math.prod(output_shape[1:]))
 
 

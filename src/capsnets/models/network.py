@@ -57,3 +57,15 @@ class Network(nn.Module):
                 f"{height}x{width} images are too small for this {name}. "
                 f"{max(height, self.min_size)}x{max(width, self.min_size)} would work."
             )
+
+
+class PlainNetwork(Network):
+    """Any `module` of images, as a `Network`."""
+
+    def __init__(self, problem: Problem, module: nn.Module) -> None:
+        super().__init__(problem)
+        self.module = module
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.check_images(images)
+        return self.module(images)

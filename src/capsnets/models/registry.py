@@ -5,11 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from capsnets.models.network import Network, Problem
+from torch import nn
+
+from capsnets.models.classifier import Classifier
+from capsnets.models.network import Network, PlainNetwork, Problem
 from capsnets.models.timm_backbone import timm_backbones
 from capsnets.ops.checks import as_pair, check_choice, check_positive
 
-Builder = TypeVar("Builder", bound=Callable[..., Network])
+Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
 
 # The classes and the image size of the papers' CIFAR-10, ISIC and VOC networks.
 _PAPER_PROBLEMS = {"classification": (10, 32), "segmentation": (2, 256), "detection": (20, 640)}
@@ -20,7 +23,7 @@ class ModelInfo(NamedTuple):
 
     name: str
     task: str
-    build: Callable[..., Network]
+    build: Callable[..., nn.Module]
 
     @property
     def description(self) -> str:
@@ -94,10 +97,21 @@ def create_model(
     num_classes = paper_classes if num_classes is None else num_classes
     check_positive(name, num_classes=num_classes, in_channels=in_channels)
     size = as_pair(name, "image_size", paper_size if image_size is None else image_size)
-    model = info.build(Problem(name, num_classes, in_channels, size), **options)
+    problem = Problem(name, num_classes, in_channels, size)
+    model = info.build(problem, **options)
+    if not isinstance(model, Network):
+        model = _as_network(model, problem, info.task)
     if pretrained:
         backbone = next(timm_backbones(model), None)
         if backbone is None:
             raise ValueError(f"This {name} has no timm backbone, so there are no pretrained weights for it.")
         backbone.load_pretrained(None if pretrained is True else pretrained)
     return model
+
+
+def _as_network(module: Any, problem: Problem, task: str) -> Network:
+    """A builder's plain module, whose outputs are taken for logits."""
+    if not isinstance(module, nn.Module) or task == "detection":
+        wanted = "a Detector" if task == "detection" else "a torch.nn.Module"
+        raise TypeError(f"The builder {problem.model_name} must return {wanted}, but gave a {type(module).__name__}.")
+    return Classifier(problem, module, nn.Identity()) if task == "classification" else PlainNetwork(problem, module)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
 from capsnets.ops.layout import to_storage_order
+from capsnets.ops.products import einsum
 
 
 class CapsuleTanh(nn.Module):
@@ -27,7 +28,7 @@ class CapsuleTanh(nn.Module):
 
     def forward(self, capsules: Tensor, shortcut: Tensor | None = None) -> Tensor:
         check_capsule_map("CapsuleTanh", capsules, *self.bias.shape)
-        sums = torch.einsum("bcnhw,cnm->bcmhw", capsules, self.weight)
+        sums = einsum("bcnhw,cnm->bcmhw", capsules, self.weight)
         sums = sums + self.bias[..., None, None].to(sums.dtype)
         return (sums if shortcut is None else sums + shortcut).tanh()
 
@@ -95,7 +96,7 @@ class AttentionConv2d(nn.Module):
         swapped, weight = self.dropout(capsules).transpose(1, 2), self.weight.unflatten(3, self.kernel_size)
         votes = to_storage_order(ops.tune(swapped, weight, self.stride, self.padding)).unflatten(4, self.bias.shape[1:])
         votes = votes + self.bias.to(votes.dtype)
-        return votes, torch.einsum("bhwije,jmie->bhwmj", votes, self.attention).softmax(3).to(votes.dtype)
+        return votes, einsum("bhwije,jmie->bhwmj", votes, self.attention).softmax(3).to(votes.dtype)
 
 
 def _glorot(shape: tuple[int, ...], fan_in: int, fan_out: int) -> nn.Parameter:

@@ -12,6 +12,7 @@ from capsnets.ops.layout import from_scalars, to_scalars
 from capsnets.ops.precision import widened
 
 _GAIN = 2.5  # below 2, squashing shrinks every signal to nothing over a few layers
+_ROUTED_GAIN = 6  # the couplings are spread over all positions, of which DeepCaps has 4 to 16 here
 
 
 class SquashConv2d(nn.Module):
@@ -76,6 +77,8 @@ class DeepCapsConv2d(nn.Module):
         check_positive("DeepCapsConv2d", **sizes, iterations=iterations)
         self.in_capsules, self.in_dim, self.out_dim, self.iterations = in_capsules, in_dim, out_dim, iterations
         self.conv = ScalarConv2d(in_dim, out_dim * out_capsules, kernel_size, stride, padding)
+        fan_in = in_capsules * self.conv.weight[0].numel()
+        nn.init.normal_(self.conv.weight, std=_ROUTED_GAIN * out_capsules / math.sqrt(fan_in))
         self.bias = nn.Parameter(torch.full((out_capsules, out_dim), 0.1))
 
     def forward(self, capsules: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from capsnets.nn.pt import PTConv2d, PTLayer, PTLinear
 from capsnets.nn.pt_nd import PTConv1d, PTConv3d
+from capsnets.ops.products import einsum
 
 Ordinary = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 _CONVOLUTIONS = {1: PTConv1d, 2: PTConv2d, 3: PTConv3d}
@@ -37,7 +38,7 @@ class DropIn(nn.Module):
     def weight(self) -> Tensor:
         """Of the ordinary layer that computes the same. It is made anew on each read, so writing to it does nothing."""
         prediction, tuning = self._factors()
-        return torch.einsum("cnm,mdck->dmcnk", prediction, tuning).reshape(self._weight_shape)
+        return einsum("cnm,mdck->dmcnk", prediction, tuning).reshape(self._weight_shape)
 
     @torch.no_grad()
     def fit(self, weight: Tensor) -> None:
@@ -47,7 +48,7 @@ class DropIn(nn.Module):
         input component, so its right singular vector comes from a small Gram matrix.
         """
         layer, (prediction, tuning) = self.layer, self._factors()
-        blocks = weight.double().reshape(layer.out_capsules, layer.out_dim, layer.in_capsules, layer.in_dim, -1)
+        blocks = weight.cpu().double().reshape(layer.out_capsules, layer.out_dim, layer.in_capsules, layer.in_dim, -1)
         directions = torch.linalg.eigh(torch.einsum("dmcnk,dmcpk->cmnp", blocks, blocks)).eigenvectors[..., -1]
         prediction.copy_(directions.mT)
         tuning.copy_(torch.einsum("dmcnk,cmn->mdck", blocks, directions))

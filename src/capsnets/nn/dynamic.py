@@ -1,7 +1,5 @@
 """Dynamic routing (Sabour, Frosst and Hinton, 2017)."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -45,11 +43,8 @@ class DynamicLinear(RoutedLinear):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Normal weights, large enough for long children to make long parents."""
-        # Later passes amplify what the uniform one averages away.
-        averaged = max(1, self.out_capsules / self.out_dim) if self.iterations == 1 else 1
-        rows = self.in_dim // self.weight.shape[1]
-        nn.init.normal_(self.weight, std=_GAIN * math.sqrt(averaged * rows * self.out_capsules / self.in_capsules))
+        """Even couplings, at a scale at which the capsules of a deep stack keep their length."""
+        self.start_evenly(_GAIN * (self.out_capsules + self.leaky))
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 

@@ -28,12 +28,14 @@ class EfficientLinear(RoutedLinear):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=math.sqrt(2 / (self.in_capsules * self.weight.shape[1])))
+        """Even couplings, at a scale at which the parents are as long as the children before the squash."""
+        self.start_evenly(self.out_capsules)
         nn.init.zeros_(self.prior)
 
     def forward(self, capsules: Tensor) -> Tensor:
         votes = self.votes(capsules)
-        if not is_transformed() and votes.batch > math.prod(self.weight.shape[1:3]):  # couplings would outgrow weights
+        couplings_outgrow_weights = votes.batch > math.prod(self.weight.shape[1:3])
+        if not is_transformed(capsules) and couplings_outgrow_weights:
             by_prior = self.votes(capsules, self.weight * self.prior[:, None, None]).total()
             sums = votes.route(votes.total() * self.out_dim**-0.5) + by_prior
         else:

@@ -1,6 +1,5 @@
 """EM routing (Hinton, Sabour and Frosst, 2018), with the fixes of Gritzman (2019)."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from capsnets.ops.precision import widened
 
 _MIN_COUNT = 1e-6
 _NORMALISED_COUNT = 100
+_GAIN = 1.5  # at 1, five layers learn far more slowly
 
 
 class Parents(NamedTuple):
@@ -76,9 +76,8 @@ class EMLinear(RoutedLinear):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Normal weights, large enough to make up for the mean that a parent takes of its votes."""
-        children = max(1, self.in_capsules / self.out_capsules)
-        nn.init.normal_(self.weight, std=math.sqrt(children / self.weight.shape[1]))
+        """Even assignments, at a scale that makes up for the mean that a parent takes of its votes."""
+        self.start_evenly(_GAIN * self.in_capsules)
         nn.init.zeros_(self.child_cost)
         nn.init.zeros_(self.activation_bias)
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from capsnets.nn.routed import Activated, as_activated
 from capsnets.ops.checks import check_capsule_map, check_positive, check_shape
 from capsnets.ops.precision import widened, without_autocast
+from capsnets.ops.products import matmul
 
 _TABLE, _MIN_LENGTH, _HIDDEN = 5, 1e-4, 32
 _CELLS = ((-1, -1), (1, -1), (-1, 1), (1, 1))  # (x, y) of a 2x2 block's cells, row by row
@@ -118,7 +119,7 @@ class GroupPool2d(nn.Module):
         votes = _times((x, y), (angles.cos(), angles.sin()))  # [batch, H', W', children, parents]
 
         with without_autocast(poses):
-            (first_x, first_y), _ = _unit((mass.mT @ votes[0], mass.mT @ votes[1]))
+            (first_x, first_y), _ = _unit((matmul(mass.mT, votes[0]), matmul(mass.mT, votes[1])))
         weights = mass / 2 * (first_x * votes[0]).addcmul(first_y, votes[1]).add(1)
         parents, length = _unit(((weights * votes[0]).sum(3), (weights * votes[1]).sum(3)))
         # The parent points along the weighted sum, so the weighted similarities add up to this.

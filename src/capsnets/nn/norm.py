@@ -1,68 +1,125 @@
 """Batch norm for capsules."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.ops.batch_norm.activations import ACTIVATIONS
+from capsnets.ops._compat import has_hooks
+from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
+from capsnets.ops.batch_norm.definition import apply_norm
 from capsnets.ops.checks import check_capsules, check_choice, check_positive
 
+_STATE = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+_FORWARDED = frozenset((*_STATE, "eps", "momentum", "track_running_stats"))
 
-class CapsuleBatchNorm(nn.Module):
+
+class ActivatedBatchNorm(nn.Module):
+    """`activation(bn(features) + shortcut)`, for `[batch, channels, H, W]`.
+
+    Attributes:
+        bn: a `torch.nn.BatchNorm2d`. Tools that freeze, recalibrate or replace batch norms find it there, and leave
+            the activation alone. Its `weight`, `bias`, `running_mean`, `running_var`, `eps` and `momentum` can also be
+            read and set on this layer.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    running_mean: Tensor
+    running_var: Tensor
+    eps: float
+    momentum: float | None
+
+    def __init__(self, bn: nn.BatchNorm2d, activation: str | None) -> None:
+        super().__init__()
+        check_choice(type(self).__name__, "activation", activation, ACTIVATIONS)
+        self.bn: Any = bn
+        self.activation = activation
+        self.register_load_state_dict_pre_hook(_migrate_keys)
+
+    def reset_parameters(self) -> None:
+        self.bn.reset_parameters()
+
+    def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        result = self.bn(features)
+        if shortcut is not None:
+            result += shortcut
+        return activate(result, self.activation)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `bn` is torch's usual one and has no hooks, so that its work may be done elsewhere."""
+        bn = self.bn
+        return type(bn) is nn.BatchNorm2d and not has_hooks(bn) and bn.bias is not None and bn.running_mean is not None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.bn, name) if name in _FORWARDED else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FORWARDED:
+            setattr(self.bn, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation}"
+
+
+class NormCall(NamedTuple):
+    """What `ops.capsule_batch_norm` takes of a layer."""
+
+    tensors: tuple[Tensor, Tensor, Tensor, Tensor]
+    options: dict[str, Any]
+
+
+class CapsuleBatchNorm(ActivatedBatchNorm):
     """One mean, variance, scale and shift per capsule type, pooled over the batch, the pose and the positions.
 
     Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`. It computes
     `activation(norm(capsules) + shortcut)`; with "relu" or no activation, that is one pass over memory.
-    It is not one of torch's `_BatchNorm`s, because `convert_sync_batchnorm` would drop the activation.
 
     Args:
+        momentum: of the running statistics, from 0 to 1, or `None` for their plain mean.
         activation: `None`, "relu", "leaky_relu" (with a slope of 0.1), "swish", "hardswish" or "squash".
     """
-
-    running_mean: Tensor
-    running_var: Tensor
 
     def __init__(
         self,
         capsules: int,
         eps: float = 1e-5,
-        momentum: float = 0.1,
+        momentum: float | None = 0.1,
         *,
         activation: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
         check_positive("CapsuleBatchNorm", capsules=capsules)
-        check_choice("CapsuleBatchNorm", "activation", activation, ACTIVATIONS)
-        if momentum is None or not 0 <= momentum <= 1:
+        if momentum is not None and not 0 <= momentum <= 1:
             raise ValueError(f"CapsuleBatchNorm takes a momentum from 0 to 1, but got {momentum}.")
-        self.capsules, self.eps, self.momentum, self.activation = capsules, eps, momentum, activation
-        self.weight = nn.Parameter(torch.empty(capsules, device=device, dtype=dtype))
-        self.bias = nn.Parameter(torch.empty_like(self.weight))
-        self.register_buffer("running_mean", torch.empty_like(self.weight))
-        self.register_buffer("running_var", torch.empty_like(self.weight))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        for ones, zeros in ((self.weight, self.bias), (self.running_var, self.running_mean)):
-            nn.init.ones_(ones)
-            nn.init.zeros_(zeros)
+        super().__init__(nn.BatchNorm2d(capsules, eps, momentum, device=device, dtype=dtype), activation)
+        self.capsules = capsules
 
     def forward(self, capsules: Tensor, shortcut: Tensor | None = None) -> Tensor:
         check_capsules("CapsuleBatchNorm", capsules, self.capsules)
-        return ops.capsule_batch_norm(
-            capsules,
-            self.running_mean,
-            self.running_var,
-            self.weight,
-            self.bias,
-            training=self.training,
-            momentum=self.momentum,
-            eps=self.eps,
-            shortcut=shortcut,
-            activation=self.activation,
-        )
+        if self.is_plain:
+            tensors, options = self.start_call()
+            return ops.capsule_batch_norm(capsules, *tensors, **options, shortcut=shortcut, activation=self.activation)
+        result = self.bn(capsules.unsqueeze(3)).squeeze(3) if capsules.ndim == 3 else apply_norm(self.bn, capsules)
+        return activate(result if shortcut is None else result + shortcut, self.activation, may_overwrite=False)
 
-    def extra_repr(self) -> str:
-        return f"{self.capsules}, eps={self.eps}, momentum={self.momentum}, activation={self.activation}"
+    def start_call(self) -> NormCall:
+        """Count a batch as `bn` would, for a function that then does its work."""
+        bn, momentum = self.bn, 0.0
+        if bn.training and bn.track_running_stats:
+            bn.num_batches_tracked.add_(1)
+            momentum = 1 / float(bn.num_batches_tracked) if bn.momentum is None else bn.momentum
+        tensors = bn.running_mean, bn.running_var, bn.weight, bn.bias
+        return NormCall(tensors, {"training": bn.training, "momentum": momentum, "eps": bn.eps})
+
+
+def _migrate_keys(_layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Weights of format 1 have these tensors on the layer itself, as one of torch's own batch norms does."""
+    for name in _STATE:
+        if prefix + name in state:
+            state[f"{prefix}bn.{name}"] = state.pop(prefix + name)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
 from capsnets.ops.layout import apply_to_planes, from_storage_order, to_storage_order
+from capsnets.ops.pooling import adaptive_mean
 
 
 class MeanPool(nn.Module):
@@ -77,7 +78,7 @@ class AdaptiveMeanPool2d(nn.Module):
         check_capsule_map("AdaptiveMeanPool2d", capsules)
         if capsules.shape[3:] == self.output_size:
             return capsules
-        return apply_to_planes(partial(F.adaptive_avg_pool2d, output_size=self.output_size), capsules)
+        return apply_to_planes(partial(adaptive_mean, size=self.output_size), capsules)
 
 
 def _mean_pose(capsules: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from capsnets import ops
 from capsnets.nn.norm import CapsuleBatchNorm
 from capsnets.nn.pt import PTConv2d
+from capsnets.ops._compat import has_hooks
 
 
 class PreActivated(nn.Module):
@@ -22,16 +23,12 @@ class PreActivated(nn.Module):
         norm, conv = self.norm, self.conv
         if not self._fuses():
             return conv(norm(capsules))
+        tensors, options = norm.start_call()
         return ops.preactivated_pt_conv2d(
             capsules,
-            norm.running_mean,
-            norm.running_var,
-            norm.weight,
-            norm.bias,
+            *tensors,
             *conv.weights[:2],
-            training=norm.training,
-            momentum=norm.momentum,
-            eps=norm.eps,
+            **options,
             stride=conv.stride,
             padding=conv.padding,
             dilation=conv.dilation,
@@ -39,17 +36,10 @@ class PreActivated(nn.Module):
 
     def _fuses(self) -> bool:
         norm, conv = self.norm, self.conv
-        hooked = any(
-            child._forward_pre_hooks
-            or child._forward_hooks
-            or child._backward_pre_hooks
-            or child._backward_hooks
-            or "forward" in vars(child)
-            for child in (norm, conv)
-        )
         return (
-            not hooked
-            and (type(norm), type(conv)) == (CapsuleBatchNorm, PTConv2d)
+            (type(norm), type(conv)) == (CapsuleBatchNorm, PTConv2d)
+            and not (has_hooks(norm) or has_hooks(conv))
             and norm.activation == "relu"
+            and norm.is_plain
             and conv.is_plain
         )

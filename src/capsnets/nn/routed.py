@@ -55,6 +55,22 @@ class RoutedLinear(nn.Module):
         """Normal weights, with which the sum of the votes over `sqrt(out_capsules)` keeps the children's variance."""
         nn.init.normal_(self.weight, std=math.sqrt(self.out_capsules / (self.in_capsules * self.weight.shape[1])))
 
+    @torch.no_grad()
+    def start_evenly(self, gain: float) -> None:
+        """Give each child one random orthogonal matrix for all parents, so that routing starts out even.
+
+        With a matrix for each parent, routing amplifies chance agreements, and a stack of three layers is chaotic.
+
+        Args:
+            gain: how many times as long as a child the sum of a parent's votes is, for unrelated children.
+        """
+        children, rows, columns, _ = self.weight.shape
+        normal = torch.randn(children, max(rows, columns), min(rows, columns), device=self.weight.device)
+        orthogonal, triangular = torch.linalg.qr(normal)
+        orthogonal = orthogonal * triangular.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)  # or QR favours a direction
+        matrices = orthogonal.mT if rows < columns else orthogonal * math.sqrt(rows / columns)
+        self.weight.copy_(matrices.unsqueeze(3) * (gain / math.sqrt(children)))
+
     def votes(self, capsules: Tensor, weight: Tensor | None = None) -> ops.Votes:
         """By the layer's weight, or by another of its shape."""
         children = as_children(type(self).__name__, capsules, self.in_capsules, self.in_dim)

@@ -56,7 +56,7 @@ class SelfRoutingLinear(nn.Module):
         poses, activations = as_activated_children("SelfRoutingLinear", capsules, self.in_capsules, self.in_dim)
         activations = widened(activations)
         vote_weights = self.in_dim * max(self.out_dim, 1)
-        if not is_transformed() and vote_weights <= min(_MAX_FUSED_WEIGHTS, poses.shape[0]):
+        if not is_transformed(poses) and vote_weights <= min(_MAX_FUSED_WEIGHTS, poses.shape[0]):
             sums, mass = self._in_one_pass(poses, activations)
         else:
             shares = self._couplings(poses) * activations[..., None]

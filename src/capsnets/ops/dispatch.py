@@ -1,30 +1,30 @@
 """The one place that chooses between a primitive's PyTorch definition and its kernels."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from importlib.util import find_spec
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from capsnets.ops._compat import has_tangents, is_exporting, is_in_func_transform, is_tracing
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 GPU_TYPE = "cuda"
 """The device type that the Triton kernels serve. Checks in Triton's interpreter make it "cpu"."""
 MAX_UNROLLED = 128  # beyond this, compiling takes many seconds
 _GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _kernels_enabled, _gpu_kernels_enabled = True, False
+_can_build = {"cpu": True, "gpu": True}
 
 
-def _keys(tensor: Tensor) -> int:
-    return torch._C._dispatch_keys(tensor).raw_repr()
-
-
-def _keys_of_a_new_tensor(inference: bool) -> int:
-    with torch.inference_mode(inference):
-        return _keys(torch.empty(0, device="cpu"))
-
-
-_PLAIN_TYPES, _PLAIN_KEYS = (Tensor, torch.nn.Parameter), tuple(map(_keys_of_a_new_tensor, (False, True)))
+class BuildError(RuntimeError):
+    """A kernel could not be built, and has changed nothing. The definitions take over from then on."""
 
 
 @contextmanager
@@ -45,6 +45,51 @@ def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
         _kernels_enabled, _gpu_kernels_enabled = before
 
 
+@contextmanager
+def building(device: str = "cpu") -> Iterator[None]:
+    """If the block fails, switch off the kernels of `device`, "cpu" or "gpu", say so once, and raise `BuildError`."""
+    try:
+        yield
+    except (BuildError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # a compiler can raise nearly anything
+        if _can_build[device]:
+            _can_build[device] = False
+            warnings.warn(
+                f"capsnets could not build its {device.upper()} kernels ({error!r:.200}). "
+                "It uses plain PyTorch instead, which gives the same results more slowly.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        raise BuildError(f"A {device.upper()} kernel could not be built.") from error
+
+
+def retry_without_kernels(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that asks `kernels_take`, which declines once a kernel could not be built."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **options)
+        except BuildError:
+            return function(*arguments, **options)
+
+    return call
+
+
+def retry_backward_without_kernels(backward: Callable[..., Any]) -> Callable[..., tuple[Tensor | None, ...]]:
+    """For a kernel's backward pass, which differentiates the definition when gradients are enabled."""
+
+    def call(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        try:
+            return backward(ctx, *output_grads)
+        except BuildError:
+            with torch.enable_grad():
+                return tuple(None if grad is None else grad.detach() for grad in backward(ctx, *output_grads))
+
+    return call
+
+
 def is_on_gpu(tensor: Tensor) -> bool:
     return tensor.device.type == GPU_TYPE
 
@@ -56,39 +101,22 @@ def kernels_take(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_
         unrolled: the size of the poses that a kernel is compiled for, if it is.
         fits_gpu: whether there is a Triton kernel, and its tiles can hold these sizes.
     """
-    if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed():
-        return False
     tensors = [first, *(tensor for tensor in others if tensor is not None)]
+    if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed(*tensors):
+        return False
     if is_on_gpu(first):
         suit = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
-        return _gpu_kernels_enabled and fits_gpu and suit
-    suit = all(t.is_cpu and t.dtype == torch.float32 and t.numel() > 0 for t in tensors)
-    return suit and not torch.is_autocast_enabled("cpu")
+        return _gpu_kernels_enabled and fits_gpu and suit and _can_build["gpu"]
+    if not all(t.is_cpu and t.dtype == torch.float32 and t.numel() > 0 for t in tensors):
+        return False
+    if torch.compiler.is_compiling():  # a compiled graph cannot retry, but the compiler does run an import
+        import capsnets.ops.cpu.trial  # noqa: F401
+    return _can_build["cpu"] and not torch.is_autocast_enabled("cpu")
 
 
-def needs_dispatcher(operands: Sequence[object]) -> bool:
-    """Whether a compiler, a profiler, a mode or a special tensor must see an operator's call."""
-    if torch.compiler.is_compiling() or torch._C._autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
-        return True
-    return any(
-        isinstance(operand, Tensor) and (type(operand) not in _PLAIN_TYPES or _keys(operand) not in _PLAIN_KEYS)
-        for operand in operands
-    )
-
-
-def is_exporting() -> bool:
-    """In torch 2.11, the public function for this flag also answers yes under `torch.compile`."""
-    return torch.compiler._is_exporting_flag
-
-
-def is_transformed() -> bool:
+def is_transformed(*operands: Tensor) -> bool:
     """Whether only plain PyTorch will do: an exported graph must stand alone, and a transform needs torch's rules."""
-    return (
-        is_exporting()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+    return is_exporting() or is_tracing() or is_in_func_transform() or has_tangents(operands)
 
 
 def differentiate_definition(

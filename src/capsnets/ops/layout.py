@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from capsnets.ops._compat import is_exporting
 from capsnets.ops.checks import check_capsule_map, check_capsule_set, check_shape
-from capsnets.ops.dispatch import is_exporting
 
 TO_STORAGE_ORDER = (0, 3, 4, 2, 1)
 FROM_STORAGE_ORDER = (0, 4, 3, 1, 2)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from capsnets.ops.dispatch import differentiate_definition, is_on_gpu, kernels_take, needs_dispatcher
+from capsnets.ops._compat import needs_dispatcher
+from capsnets.ops.dispatch import (
+    building,
+    differentiate_definition,
+    is_on_gpu,
+    kernels_take,
+    retry_backward_without_kernels,
+    retry_without_kernels,
+)
 from capsnets.ops.precision import without_autocast
 
 
@@ -32,7 +40,9 @@ def define_operator(
 
     @cache
     def kernel(device: str) -> Callable[..., Any]:
-        return getattr(import_module(cpu_module.removesuffix("cpu") + device), name)
+        with building(device):
+            module = import_module(cpu_module.removesuffix("cpu") + device)
+        return getattr(module, name)
 
     def run_kernel(*operands: Any) -> Any:
         first = operands[0] if operands[0] is not None else operands[1]
@@ -51,8 +61,9 @@ def define_operator(
     torch.library.impl(qualified_name, ("cpu", "cuda"), run_kernel)
     torch.library.register_fake(qualified_name, outputs_like)
     if gradient:
-        torch.library.register_autograd(qualified_name, gradient.backward, setup_context=gradient.save)
-        methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(gradient.backward)}
+        backward = retry_backward_without_kernels(gradient.backward)
+        torch.library.register_autograd(qualified_name, backward, setup_context=gradient.save)
+        methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(backward)}
         function: Any = type(name, (torch.autograd.Function,), methods)
         run_recorded = function.apply
     registered = getattr(torch.ops.capsnets, name).default
@@ -102,6 +113,7 @@ def define_primitive(
 
     forward = define_operator(name, f"({operands}) -> Tensor", cpu_module, output_like, Gradient(save, differentiate))
 
+    @retry_without_kernels
     def run(*inputs: Any) -> Tensor:
         return (forward if kernels_take(*inputs[:count], **limits(*inputs)) else definition)(*inputs)
 

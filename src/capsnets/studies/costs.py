@@ -3,16 +3,14 @@
 import json
 import time
 import weakref
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from capsnets.deploy.devices import choose_device
+from capsnets.ops._compat import watch_tensors
 from capsnets.training.cluster import Cluster
 from capsnets.training.config import TrainConfig
 from capsnets.training.preparation import prepare
@@ -40,28 +38,26 @@ def estimate_seconds(runs: list[dict[str, Any]]) -> float:
     return sum(seconds(json.dumps(run, sort_keys=True)) for run in alike)
 
 
-class _LiveBytes(TorchDispatchMode):
-    """Follows each block of memory that an operator takes or returns, until it is freed."""
+class _LiveBytes:
+    """Follows the memory of each tensor that it is shown, until that is freed."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.peak, self._live = 0, dict[int, tuple[int, int]]()
 
-    def __torch_dispatch__(self, operator: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = operator(*args, **kwargs or {})
-        for storage in (own.untyped_storage() for own in tree_leaves((args, result)) if isinstance(own, Tensor)):
-            if id(storage) not in self._live:
-                self._live[id(storage)] = storage.data_ptr(), storage.nbytes()
-                weakref.finalize(storage, self._live.pop, id(storage))
-        self.peak = max(self.peak, sum(dict(self._live.values()).values()))
-        return result
+    def see(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if id(storage) not in self._live:
+            self._live[id(storage)] = storage.data_ptr(), storage.nbytes()
+            weakref.finalize(storage, self._live.pop, id(storage))
+            self.peak = max(self.peak, sum(dict(self._live.values()).values()))
 
 
 def peak_megabytes(model: Any, batch_size: int) -> float:
     """The most that the tensors of a forward and backward pass take at once, weights and gradients included."""
     shape = (batch_size, model.problem.in_channels, *model.problem.image_size)
     images = torch.zeros(shape, device=next(model.parameters()).device)
-    with torch.enable_grad(), _LiveBytes() as live:
+    live = _LiveBytes()
+    with torch.enable_grad(), watch_tensors(live.see):
         outputs = model.train().reconstruct(images) if getattr(model, "decoder", None) else [model.train()(images)]
         torch.stack([own.sum() for own in outputs]).sum().backward()
     model.zero_grad()

@@ -1,25 +1,28 @@
 """A moving average of a model's weights, which is what a run then validates and keeps."""
 
-import copy
 import math
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from capsnets.models import Network
+from capsnets.models.modules import copy_model
+from capsnets.ops._compat import foreach
 
 _RAMP_STEPS = 2000
 
 
 class Average:
     def __init__(self, model: Network, decay: float) -> None:
-        self.model, self._decay = copy.deepcopy(model).requires_grad_(False), decay
+        self.model, self._decay = copy_model(model).requires_grad_(False), decay
         self._own, self._followed = _floats(self.model), _floats(model)
 
+    @torch.no_grad()
     def update(self, steps_done: int) -> None:
         """The decay rises from 0, so that the initial weights are soon forgotten."""
-        torch._foreach_lerp_(self._own, self._followed, 1 - self._decay * (1 - math.exp(-steps_done / _RAMP_STEPS)))
+        foreach("lerp_", self._own, self._followed, 1 - self._decay * (1 - math.exp(-steps_done / _RAMP_STEPS)))
 
 
 def _floats(model: Network) -> list[Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    return [tensor for tensor in chain(model.parameters(), model.buffers()) if tensor.is_floating_point()]

@@ -12,7 +12,7 @@ import torch
 from capsnets.deploy.atomic import write_atomically
 
 CHECKPOINT_FILE = "resume.pt"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class EpochRecord(NamedTuple):

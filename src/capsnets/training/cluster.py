@@ -62,7 +62,7 @@ def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | N
     processes, nodes = (int(os.environ[name]) for name in _LAUNCHERS[launcher]) if launcher else (1, 1)
     if processes == 1:
         launcher, processes = None, devices or 1
-    elif processes % nodes or devices not in (None, processes // nodes):
+    elif devices not in (None, processes // nodes) or (launcher == "torchrun" and processes % nodes):
         raise ValueError(
             f"{launcher} started {processes} processes on {nodes} machines. "
             "Start the same number on each, and leave devices unset."
@@ -71,23 +71,7 @@ def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | N
         return work(Cluster(device))
     if device.type not in ("cpu", "cuda") or device.index is not None:
         raise ValueError(f"Several devices must be cpu or cuda, not {device}. Choose GPUs with CUDA_VISIBLE_DEVICES.")
-    if device.type == "cuda" and processes // nodes > torch.cuda.device_count():
-        raise ValueError(
-            f"{processes // nodes} devices were asked for, but there are {torch.cuda.device_count()} GPUs."
-        )
-
-    from lightning_fabric import Fabric  # slow to import
-    from lightning_fabric.plugins import environments
-
-    environment = {
-        "torchrun": environments.TorchElasticEnvironment,
-        "srun": environments.SLURMEnvironment,
-        None: environments.LightningEnvironment,
-    }[launcher]()
-    strategy = "ddp" if launcher else "ddp_spawn"
-    fabric = Fabric(
-        accelerator=device.type, strategy=strategy, devices=processes // nodes, num_nodes=nodes, plugins=environment
-    )
+    fabric = _make_fabric(device.type, launcher, processes, nodes)
     errors = None if launcher else multiprocessing.get_context("spawn").SimpleQueue()
     try:
         return fabric.launch(partial(_work_in_process, work, errors))
@@ -95,6 +79,23 @@ def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | N
         if errors is None or errors.empty():
             raise
         raise errors.get() from None  # as it was raised, not as the text of a traceback
+
+
+def _make_fabric(device_type: str, launcher: str | None, processes: int, nodes: int) -> Any:
+    from lightning_fabric import Fabric  # slow to import
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+    from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+
+    from capsnets.training.slurm import SlurmTask, own_gpu
+
+    if launcher == "srun":
+        own = [own_gpu()] if device_type == "cuda" else 1
+        return Fabric(accelerator=device_type, strategy="ddp", devices=own, num_nodes=processes, plugins=SlurmTask())
+    devices = processes // nodes
+    if device_type == "cuda" and devices > torch.cuda.device_count():
+        raise ValueError(f"{devices} devices were asked for, but there are {torch.cuda.device_count()} GPUs.")
+    strategy, environment = ("ddp", TorchElasticEnvironment()) if launcher else ("ddp_spawn", LightningEnvironment())
+    return Fabric(accelerator=device_type, strategy=strategy, devices=devices, num_nodes=nodes, plugins=environment)
 
 
 def is_first_process() -> bool:

@@ -38,8 +38,7 @@ class Fitting:
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
-                    # A copy has folded nothing yet. A CUDA graph changes the weights unseen.
-                    metrics = measure(replace(self.predictor), validation, loop.cluster)
+                    metrics = measure(self.predictor, validation, loop.cluster)
                     if not math.isfinite(metrics["loss"]):
                         raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
                 except FloatingPointError as error:

@@ -18,6 +18,7 @@ from capsnets.training.graphs import GraphedStep
 from capsnets.training.norms import Norms
 from capsnets.training.objective import Objective
 from capsnets.training.optimisation import Optimisation
+from capsnets.training.synchronised_norms import synchronise_norms
 
 STEPS_BETWEEN_CHECKS = 20  # reading the loss makes the host wait for the device
 
@@ -42,7 +43,9 @@ class Loop:
         self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
         self._average = Average(self.model, self.recipe.average) if self.recipe.average else None
         self._task, self._seed = objective.task, seed
-        self.norms, self.objective = Norms(self.model, cluster), cluster.wrap(objective)
+        if cluster.size > 1:
+            synchronise_norms(self.model)
+        self.norms, self.objective = Norms(self.model), cluster.wrap(objective)
         self.generator = torch.Generator(cluster.device).manual_seed(seed)
         self.steps_done, self.epoch_loss, self.order = 0, 0.0, torch.empty(0, dtype=torch.int64)
 
@@ -73,7 +76,7 @@ class Loop:
 
     def steps(self) -> Iterator[Tensor]:
         """Take the rest of this epoch's steps, and yield this process's part of each one's loss."""
-        self.model.train()
+        self.norms.start_training()
         return (self._step(*batch) for batch in self._batches())
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsnets.ops._compat import foreach
+from capsnets.ops.products import matmul
+
 # The published quintic iteration, which drives every singular value to about 1.
 _COEFFICIENTS, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 
@@ -36,12 +39,12 @@ class Muon(torch.optim.Optimizer):
     def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
         grads: list[Any] = [weight.grad for weight in weights]
         velocities = [self.state[weight]["velocity"] for weight in weights]
-        torch._foreach_mul_(velocities, group["momentum"])
-        torch._foreach_add_(velocities, grads)
-        directions = torch.stack(torch._foreach_add(grads, velocities, alpha=group["momentum"]))
+        foreach("mul_", velocities, group["momentum"])
+        foreach("add_", velocities, grads)
+        directions = torch.stack(foreach("add", grads, velocities, alpha=group["momentum"]))
         updates = orthogonalise((directions.flatten(0, 1) if group["stacked"] else directions).flatten(2))
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_sub_(weights, (group["lr"] * updates).reshape(directions.shape).unbind())
+        foreach("mul_", weights, 1 - group["lr"] * group["weight_decay"])
+        foreach("sub_", weights, (group["lr"] * updates).reshape(directions.shape).unbind())
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -51,7 +54,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     first, third, fifth = _COEFFICIENTS
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(_ITERATIONS):
-        gram = matrices @ matrices.mT
+        gram = matmul(matrices, matrices.mT)
         polynomial = torch.baddbmm(gram, gram, gram, beta=third, alpha=fifth)
         matrices = torch.baddbmm(matrices, polynomial, matrices, beta=first)
     return matrices

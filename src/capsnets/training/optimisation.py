@@ -121,4 +121,10 @@ def _hidden_weights(model: Network, optimizer: str) -> tuple[list[Tensor], list[
     stacks += [layer.weight for layer in hidden if isinstance(layer, AttentionConv2d)]
     if optimizer == "soap":
         stacks += [layer.prediction_weight for layer in hidden if isinstance(layer, PTLayer) and layer.in_dim > 1]
-    return stacks, [layer.weight for layer in hidden if isinstance(layer, dense)]
+    matrices = [layer.weight for layer in hidden if isinstance(layer, dense)]
+    return _parameters_among(stacks), _parameters_among(matrices)
+
+
+def _parameters_among(weights: list[Tensor]) -> list[Tensor]:
+    """A tied weight once, and none that is computed, as by a spectral norm."""
+    return [weight for weight in dict.fromkeys(weights) if isinstance(weight, nn.Parameter)]

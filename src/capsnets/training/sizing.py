@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from capsnets.models import Network
+from capsnets.models.modules import evaluating
 from capsnets.models.summary import record_saved_bytes
 from capsnets.ops import use_kernels
 from capsnets.training.config import TrainConfig
@@ -40,8 +41,8 @@ def _fit_batch_size(batch_size: int, model: Network, image_count: int) -> int:
     while batch_size > _SMALL_BATCH and image_count < _MIN_STEPS_PER_EPOCH * batch_size:
         batch_size //= 2
     if math.prod(model.problem.image_size) > _RECIPE_PIXELS:
-        with torch.enable_grad(), use_kernels(False), record_saved_bytes(model) as saved:
-            model.eval()(torch.zeros(1, model.problem.in_channels, *model.problem.image_size))
+        with torch.enable_grad(), use_kernels(False), evaluating(model), record_saved_bytes(model) as saved:
+            model(torch.zeros(1, model.problem.in_channels, *model.problem.image_size))
         while batch_size >= 4 and batch_size * sum(saved) > ACTIVATION_BUDGET:
             batch_size //= 2
     return batch_size

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsnets.ops.products import matmul
+
 _SQUARES_DECAY, _EPSILON = 0.97, 1e-9
 _STEPS_PER_BASIS, _EARLY_STEPS = 40, (5, 15)
 _MAX_ROTATED = 320  # a longer axis keeps its own basis, since finding another costs its cube
@@ -43,14 +45,21 @@ def _direction(state: dict[str, Any], grad: Tensor, momentum: float) -> Tensor:
             state[f"{side}_covariance"] = grad.new_zeros(count, size, size)
         covariance = state[f"{side}_covariance"].baddbmm_(vectors, vectors.mT, beta=_SQUARES_DECAY)
         if steps % _STEPS_PER_BASIS == 1 or steps in _EARLY_STEPS:
-            # Float32 can fail to converge on the tiny values of unused capsules. The loop reports what is not finite.
-            state[side] = torch.linalg.eigh(covariance.double().nan_to_num(0, 0, 0)).eigenvectors.to(grad.dtype)
+            state[side] = _eigenvectors(covariance)
 
     def rotate(matrices: Tensor, back: bool = False) -> Tensor:
         if "rows" in state:
-            matrices = (state["rows"] if back else state["rows"].mT) @ matrices
-        return matrices @ (state["columns"].mT if back else state["columns"]) if "columns" in state else matrices
+            matrices = matmul(state["rows"] if back else state["rows"].mT, matrices)
+        if "columns" in state:
+            matrices = matmul(matrices, state["columns"].mT if back else state["columns"])
+        return matrices
 
     mean = state["mean"].lerp_(grad, 1 - momentum) / (1 - momentum**steps)
     squares = state["squares"].lerp_(rotate(grad).square(), 1 - _SQUARES_DECAY) / (1 - _SQUARES_DECAY**steps)
     return rotate(rotate(mean) / (squares.sqrt() + _EPSILON), back=True)
+
+
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    """On the CPU, since not every device has float64, and float32 can fail to converge on unused capsules' values."""
+    finite = covariance.cpu().double().nan_to_num(0, 0, 0)  # the loop reports what is not finite
+    return torch.linalg.eigh(finite).eigenvectors.to(covariance.dtype).to(covariance.device)

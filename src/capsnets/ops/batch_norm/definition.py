@@ -1,10 +1,12 @@
 """Capsule batch norm in plain PyTorch: the specification, and the path for any device."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsnets.ops._compat import is_exporting
 from capsnets.ops.batch_norm.activations import activate
-from capsnets.ops.dispatch import is_exporting
 from capsnets.ops.layout import from_storage_order, to_storage_order
 
 
@@ -25,12 +27,17 @@ def batch_norm(
     if is_exporting():
         result = F.batch_norm(capsules, *operands)
     else:
-        stored = to_storage_order(capsules)
-        normalised = F.batch_norm(stored.flatten(2, 3).permute(0, 3, 1, 2), *operands)
-        result = from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
+        result = apply_norm(lambda planes: F.batch_norm(planes, *operands), capsules)
     if shortcut is not None:
         result = result + shortcut
     return activate(result, activation, may_overwrite=False)  # on a view, backward would pay for it with copies
+
+
+def apply_norm(norm: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:
+    """Apply a norm of images, which sees `[batch, capsules, H, W * dim]`, to `[batch, capsules, dim, H, W]`."""
+    stored = to_storage_order(capsules)
+    normalised = norm(stored.flatten(2, 3).permute(0, 3, 1, 2))
+    return from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
 
 
 def normalise(

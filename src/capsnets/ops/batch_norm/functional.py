@@ -6,11 +6,12 @@ from torch import Tensor
 from capsnets.ops.batch_norm import definition, operator
 from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
 from capsnets.ops.checks import check_capsules, check_choice
-from capsnets.ops.dispatch import is_on_gpu, kernels_take
+from capsnets.ops.dispatch import is_on_gpu, kernels_take, retry_without_kernels
 
 _FUSED_ON_CPU = ("leaky_relu", "hardswish")
 
 
+@retry_without_kernels
 def capsule_batch_norm(
     capsules: Tensor,
     running_mean: Tensor,
@@ -41,11 +42,13 @@ def capsule_batch_norm(
         shortcut = None if shortcut is None else shortcut[..., None, None]
 
     if kernels_take(capsules, weight, bias, running_mean, running_var, shortcut):
-        mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
+        mean, var = take_moments(capsules, running_mean, running_var, training)
         fuses = activation == "relu" or (activation in _FUSED_ON_CPU and shortcut is None and not is_on_gpu(capsules))
         norm = (weight, bias, mean, var, training, eps)
         result = operator.normalise(shortcut, capsules, *norm, activation if fuses else None)
         result = result if fuses else activate(result, activation)
+        if training:
+            track_moments(capsules, running_mean, running_var, mean, var, momentum)
     else:
         result = definition.batch_norm(
             capsules, weight, bias, shortcut, running_mean, running_var, training, momentum, eps, activation
@@ -67,14 +70,18 @@ def check_norm(
         )
 
 
-def take_moments(
-    capsules: Tensor, running_mean: Tensor, running_var: Tensor, training: bool, momentum: float
-) -> tuple[Tensor, Tensor]:
-    """The mean and variance that the kernels normalise with. In training they also update the running ones."""
-    if not training:  # a training call may update these before backward reads them
-        return (running_mean.clone(), running_var.clone()) if torch.is_grad_enabled() else (running_mean, running_var)
-    mean, var = operator.moments(capsules.detach())
+def take_moments(capsules: Tensor, running_mean: Tensor, running_var: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    """The mean and variance that the kernels normalise with."""
+    if training:
+        return operator.moments(capsules.detach())
+    # A training call may update these before backward reads them.
+    return (running_mean.clone(), running_var.clone()) if torch.is_grad_enabled() else (running_mean, running_var)
+
+
+def track_moments(
+    capsules: Tensor, running_mean: Tensor, running_var: Tensor, mean: Tensor, var: Tensor, momentum: float
+) -> None:
+    """Move the running moments towards the batch's. It follows the kernels, so that a retried call counts once."""
     samples = capsules.numel() // capsules.shape[1]
     running_mean.lerp_(mean.to(running_mean.dtype), momentum)
     running_var.lerp_((var * (samples / (samples - 1))).to(running_var.dtype), momentum)
-    return mean, var

@@ -6,11 +6,10 @@ types is data, and each pass compiles once.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 from capsnets.ops.batch_norm.activations import LEAKY_SLOPE
-from capsnets.ops.cpu.jit import Compiled, Kernel
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel
 from capsnets.ops.cpu.vectors import LANES, Array, Index, Vector
 
 TABLE_ROWS = 9
@@ -39,7 +38,7 @@ _ACTIVATIONS = {
 }
 
 
-@cache
+@cached_kernel
 def compile_sum_moments() -> Compiled:
     """Sums of the offsets from a rough `mean`, which it writes, so that a large one cannot swamp the variance."""
     writer = _Writer()
@@ -59,7 +58,7 @@ def compile_sum_moments() -> Compiled:
     return kernel.compile()
 
 
-@cache
+@cached_kernel
 def compile_finish_moments() -> Compiled:
     """For one worker, on the tables of `compile_sum_moments`."""
     writer = _Writer()
@@ -72,7 +71,7 @@ def compile_finish_moments() -> Compiled:
     return writer.kernel.compile()
 
 
-@cache
+@cached_kernel
 def compile_normalise(activation: str | None, adds_shortcut: bool) -> Compiled:
     writer = _Writer()
     writer.tabulate_norm()
@@ -83,7 +82,7 @@ def compile_normalise(activation: str | None, adds_shortcut: bool) -> Compiled:
     return writer.kernel.compile()
 
 
-@cache
+@cached_kernel
 def compile_sum_gradients(activation: str | None, has_output: bool) -> Compiled:
     """Given the `output`, it also writes `gated`, the gradient behind the activation."""
     writer = _Writer()
@@ -99,7 +98,7 @@ def compile_sum_gradients(activation: str | None, has_output: bool) -> Compiled:
     return writer.kernel.compile()
 
 
-@cache
+@cached_kernel
 def compile_propagate(activation: str | None, batch_moments: bool) -> Compiled:
     """On the tables of `compile_sum_gradients`."""
     writer = _Writer()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from capsnets.ops.cpu.host import REGISTER_LANES
 from capsnets.ops.cpu.routines import (
     AHEAD,
     BUFFERS,
@@ -12,7 +12,6 @@ from capsnets.ops.cpu.routines import (
     FIRST_LOOP,
     INSTRUCTION_SHAPE,
     OFFSETS,
-    REGISTER_LANES,
     ROW_STRIDES,
     SUM_LOOPS,
     Map,
@@ -20,6 +19,7 @@ from capsnets.ops.cpu.routines import (
     Tile,
     Transform,
 )
+from capsnets.ops.cpu.statements import declare, new_variable
 
 INT32, INT64, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 Values = Sequence[ir.Value]
@@ -41,7 +41,8 @@ class _Emitter:
             builder.gep(builder.inttoptr(self.load(addresses, INT64, buffer), FLOAT.as_pointer()), [offset])
             for buffer, offset in (*zip(table[BUFFERS][1:], table[OFFSETS][1:], strict=True), ahead)
         )
-        self.ahead = cgutils.alloca_once_value(builder, first_ahead)
+        self.ahead = new_variable(builder, first_ahead.type)
+        builder.store(first_ahead, self.ahead)
         self.rows_in_use, *self.row_strides = table[ROW_STRIDES]
         self.outer_loops, self.sum_loops = table[FIRST_LOOP:-SUM_LOOPS], table[-SUM_LOOPS:]
 
@@ -58,7 +59,7 @@ class _Emitter:
         result_cells, start_cells, left_cells = (
             [(builder.mul(row, stride), lane) for row in rows for lane in lanes] for stride in self.row_strides[:3]
         )
-        totals = [cgutils.alloca_once(builder, vector) for vector in vectors]
+        totals = [new_variable(builder, vector) for vector in vectors]
 
         def add_products(pointers: Values) -> None:
             left, right = pointers
@@ -146,7 +147,7 @@ class _Emitter:
         builder = self.builder
         place = builder.load(self.ahead)
         signature = ir.FunctionType(ir.VoidType(), [place.type, INT32, INT32, INT32])
-        prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        prefetch = declare(builder, signature, "llvm.prefetch.p0")
         for _ in range(count):
             builder.call(prefetch, [place, INT32(0), INT32(2), INT32(1)])
             place = self.opaque(builder.gep(place, [self.ahead_step]))
@@ -164,9 +165,7 @@ class _Emitter:
 
     def multiply_add(self, left: ir.Value, right: ir.Value, start: ir.Value) -> ir.Value:
         signature, name = ir.FunctionType(start.type, [start.type] * 3), f"llvm.fmuladd.v{start.type.count}f32"
-        return self.builder.call(
-            cgutils.get_or_insert_function(self.builder.module, signature, name), [left, right, start]
-        )
+        return self.builder.call(declare(self.builder, signature, name), [left, right, start])
 
     def load(self, pointer: ir.Value, kind: ir.Type, *offsets: ir.Value) -> ir.Value:
         return self.builder.load(self.address(pointer, kind, offsets), align=4)

@@ -7,17 +7,19 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
 
+from capsnets.ops._compat import llvm_lock
 from capsnets.ops.cpu.emitter import FLOAT, INT32, INT64
 from capsnets.ops.cpu.memory import address_of, zeros
 from capsnets.ops.cpu.pool import CACHE_LINE_FLOATS
+from capsnets.ops.cpu.statements import counted_loop, new_variable
 from capsnets.ops.cpu.threads import launch
 from capsnets.ops.cpu.vectors import LANES, VECTOR, Array, Index, Lanes, Position, Vector, as_integer
+from capsnets.ops.dispatch import building
 
 
 def whole_vectors(size: int) -> int:
@@ -58,7 +60,7 @@ class Kernel:
 
     def register(self, start: Lanes = 0.0) -> Array:
         """One vector, `register[0]`, that keeps its value from one turn of a loop to the next."""
-        pointer = self._builder.bitcast(cgutils.alloca_once(self._builder, VECTOR), FLOAT.as_pointer())
+        pointer = self._builder.bitcast(new_variable(self._builder, VECTOR), FLOAT.as_pointer())
         register = Array(self._builder, pointer, (1,))
         register[0] = start
         return register
@@ -68,7 +70,7 @@ class Kernel:
         return size * self.worker // self.workers, size * (self.worker + 1) // self.workers
 
     def range(self, start: Position, stop: Position, step: Position = 1) -> Iterator[Index]:
-        with cgutils.for_range_slice(self._builder, *map(as_integer, (start, stop, step))) as (index, _):
+        with counted_loop(self._builder, *map(as_integer, (start, stop, step))) as index:
             yield Index(self._builder, index)
 
     def pieces(self, size: int, piece: int) -> Iterator[tuple[Position, int]]:
@@ -80,9 +82,12 @@ class Kernel:
         if whole < size:
             yield whole, size - whole
 
-    @global_compiler_lock
     def compile(self) -> "Compiled":
         self._builder.ret_void()
+        with llvm_lock():
+            return self._compile()
+
+    def _compile(self) -> "Compiled":
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
             binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
         )
@@ -118,6 +123,11 @@ class Compiled:
         arguments["scratch_size"] = size = self.scratch_size
         arguments["scratch"] = zeros(workers, size) if size else None
         launch(self.address, workers, [pack(arguments[name]) for name, pack in self.parameters])
+
+
+def cached_kernel(build: Callable[..., Compiled]) -> Callable[..., Compiled]:
+    """Decorates a function that writes and compiles a kernel, so that it runs once for the same arguments."""
+    return lru_cache(maxsize=256)(building()(build))
 
 
 def _bits(number: float) -> int:

@@ -8,8 +8,7 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-import llvmlite.binding
-
+from capsnets.ops.cpu.host import REGISTER_LANES
 from capsnets.ops.cpu.winograd_matrices import INPUT, OUTPUT
 
 LANES = 8
@@ -63,13 +62,10 @@ FETCHES = {Tile: 4, Transform: 1, Map: 0}
 """How many places a routine fetches ahead in each turn. A map waits for memory itself."""
 
 _TILE_SHAPES: tuple[tuple[int, int], ...]
-if llvmlite.binding.get_host_cpu_features().get("avx512f"):
-    REGISTER_LANES, _TILE_SHAPES = (
-        16,
-        ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 24), (4, 24), (8, 32), (6, 32), (4, 32)),
-    )
+if REGISTER_LANES == 16:
+    _TILE_SHAPES = ((8, 8), (4, 8), (8, 16), (6, 16), (4, 16), (8, 24), (4, 24), (8, 32), (6, 32), (4, 32))
 else:
-    REGISTER_LANES, _TILE_SHAPES = 8, ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
+    _TILE_SHAPES = ((8, 8), (4, 8), (6, 16), (4, 16), (4, 24))
 TILES = tuple(Tile(*shape, *flags) for shape in _TILE_SHAPES for flags in product((False, True), repeat=2))
 _WIDTHS = sorted({REGISTER_LANES, LANES})
 MAPS = tuple(

@@ -6,6 +6,7 @@ triple the time that they take to compile.
 
 import ctypes
 import math
+import os
 import threading
 import zlib
 from array import array
@@ -18,10 +19,14 @@ import torch
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
+from capsnets.ops.cpu.host import REGISTER_LANES
+from capsnets.ops.dispatch import building
+
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _MIN_SHARE = 2**15  # values to pass over that make a thread worth waking
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _pool_lock = threading.Lock()
+_pool_owner: int | None = None
 
 
 def count_workers(work: float = math.inf) -> int:
@@ -45,7 +50,8 @@ def kernel(function: Callable[[int, int, Any], None]) -> Any:
     """Compile `function(worker, workers, arguments)` for `launch`, and cache it on disk."""
     # Numba notices edits to a kernel's own file only, but kernels also contain code from this folder.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    function.__qualname__ += f"_{zlib.crc32(sources + binding.get_host_cpu_features().flatten().encode()):x}"
+    host = f"{binding.get_host_cpu_features().flatten()} {REGISTER_LANES}"
+    function.__qualname__ += f"_{zlib.crc32(sources + host.encode()):x}"
     signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
     return _cached(numba.cfunc, signature, error_model="numpy")(function)
 
@@ -54,10 +60,11 @@ def launch(function: int, workers: int, arguments: Iterable[int]) -> None:
     """Run the kernel at the address `function` once for each worker, on numbers and addresses."""
     packed = array("q", arguments)
     address = packed.buffer_info()[0]
-    if workers == 1:  # this also keeps forked processes, such as data loaders, out of OpenMP
-        _KERNEL(function)(0, 1, address)
+    if workers == 1 or not _owns_pool():
+        for worker in range(workers):
+            _KERNEL(function)(worker, workers, address)
         return
-    with _pool_lock:
+    with _pool_lock, building():  # the first call compiles the loop, and starts the threads
         team, torch_threads, numba_threads = count_workers(), torch.get_num_threads(), numba.get_num_threads()
         if torch.get_num_threads() != torch_threads:  # starting Numba's pool resets a shared OpenMP runtime
             torch.set_num_threads(torch_threads)
@@ -68,6 +75,13 @@ def launch(function: int, workers: int, arguments: Iterable[int]) -> None:
         finally:
             if team != numba_threads:
                 numba.set_num_threads(numba_threads)
+
+
+def _owns_pool() -> bool:
+    """False in a process that was forked once the threads had started, such as a data loader's. OpenMP aborts there."""
+    global _pool_owner
+    _pool_owner = _pool_owner or os.getpid()
+    return _pool_owner == os.getpid()
 
 
 @_cached(numba.njit, parallel=True, nogil=True)

@@ -8,10 +8,10 @@ from operator import add
 from typing import Self, TypeAlias
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from capsnets.ops.cpu.emitter import FLOAT, INT32, INT64, broadcast
-from capsnets.ops.cpu.routines import REGISTER_LANES
+from capsnets.ops.cpu.host import REGISTER_LANES
+from capsnets.ops.cpu.statements import declare
 
 LANES = REGISTER_LANES
 VECTOR = ir.VectorType(FLOAT, LANES)
@@ -123,7 +123,7 @@ class Vector:
 
     def sqrt(self) -> Self:
         name, signature = f"llvm.sqrt.v{LANES}f32", ir.FunctionType(VECTOR, [VECTOR])
-        root = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        root = declare(self.builder, signature, name)
         return replace(self, value=self.builder.call(root, [self.value]))
 
     def shuffle(self, lanes: Sequence[int], other: "Lanes" = 0.0) -> Self:

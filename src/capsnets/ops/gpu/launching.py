@@ -8,6 +8,8 @@ import torch
 import triton
 from torch import Tensor
 
+from capsnets.ops.dispatch import building
+
 Result = TypeVar("Result")
 PROGRAMS = 1024
 """Enough to fill any GPU several times over. Each leaves partial sums, so more would only cost memory."""
@@ -28,7 +30,7 @@ def share_out(tiles: int, other_programs: int) -> tuple[int, int]:
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **constants: Any) -> None:
     """On the device of `first`, which need not be the current one."""
-    with torch.cuda.device(first.device.index if first.is_cuda else -1):
+    with torch.cuda.device(first.device.index if first.is_cuda else -1), building("gpu"):
         kernel[grid](first, *arguments, **constants)
 
 

@@ -1,12 +1,11 @@
 """The CPU kernels of `definition.pose_norm`."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from capsnets.ops.cpu.jit import Compiled, Kernel
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel
 from capsnets.ops.cpu.memory import allocate, zeros
 from capsnets.ops.cpu.poses import each_pose
 from capsnets.ops.cpu.threads import count_workers
@@ -42,7 +41,7 @@ def _arguments(poses: Tensor, weight: Tensor) -> dict[str, Any]:
     return {"count": len(poses), "capsules": poses.shape[2], "poses": poses.contiguous(), "weight": weight.contiguous()}
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_forward(shape: _Shape) -> Compiled:
     kernel = Kernel()
     weight, bias = kernel.argument("weight"), kernel.argument("bias")
@@ -52,7 +51,7 @@ def _compile_forward(shape: _Shape) -> Compiled:
     return kernel.compile()
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_backward(shape: _Shape) -> Compiled:
     kernel = Kernel()
     weight = kernel.argument("weight")

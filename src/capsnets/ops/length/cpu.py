@@ -1,10 +1,10 @@
 """The CPU kernels of `definition.squash`."""
 
-from functools import lru_cache, reduce
+from functools import reduce
 
 from torch import Tensor
 
-from capsnets.ops.cpu.jit import Compiled, Kernel
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel
 from capsnets.ops.cpu.memory import allocate
 from capsnets.ops.cpu.poses import each_pose
 from capsnets.ops.cpu.threads import count_workers
@@ -34,7 +34,7 @@ def _run(poses: Tensor, upstream: Tensor | None) -> Tensor:
     return result
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile(dim: int, spare: int, backward: bool) -> Compiled:
     kernel = Kernel()
     for poses, upstream, result in each_pose(kernel, dim, spare, "poses", "upstream", "result"):

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from capsnets.ops.cpu.jit import Compiled, Kernel, whole_vectors
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel, whole_vectors
 from capsnets.ops.cpu.memory import allocate, zeros
 from capsnets.ops.cpu.products import multiply, multiply_transposed
 from capsnets.ops.cpu.threads import count_workers
@@ -59,7 +58,7 @@ def _prepare(children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[_Shape
     )
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_forward(shape: _Shape) -> Compiled:
     writer = _Writer(shape)
     kernel, sizes = writer.kernel, (shape.parents, shape.tile, shape.out_dim)
@@ -69,7 +68,7 @@ def _compile_forward(shape: _Shape) -> Compiled:
     return kernel.compile()
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_backward(shape: _Shape) -> Compiled:
     writer = _Writer(shape)
     kernel, couplings, (dim, group_size, parents, out_dim, size) = writer.kernel, writer.couplings, shape

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from capsnets.ops.products import einsum, matmul
 
 
 def share_out(children: Tensor, blueprint: Tensor) -> Tensor:
     """The couplings `[batch, parents, groups * size]` of children `[batch, groups, dim, size]`."""
-    return torch.einsum("ngfs,fj->njgs", children, blueprint).flatten(2).softmax(1)
+    return einsum("ngfs,fj->njgs", children, blueprint).flatten(2).softmax(1)
 
 
 def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
         blueprint: `[dim, parents]`.
         links: `[groups * size, out_dim]`.
     """
-    return share_out(children, blueprint) @ links
+    return matmul(share_out(children, blueprint), links)
 
 
 def score_taps(stored: Tensor, blueprint: Tensor, kernel_size: Sequence[int], stride: Sequence[int]) -> Tensor:

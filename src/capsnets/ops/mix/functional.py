@@ -7,6 +7,7 @@ from torch import Tensor
 from capsnets.ops.checks import Size, check_capsule_map, check_capsules, check_shape
 from capsnets.ops.layout import to_storage_order
 from capsnets.ops.mix import definition
+from capsnets.ops.products import matmul
 from capsnets.ops.registration import define_primitive
 from capsnets.ops.windows import Windows
 
@@ -71,7 +72,7 @@ def mix_conv2d(capsules: Tensor, blueprint: Tensor, links: Tensor, kernel_size: 
         )
     check_shape("mix_conv2d's links", links, children=windows.taps * capsules.shape[1], features=None)
     scores = _score_taps(to_storage_order(capsules), blueprint, windows.kernel_size, windows.stride)
-    return scores.transpose(1, 2).flatten(2).softmax(1) @ links
+    return matmul(scores.transpose(1, 2).flatten(2).softmax(1), links)
 
 
 def _grouped(capsules: Tensor, blueprint: Tensor) -> Tensor:

@@ -106,9 +106,11 @@ def _backward(
     matrix_grad, strengths_grad = tl.zeros((F, J), tl.float32), tl.zeros((TILE, G), tl.float32)
     for step in range(STEPS):
         sample = run * STEPS + step
+        # With axes, since Triton's interpreter turns a comparison of scalars into an integer when it broadcasts.
+        is_sample = sample + tl.zeros((1, 1), tl.int64) < samples
         pose, is_pose = _poses(sample, child, count, DIM, F, SIZE)
-        poses = load_floats(children + pose, is_pose & (sample < samples))
-        upstream = load_floats(output_grad + sample * (PARENTS * OUT) + place, mask & (sample < samples))
+        poses = load_floats(children + pose, is_pose & is_sample)
+        upstream = load_floats(output_grad + sample * (PARENTS * OUT) + place, mask & is_sample)
         couplings = _couplings(poses, matrix, PARENTS, J, PRECISION)
         grad = tl.dot(strengths, tl.trans(upstream), input_precision=PRECISION)
         grad = couplings * (grad - tl.sum(grad * couplings, 1, keep_dims=True))
@@ -117,7 +119,7 @@ def _backward(
         tl.store(
             children_grad + pose,
             tl.dot(grad, tl.trans(matrix), input_precision=PRECISION),
-            is_pose & (sample < samples),
+            is_pose & is_sample,
         )
     tl.store(blueprint_grads + (tile * tl.num_programs(1) + run) * (DIM * PARENTS) + entry, matrix_grad, is_entry)
     tl.store(links_grads + run * count * OUT + link, strengths_grad, is_link)

@@ -1,12 +1,11 @@
 """The CPU kernels of `definition.score_taps`. The capsule types lie along the vector lanes, as they do in memory."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from torch import Tensor
 
-from capsnets.ops.cpu.jit import Compiled, Kernel
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel
 from capsnets.ops.cpu.memory import zeros
 from capsnets.ops.cpu.products import multiply
 from capsnets.ops.cpu.threads import count_workers
@@ -49,7 +48,7 @@ def score_taps_backward(output_grad: Tensor, stored: Tensor, blueprint: Tensor, 
     return [stored_grad, blueprint_grads.sum(0)]
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_forward(shape: _Shape) -> Compiled:
     kernel, (dim, types), parents = Kernel(), shape.map[2:], shape.blueprint[3]
     stored, blueprint = kernel.argument("stored", *shape.map), kernel.argument("blueprint", *shape.blueprint[1:])
@@ -60,7 +59,7 @@ def _compile_forward(shape: _Shape) -> Compiled:
     return kernel.compile()
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def _compile_backward(shape: _Shape) -> Compiled:
     kernel, (dim, types), parents = Kernel(), shape.map[2:], shape.blueprint[3]
     stored, stored_grad = (kernel.argument(name, *shape.map) for name in ("stored", "stored_grad"))

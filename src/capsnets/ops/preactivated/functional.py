@@ -2,14 +2,15 @@
 
 from torch import Tensor
 
-from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, take_moments
+from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, take_moments, track_moments
 from capsnets.ops.checks import Size
-from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.dispatch import kernels_take, retry_without_kernels
 from capsnets.ops.preactivated import operator
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt.functional import check_layer, check_window, pt_conv2d
 
 
+@retry_without_kernels
 def preactivated_pt_conv2d(
     capsules: Tensor,
     running_mean: Tensor,
@@ -41,6 +42,9 @@ def preactivated_pt_conv2d(
     geometry = check_window(capsules, tuning_weight, stride, padding, dilation)
     check_norm(capsules, *norm, training)
     capsules = autocast(capsules)
-    mean, var = take_moments(capsules, running_mean, running_var, training, momentum)
+    mean, var = take_moments(capsules, running_mean, running_var, training)
     layer = (prediction_weight.squeeze((3, 4)), tuning_weight, *geometry)
-    return operator.preactivated_pt(capsules, weight, bias, mean, var, training, eps, *layer)
+    result = operator.preactivated_pt(capsules, weight, bias, mean, var, training, eps, *layer)
+    if training:
+        track_moments(capsules, running_mean, running_var, mean, var, momentum)
+    return result

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
+from capsnets.ops._compat import is_exporting
 from capsnets.ops.convolution import conv2d
-from capsnets.ops.dispatch import is_exporting
 from capsnets.ops.layout import apply_to_planes, to_capsule_map, to_storage_order
+from capsnets.ops.products import einsum, matmul
 
 
 def predict(
@@ -42,7 +42,7 @@ def tune(
     if covers_map(capsules, weight, padding):
         stored = to_storage_order(capsules)  # flattened as it lies, so that its gradient comes back in that order
         by_component = stored.flatten(1).unflatten(1, stored.shape[1:]).permute(3, 0, 4, 1, 2).flatten(2)
-        return torch.bmm(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
+        return matmul(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
     filters, groups = weight.flatten(0, 1), weight.shape[0]
     return apply_to_planes(lambda planes: conv2d(planes, filters, stride, padding, dilation, groups), capsules)
 
@@ -54,8 +54,8 @@ def covers_map(capsules: Tensor, weight: Tensor, padding: Sequence[int]) -> bool
 
 def predict_and_tune_set(capsules: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
     """Both stages without windows: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`."""
-    hidden = torch.bmm(capsules.transpose(0, 1), prediction)
-    return torch.bmm(hidden.permute(2, 1, 0), tuning.mT).permute(1, 2, 0)
+    hidden = matmul(capsules.transpose(0, 1), prediction)
+    return matmul(hidden.permute(2, 1, 0), tuning.mT).permute(1, 2, 0)
 
 
 def predict_and_tune(
@@ -70,5 +70,5 @@ def predict_and_tune(
     if prediction is not None and is_exporting():  # ONNX Runtime's einsum is several times slower
         capsules = predict(capsules, prediction[..., None, None])
     elif prediction is not None:
-        capsules = torch.einsum("bcnhw,cnm->bcmhw", capsules, prediction)
+        capsules = einsum("bcnhw,cnm->bcmhw", capsules, prediction)
     return tune(capsules, tuning, stride, padding, dilation)

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import torch
 import torch.nn.functional as F
 from torch import Size, Tensor
 
+from capsnets.ops._compat import is_exporting
 from capsnets.ops.checks import Pair, check_capsule_map
-from capsnets.ops.dispatch import is_exporting, kernels_take
+from capsnets.ops.dispatch import building, kernels_take, retry_without_kernels
 from capsnets.ops.layout import to_capsule_map
 from capsnets.ops.pt import definition
 from capsnets.ops.pt.functional import check_window
@@ -32,7 +34,7 @@ class FrozenPT:
     shift: Tensor | None = None
     """`[out_capsules]`, added to the output."""
     relu: bool = False
-    _kernels: dict[Size, Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False, repr=False)
+    _kernels: dict[tuple[Size, int], Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def after(self, scale: Tensor, shift: Tensor) -> Self:
         """This layer on `relu(capsules * scale + shift)`. It needs a prediction stage."""
@@ -42,19 +44,22 @@ class FrozenPT:
         """`output * scale + shift`, and perhaps a ReLU."""
         return replace(self, tuning=self.tuning * scale[:, None, None, None], shift=shift, relu=relu)
 
+    @retry_without_kernels
     def __call__(self, capsules: Tensor) -> Tensor:
         """`[batch, in_capsules, in_dim, H, W]` -> `[batch, out_capsules, out_dim, H', W']`, without gradients."""
         if not kernels_take(capsules, self.tuning, fits_gpu=False):
             return self._by_definition(capsules)
-        if (kernel := self._kernels.get(capsules.shape)) is None:
-            from capsnets.ops.pt.cpu import freeze
+        key = capsules.shape, torch.get_num_threads()
+        if (kernel := self._kernels.get(key)) is None:
+            with building():
+                from capsnets.ops.pt.cpu import freeze
 
             in_dim = len(self.tuning) if self.prediction is None else self.prediction.shape[1]
             check_capsule_map("A frozen PT layer", capsules, self.tuning.shape[2], in_dim)
             geometry = check_window(capsules, self.tuning, self.stride, self.padding, self.dilation)
             if len(self._kernels) == _MAX_SHAPES:
                 self._kernels.clear()
-            kernel = self._kernels[capsules.shape] = freeze(self, capsules, geometry)
+            kernel = self._kernels[key] = freeze(self, capsules, geometry)
         return kernel(capsules)
 
     def _by_definition(self, capsules: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
-from capsnets.ops.dispatch import is_on_gpu, kernels_take
+from capsnets.ops.dispatch import is_on_gpu, kernels_take, retry_without_kernels
 from capsnets.ops.layout import from_scalars, from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
@@ -115,6 +115,7 @@ def tune(capsules: Tensor, weight: Tensor, stride: Size = 1, padding: Size = 0, 
     return _predict_and_tune(capsules, None, weight, stride, padding, dilation)
 
 
+@retry_without_kernels
 def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:

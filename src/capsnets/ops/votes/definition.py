@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from capsnets.ops.dispatch import is_transformed
 from capsnets.ops.precision import without_autocast
+from capsnets.ops.products import matmul
 from capsnets.ops.votes.total import total
 
 VOTES_AT_ONCE = 2**26
@@ -46,7 +47,7 @@ def vote_pass(
         return total(children, weight)
     with without_autocast(children):  # EM divides the votes' differences by tiny variances
         poses = children.unflatten(2, (children.shape[2] // weight.shape[1], weight.shape[1])).transpose(0, 1)
-        products = torch.bmm(poses.flatten(1, 2), weight.flatten(2))  # an einsum is far slower in ONNX Runtime
+        products = matmul(poses.flatten(1, 2), weight.flatten(2))  # an einsum is far slower in ONNX Runtime
         votes = products.view(*poses.shape[:2], poses.shape[2] * weight.shape[2], weight.shape[3]).transpose(0, 1)
     if centres is not None:
         votes = votes - centres[:, None]
@@ -68,7 +69,7 @@ def vote_pass(
 def vote_pass_in_pieces(children: Tensor, weight: Tensor, *operands: Tensor | None, result: str, leaky: bool) -> Tensor:
     """`vote_pass` on a few children at a time. Backward computes their votes again."""
     run = partial(vote_pass, result=result, leaky=leaky)
-    if result == "total" or is_transformed():
+    if result == "total" or is_transformed(children, weight):
         return run(children, weight, *operands)
     if torch.is_grad_enabled():
         run = partial(checkpoint, run, use_reentrant=False, preserve_rng_state=False)

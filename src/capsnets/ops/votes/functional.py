@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.checks import check_capsule_set, check_shape
-from capsnets.ops.dispatch import kernels_take
+from capsnets.ops.dispatch import kernels_take, retry_without_kernels
 from capsnets.ops.precision import widened
 from capsnets.ops.votes import definition, operator
 
@@ -120,6 +120,7 @@ class Votes:
         priors = gaussians.log_weights - 0.5 * (2 * math.pi * variances).log().sum(1)
         return {"priors": priors, "factors": -0.5 / variances, "centres": means}
 
+    @retry_without_kernels
     def _run(self, result: str, leaky: bool = False, /, **given: Tensor) -> Tensor:
         optional = [widened(given[name]) if name in given else None for name in operator.OPTIONAL_OPERANDS]
         fits_gpu = self.parents * self.out_dim <= _MAX_GPU_VOTES and self._weight.shape[1] <= _MAX_GPU_TERMS

@@ -30,6 +30,12 @@ def _axes(BLOCK: tl.constexpr, R: tl.constexpr, Y: tl.constexpr, J: tl.constexpr
 
 
 @triton.jit
+def _child(step: tl.tensor, STEPS: tl.constexpr) -> Any:
+    """With four axes, since Triton's interpreter turns a comparison of scalars into an integer when it broadcasts."""
+    return tl.program_id(1).to(tl.int64) * STEPS + step + tl.zeros((1, 1, 1, 1), tl.int64)
+
+
+@triton.jit
 def _over_pose(values: tl.tensor) -> Any:
     return tl.sum(tl.sum(values, 1, keep_dims=True), 2, keep_dims=True)
 
@@ -101,7 +107,7 @@ def _forward(
     firsts, seconds = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
     counts = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
-        i = tl.program_id(1).to(tl.int64) * STEPS + step
+        i = _child(step, STEPS)
         child, is_child = n * count + i, (n < samples) & (i < count)
         matrix, is_entry = weight + (i * X * COLUMNS + y) * PARENTS + j, (i < count) & (y < COLUMNS) & (j < PARENTS)
         offset = (
@@ -178,7 +184,7 @@ def _backward(
     factor_sum, centre_sum = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
     prior_sum = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
-        i = tl.program_id(1).to(tl.int64) * STEPS + step
+        i = _child(step, STEPS)
         child, is_child = n * count + i, (n < samples) & (i < count)
         pose, is_pose = (child * ROWS + r) * X, is_child & (r < ROWS)
         entry, is_entry = (i * X * COLUMNS + y) * PARENTS + j, (i < count) & (y < COLUMNS) & (j < PARENTS)

@@ -5,12 +5,11 @@ The parents lie along the vector lanes. The votes of one child for one block of 
 
 import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import product
 from operator import add
 from typing import NamedTuple
 
-from capsnets.ops.cpu.jit import Compiled, Kernel, whole_vectors
+from capsnets.ops.cpu.jit import Compiled, Kernel, cached_kernel, whole_vectors
 from capsnets.ops.cpu.products import copy, multiply, multiply_transposed
 from capsnets.ops.cpu.vectors import LANES, Array, Index, Vector, add_up
 from capsnets.ops.votes.operator import SUMMED_OVER_CHILDREN
@@ -35,12 +34,12 @@ class Pass(NamedTuple):
     """Workers take children and have their own sums over them, or else samples and their own weight gradient."""
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def compile_forward(shape: Pass) -> Compiled:
     return _Forward(shape).write().compile()
 
 
-@lru_cache(maxsize=256)
+@cached_kernel
 def compile_backward(shape: Pass, weight_learns: bool) -> Compiled:
     return _Backward(shape).write(weight_learns).compile()
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsnets.ops.dispatch import differentiate_definition
+from capsnets.ops.dispatch import differentiate_definition, retry_backward_without_kernels
 from capsnets.ops.registration import Gradient, define_operator
 from capsnets.ops.votes import definition
 from capsnets.ops.votes.total import add_total_gradients, total
@@ -100,4 +100,4 @@ class ChainedPass(torch.autograd.Function):
             ctx.mark_non_differentiable(aliases[1])
         return vote_pass(children, weight, *others).detach(), *aliases  # a view could not be changed
 
-    backward = staticmethod(_backward)
+    backward = staticmethod(retry_backward_without_kernels(_backward))

@@ -1,0 +1,60 @@
+"""Running a model in evaluation mode, through a folded copy wherever that gives the model's own outputs."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.deploy.folding import can_fold, fold, folded_tensors
+from capsnets.deploy.snapshot import Snapshot
+from capsnets.models.modules import evaluating
+from capsnets.ops._compat import has_hooks
+
+TOLERANCE = 1e-4
+"""How far a folded copy's outputs may lie from the model's, as a share of the largest."""
+
+
+class _Checked(NamedTuple):
+    snapshot: Snapshot
+    network: nn.Module
+    """The folded copy, or the model if the copy did not agree with it."""
+    needs_eval: bool
+
+
+class Inference:
+    """Gives `model.eval()(inputs)` without gradients, however the model is edited between calls."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self._checked: _Checked | None = None
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor) -> Tensor:
+        checked = self._checked
+        # A hook on all modules leaves no trace in the model.
+        if checked is None or has_hooks(self.model) or not checked.snapshot.is_current():
+            return self._start(inputs)
+        if not checked.needs_eval:  # walking over a deep model takes as long as an image does
+            return checked.network(inputs)
+        with evaluating(self.model):
+            return checked.network(inputs)
+
+    def _start(self, inputs: Tensor) -> Tensor:
+        model, self._checked = self.model, None
+        with evaluating(model):
+            if not can_fold(model):
+                return model(inputs)
+            network = fold(model)
+            outputs, expected = network(inputs), model(inputs)
+        if not torch.allclose(outputs, expected, 0, TOLERANCE * _largest(expected)):
+            network, outputs = model, expected
+        needs_eval = any(layer.training for layer in model.modules())
+        self._checked = _Checked(Snapshot(model, folded_tensors(model)), network, needs_eval)
+        return outputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_checked": None}
+
+
+def _largest(outputs: Tensor) -> float:
+    return float(outputs.nan_to_num(0, 0, 0).abs().max()) if outputs.numel() else 0.0
