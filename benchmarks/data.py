@@ -1,7 +1,6 @@
 """Train for one epoch on generated JPEG files, and measure the wait for batches and the peak memory."""
 
 import multiprocessing
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,15 +22,13 @@ CLASSES = 10
 
 
 def write_images(folder: Path, side: int, count: int) -> None:
-    """One smooth picture per class, linked many times."""
+    """Smooth pictures, all different, since copies would stay in one split."""
+    generator = np.random.default_rng(0)
     for label in range(CLASSES):
-        first = folder / str(label) / "0.jpg"
-        first.parent.mkdir(parents=True)
-        cv2.imwrite(
-            str(first), cv2.resize(np.random.default_rng(label).integers(0, 256, (8, 8, 3), np.uint8), (side, side))
-        )
-        for index in range(1, count // CLASSES):
-            os.link(first, first.with_stem(str(index)))
+        (folder / str(label)).mkdir(parents=True)
+        for index in range(count // CLASSES):
+            picture = cv2.resize(generator.integers(0, 256, (8, 8, 3), np.uint8), (side, side))
+            cv2.imwrite(str(folder / str(label) / f"{index}.jpg"), picture)
 
 
 def measure(side: int, count: int, cache_gib: float, options: dict[str, Any]) -> tuple[float, float, float]:

@@ -15,7 +15,6 @@ import torch
 import capsnets
 from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare_here, differentiator
-from capsnets.data.holdout import Holdout
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
@@ -32,7 +31,7 @@ def build(name: str, side: int, classes: int = 2) -> Predictor:
     options = resolve_options(name, find_recipe(name, "default").get("options", {}))
     model = capsnets.create_model(name, classes, 3, side, **options)
     preprocessing = Preprocessing((side, side), (0.5,) * 3, (0.25,) * 3)
-    return Predictor(model, options, tuple(map(str, range(classes))), preprocessing, Holdout(0, 0.1))
+    return Predictor(model, options, tuple(map(str, range(classes))), preprocessing)
 
 
 def time_step(predictor: Predictor, batch: int) -> list[float]:

@@ -19,6 +19,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
+@pytest.mark.slow
+@pytest.mark.network
 def test_examples_run(page, monkeypatch):
     monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))
     for index, (image, label) in enumerate(zip(*stripes(30), strict=True)):

@@ -19,6 +19,7 @@ def read_rows(folder):
     return list(csv.DictReader(Path(folder, "results.csv").read_text("utf-8-sig").splitlines()))
 
 
+@pytest.mark.slow
 def test_a_comparison_states_its_cost_resumes_and_gives_mean_and_spread(stripes_folder, monkeypatch, capsys):
     command = ["study", "compare", "--data", str(stripes_folder), "--models", TINY, "resnet110:{depth: 8}"]
     main([*command, "--dry-run"])
@@ -44,6 +45,7 @@ def test_a_comparison_states_its_cost_resumes_and_gives_mean_and_spread(stripes_
     assert seeds == [1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_ablation_has_twelve_variants_in_two_sizes(stripes_folder):
     (table,) = capsnets.study("ablation", data=stripes_folder, seeds=1, max_images=8, progress=False)
     sizes = {tuple(row[:3]): int(row[3].replace(",", "")) for row in table.rows}

@@ -2,12 +2,13 @@
 
 import torch
 
+from capsnets.data.loading import Loading, load_training_data
 from capsnets.data.source import open_source
-from capsnets.data.splits import Loading, load_training_data
 
 
-def load(data, label_column=None, **loading):
-    return load_training_data(open_source(data, label_column), 0.1, Loading(**loading))
+def load(data, label_column=None, *, task="classification", group_column=None, groups=None, **loading):
+    source = open_source(data, label_column, task, group_column=group_column, groups=groups)
+    return load_training_data(source, 0.1, Loading(**loading))
 
 
 def pixels(split):

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from capsnets.data.loading import Loading, load_training_data
 from capsnets.data.source import open_source
-from capsnets.data.splits import Loading, load_training_data
 from tests.files import save, voc_text, write_coco, write_text, write_voc, write_yolo
 
 DATA = Path("data")
@@ -211,7 +211,7 @@ def test_one_coco_file_takes_its_splits_from_the_folders():
 def test_copies_of_one_photo_are_held_out_together_and_each_split_gets_boxes():
     for index in range(36):
         name = f"photo{index // 3}_jpg.rf.{index}"
-        save(np.zeros((8, 8), np.uint8), DATA / f"images/{name}.png")
+        save(np.full((8, 8), index, np.uint8), DATA / f"images/{name}.png")
         write_text(DATA / f"labels/{name}.txt", "0 .5 .5 .5 .5" * (index < 9))
     splits = load_training_data(read(), 0.1, Loading()).splits
     assert sum(len({name.partition(".rf.")[0] for name in split.origins()}) for split in splits) == 12

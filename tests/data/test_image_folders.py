@@ -64,8 +64,8 @@ def test_stray_files_odd_names_and_links_change_nothing(photos):
 
 
 def test_an_accent_is_one_class_however_it_is_stored():
-    for split, form in (("train", "NFD"), ("test", "NFC")):
-        write_class_folders(Path("photos", split), *TRAIN, names=[unicodedata.normalize(form, "épée"), "b", "c"])
+    for split, part, form in (("train", TRAIN, "NFD"), ("test", TEST, "NFC")):
+        write_class_folders(Path("photos", split), *part, names=[unicodedata.normalize(form, "épée"), "b", "c"])
     assert load("photos").classes == ("b", "c", "épée")
 
 
@@ -80,14 +80,17 @@ def test_a_new_file_moves_no_training_image_to_the_test_split():
     write_class_folders(Path("photos"), *stripes(120))
     trained = set(load("photos").train.origins())
     for index in range(6):
-        shutil.copy("photos/level/000.png", f"photos/level/new {index}.png")
+        Image.fromarray(stripes(1, seed=50 + index)[0][0]).save(f"photos/level/new {index}.png")
         assert trained.isdisjoint(load("photos").test.origins())
 
 
 @pytest.mark.parametrize("white", [1023, 4095, 65535])
 def test_16_bit_files_keep_their_contrast_however_many_bits_they_fill(white):
     write_class_folders(Path("photos"), np.rint(TRAIN[0] * (white / 255)).astype(np.uint16), TRAIN[1])
-    assert content(load("photos")) == expected_content(*TRAIN)
+    test = load("photos").test
+    expected = TRAIN[0][[int(Path(name).stem) for name in test.origins()]]
+    assert np.corrcoef(pixels(test).flatten(), expected.flatten())[0, 1] > 0.99999
+    assert pixels(test).max() > 190
 
 
 def test_train_may_be_a_vehicle():

@@ -51,7 +51,7 @@ class OnePass(IterableDataset):
     [
         lambda: (IMAGES, LABELS),
         lambda: (IMAGES[..., None] / 255, LABELS.astype(float)[:, None]),
-        lambda: (IMAGES[:, None] * np.uint16(257), list(map(str, LABELS))),
+        lambda: (IMAGES[..., None], list(map(str, LABELS))),
         lambda: (IMAGES.astype(int), LABELS.tolist()),
         lambda: TENSORS,
         lambda: TensorDataset(TENSORS[0] / 255, TENSORS[1]),
@@ -66,21 +66,21 @@ def test_every_form_gives_the_same_images(build):
 
 
 def test_a_datasets_classes_name_its_labels_and_splits_may_be_given():
-    data = load({"Train": Folder(), "val": (IMAGES[:4], LABELS[:4])})
+    data = load({"Train": Folder(), "val": stripes(4, seed=1)})
     assert content(data, data.train, data.test) == expected_content(IMAGES, LABELS)
-    assert content(data, data.validation) == expected_content(IMAGES[:4], LABELS[:4])
+    assert content(data, data.validation) == expected_content(*stripes(4, seed=1))
 
 
 def test_any_number_of_channels_is_kept_through_resizing():
-    bands = np.broadcast_to(np.arange(0, 210, 30, dtype=np.uint8), (30, 9, 10, 7))
+    bands = np.tile(np.arange(0, 210, 30, dtype=np.uint8), (30, 9, 10, 1))
+    bands[:, 0, 0, 0] = range(30)
     assert pixels(load((bands, LABELS), size=(4, 3)).test)[0, :, 2, 1].tolist() == list(range(0, 210, 30))
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ((IMAGES / 50 - 1, LABELS), "item 0 of the data is float64, which must lie from 0 to 1.*not normalised"),
-        ((IMAGES * np.nan, LABELS), "runs from nan"),
+        ((IMAGES * np.nan, LABELS), "item 0 of the data has values that are not numbers"),
         ((IMAGES, LABELS[1:]), "30 images but 29 labels"),
         ((IMAGES, np.eye(3)[LABELS]), "Label 0 of the data must be one whole number or a name"),
         ((IMAGES, LABELS / 2), "Label 1 .* but is 0.5"),

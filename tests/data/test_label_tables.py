@@ -118,7 +118,7 @@ def test_a_table_that_contradicts_the_class_folders_must_be_asked_for():
 
 def test_a_table_about_something_else_leaves_class_folders_alone():
     write_class_folders(Path("sorted"), IMAGES, LABELS)
-    Path("sorted/costs.csv").write_text("month,euros\nMay,4\n")
+    Path("sorted/costs.csv").write_text("month,euros,cents\nMay,001,002\n")
     assert content(load("sorted")) == expected_content(IMAGES, LABELS)
 
 

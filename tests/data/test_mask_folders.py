@@ -5,9 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from capsnets.data.images import read_image, upright_size
+from capsnets.data.decoding import read_header
+from capsnets.data.images import read_image
+from capsnets.data.loading import Loading, load_training_data
 from capsnets.data.source import open_source
-from capsnets.data.splits import Loading, load_training_data
 from capsnets.tasks.drawing import mask_picture
 from tests.files import save, write_masks, write_text
 
@@ -83,7 +84,7 @@ def test_the_ignored_value_is_no_class_and_a_list_names_the_others(value, given)
     source, expected[..., :3] = read(given), 255
     assert source.splits["train"].annotations.classes == ("sky", "red", "green", "unseen")
     assert np.array_equal(masks_of(source), expected)
-    assert source.notes[-1].endswith(f"{value} is ignored.")
+    assert source.notes[0].endswith(f"{value} is ignored.")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +181,7 @@ def test_a_header_gives_the_size_that_decoding_does(suffix, orientation):
     exif, path = Image.Exif(), Path(f"turned.{suffix}")
     exif[0x0112] = orientation
     Image.new("RGB", (8, 5)).save(path, exif=exif)
-    assert upright_size(path) == read_image(path).shape[:2]
+    assert read_header(path) == (read_image(path).shape[:2], orientation > 1)
 
 
 def smoothed(mask):

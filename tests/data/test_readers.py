@@ -176,7 +176,6 @@ def test_class_lists_as_people_save_them(parquet, content):
         (b"My classes\na\nb\nc\n", "lists 4 names, but the labels run up to 2"),
         (b"a,b,c\n", "lists 1 names.* one name per line"),
         (b"", "lists 0 names"),
-        ("a\nb\nc\n".encode("utf-16"), "is not UTF-8 text"),
         ("a\nb\nc".encode("utf-16-le"), "is not UTF-8 text"),
         (b"a\nb\na\n", "has the classes 'a' and 'a'"),
     ],

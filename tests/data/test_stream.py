@@ -37,7 +37,8 @@ def test_workers_keep_the_order_and_stay_only_a_little_ahead():
 @pytest.mark.parametrize("count", [400, 4000])
 def test_memory_does_not_grow_with_the_images(count):
     """4,000 of these take 49 MB."""
-    images = np.broadcast_to(np.zeros((64, 64, 3), np.uint8), (count, 64, 64, 3))
+    noise = np.random.default_rng(0).integers(0, 256, count + 64 * 64 * 3 - 1, np.uint8)
+    images = np.lib.stride_tricks.sliding_window_view(noise, 64 * 64 * 3).reshape(count, 64, 64, 3)
     gc.collect()
     tracemalloc.start()
     try:

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.data.holdout import Holdout
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.deploy import exporting, weights
 from capsnets.deploy.folding import fold
@@ -34,7 +33,7 @@ def settled(name, options):
             norm.bias.normal_(std=0.3)
         # Statistics from three images alone would magnify the rounding of all others a thousandfold.
         model(PREPROCESSING.normalise(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
-    return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING, Holdout(0, 0.1))
+    return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING)
 
 
 def eager_logits(predictor):
@@ -61,6 +60,7 @@ def test_residual_networks_have_no_norm_left(name):
 
 
 @pytest.mark.parametrize("name", capsnets.list_models())
+@pytest.mark.slow
 def test_every_model_exports(name):
     predictor = settled(name, {"decoder": "linear"} if name == "capsnet" else {})
     weights.save(predictor, Path("model.safetensors"))

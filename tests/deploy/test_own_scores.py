@@ -109,7 +109,7 @@ def test_a_run_reports_the_scores_of_its_own_model(train_own, name, settings):
 
 
 def test_a_builder_may_return_a_plain_module(train_own):
-    run = train_own(lambda _: Sequential(torch.nn.Flatten(), torch.nn.Linear(12 * 16, 3)), shift=0)
+    run = train_own(lambda _: Sequential(torch.nn.Flatten(), torch.nn.Linear(12 * 16, 3)), shift=0, epochs=12)
     assert run.metrics["test"]["accuracy"] == 1
     write_masks(run.folder / "masks", 20)
     run = train_own(lambda _: torch.nn.Conv2d(3, 3, 1), "segmentation", data=run.folder / "masks", learning_rate=0.1)

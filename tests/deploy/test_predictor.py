@@ -66,8 +66,8 @@ def test_bad_inputs_are_named(run):
         ("missing.png", FileNotFoundError, "missing.png does not exist"),
         ("empty", FileNotFoundError, "empty holds no images"),
         ("broken.png", ValueError, "Could not decode broken.png"),
-        (IMAGES[0] / 1, ValueError, "float64, which must lie from 0 to 1, but it runs from 0 to 2"),
-        (np.zeros((1, 12, 16, 5), np.uint8), ValueError, "Images of 1 and of 5 channels do not go together"),
+        (IMAGES[0] / 1, ValueError, r"float64 and runs from 0 to 2\d\d, but the model's images lie from 0 to 1"),
+        (np.zeros((1, 12, 16, 5), np.uint8), ValueError, "has 5 channels, but 1 are needed"),
         (np.zeros(12, np.uint8), ValueError, r"but has the shape \[12\]"),
         (7, ValueError, "must be an array, a tensor or a Pillow image, but is a int"),
     ):
@@ -119,8 +119,7 @@ def test_inference_mode_and_pickling(run):
     assert pickle.loads(pickle.dumps(run.predictor)).predict(IMAGES) == expected
 
 
-def test_the_level_of_white_is_remembered(tiny):
+def test_the_range_of_16_bit_images_is_remembered(tiny):
     images, labels = stripes(90)
-    run = capsnets.train(**tiny | {"data": (images * np.uint16(16), labels)})
-    assert run.predictor.preprocessing.white == 4095
-    assert run.predict(np.rint(IMAGES * (4095 / 255)).astype(np.uint16)) == run.predict(IMAGES)
+    run = capsnets.train(**tiny | {"data": (images * np.uint16(16) + 30_000, labels)})
+    assert [prediction.label for prediction in run.predict(IMAGES * np.uint16(16) + 30_000)] == EXPECTED

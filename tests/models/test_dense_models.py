@@ -72,6 +72,7 @@ def test_values_and_gradients_stay_finite_under_autocast(build, scale):
 
 
 @pytest.mark.parametrize("name", ["pt_unet", "pt_deeplabv3plus", "pt_yolo"])
+@pytest.mark.slow
 def test_the_benchmarks_baseline_and_one_compiled_graph_compute_the_same(name):
     model, images = capsnets.create_model(name, 3, **SMALL[name]).eval(), torch.randn(2, 3, 37, 64)
     assert_near(to_baseline(model).eval()(images), expected := model(images), 1e-5)

@@ -82,6 +82,7 @@ def test_values_and_gradients_stay_finite(build, precision, scale):
 
 
 @every_model
+@pytest.mark.slow
 def test_a_signal_survives_the_full_depth(name):
     images = torch.randn(4, 3, 32, 32, requires_grad=True)
     scores = capsnets.create_model(name)(images)
@@ -170,6 +171,7 @@ def test_class_capsules_are_what_the_scores_come_from(name):
 
 @every_model
 @pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.slow
 def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
     settings = tiny | {"model": name, "recipe": recipe, "options": SMALL[name], "epochs": 1, "batch_size": 64}
     settings["pretrained"] = False
@@ -190,6 +192,7 @@ def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
         ("gcaps", "own", "spread_cross_entropy"),
     ],
 )
+@pytest.mark.slow
 def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder, loss, tiny):
     options = SMALL[name] | {"decoder": decoder}
     run = capsnets.train(**tiny | {"model": name, "options": options, "loss": loss, "epochs": 24})
@@ -202,6 +205,7 @@ def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder,
 
 
 @every_model
+@pytest.mark.slow
 def test_compile_captures_one_graph(name):
     """On the plain path, which is a GPU's default."""
     torch.compiler.reset()
@@ -216,6 +220,7 @@ def test_compile_captures_one_graph(name):
 @pytest.mark.parametrize(
     "router", ["pt", "mix", "inverted", "dynamic", "efficient", "attention", "em", "self_routing", "linear"]
 )
+@pytest.mark.slow
 def test_any_router_learns_on_a_timm_backbone(router, tiny):
     options = {"router": router, "capsules": 4, "dim": 4, "grid": 2}
     run = capsnets.train(**tiny | {"options": options, "epochs": 6}, backbone="test_resnet", pretrained=False, shift=0)

@@ -110,4 +110,4 @@ STACKS = {
 @pytest.mark.parametrize("depth", DEPTHS)
 @pytest.mark.parametrize("router", STACKS)
 def test_a_stack_learns_from_its_default_weights(router, depth):
-    assert trained_accuracy(*STACKS[router](depth), steps=80 * depth) > 0.5
+    assert trained_accuracy(*STACKS[router](depth), steps=max(80 * depth, 320 * (router == "EM"))) > 0.5

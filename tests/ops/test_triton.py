@@ -61,6 +61,7 @@ def test_operators_follow_torch_library_rules_in_half_precision(gpu):
         assert set(torch.library.opcheck(operator, operands).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_ampere_and_hopper():
     variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.ops.compile_triton"]

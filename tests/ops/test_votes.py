@@ -179,6 +179,7 @@ class EMStack(torch.nn.Sequential):
 
 
 @pytest.mark.parametrize("build", [stack, EMStack])
+@pytest.mark.slow
 def test_compile_export_and_transforms_give_the_same(build):
     layers, capsules = uneven(build()), torch.randn(2, 3, 4, 3, 3)
     expected = layers(capsules)
@@ -217,6 +218,7 @@ def test_operators_follow_torch_library_rules():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_backward_makes_one_weight_gradient_and_no_couplings():
     """The weights are 320 MB and the votes would be 1.3 GB. One set of couplings would be 80 MB."""
     script = """

@@ -40,12 +40,14 @@ def assert_same_step(together, alone):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_devices_take_the_step_that_one_process_takes(tiny, model):
     settings = tiny | ONE_STEP | {"model": model, "options": MODELS[model], "device": "cpu"}
     assert_same_step(capsnets.train(**settings, devices=2), capsnets.train(**settings))
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "srun", "srun on two machines"])
+@pytest.mark.slow
 def test_launchers(tiny, launcher):
     alone = capsnets.train(**tiny | ONE_STEP, device="cpu")
     arguments = ["-m", "capsnets", "train", "--config", str(alone.folder / "config.yaml"), "--out", "together"]
@@ -84,6 +86,7 @@ def test_launchers(tiny, launcher):
     assert_same_step("together", alone)
 
 
+@pytest.mark.slow
 def test_an_error_in_the_processes_is_raised_as_it_is(tiny):
     with pytest.raises(FloatingPointError, match=r"^The .* finite"):
         capsnets.train(**tiny | {"data": stripes(60)}, learning_rate=1e12, device="cpu", devices=2)

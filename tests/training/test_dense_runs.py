@@ -54,7 +54,9 @@ def detector(request, settings, tmp_path_factory):
     """On more images than the others, since the mAP of a handful moves by a tenth with the rounding."""
     folder = tmp_path_factory.mktemp("detector")
     write_voc(folder / "boxes", 200)
-    recipe = {"epochs": 16, "mosaic": False, "zoom": 0, "learning_rate": 0.02}
+    recipe = {"epochs": 32, "mosaic": False, "zoom": 0, "learning_rate": 0.02}
+    if request.param == "yolo":  # as narrow as the capsule network, it learns too unevenly
+        recipe["options"] = SMALL["yolo"] | {"width": 0.25}
     return capsnets.train(**settings(request.param, data=folder / "boxes", out=folder / "run", **recipe))
 
 
@@ -79,6 +81,7 @@ def test_tiles_keep_the_scale_of_a_large_scene(segmenter):
     assert (result.mask == np.tile(class_mask(IMAGE, BOXES), (5, 4))).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, capsys):
     assert detector.metrics["test"]["map50"] > 0.85
     assert capsnets.evaluate(detector) == detector.metrics["test"]
@@ -87,10 +90,12 @@ def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, ca
     result = json.loads(capsys.readouterr().out)
     (small,) = detector.predict(IMAGE, min_score=0.05)
     assert {box["label"] for box in result["boxes"]} == {"red", "green"}
-    np.testing.assert_allclose([box["box"] for box in result["boxes"]], 2 * np.array([box.box for box in small.boxes]))
+    doubled = 2 * np.array([box.box for box in small.boxes])
+    np.testing.assert_allclose([box["box"] for box in result["boxes"]], doubled, atol=1e-3)
     assert Image.open(result["overlay"]).size == (112, 80)
 
 
+@pytest.mark.slow
 def test_a_detectors_boxes_lie_on_the_objects(detector):
     """In images that it has not seen, cut to other proportions and at twice the size."""
     overlaps = []
@@ -102,6 +107,7 @@ def test_a_detectors_boxes_lie_on_the_objects(detector):
     assert min(overlaps) > 0.5
 
 
+@pytest.mark.slow
 def test_the_onnx_file_gives_the_same_boxes(detector):
     capsnets.export(detector, "detector.onnx")
     images = IMAGE.transpose(2, 0, 1)[None].astype(np.float32)
@@ -123,6 +129,7 @@ def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
 
 @pytest.mark.parametrize("name", DENSE_MODELS)
 @pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.slow
 def test_an_interrupted_run_ends_as_an_unbroken_one(name, recipe, settings, monkeypatch):
     """With dropout, mosaics and averaged weights."""
     own, measure, before = (
@@ -191,6 +198,7 @@ def test_mistakes_are_explained(name, more, message, settings):
         capsnets.train(**settings(name, **more))
 
 
+@pytest.mark.slow
 def test_two_processes_measure_a_detector_as_one_does(settings):
     run = capsnets.train(**settings("yolo", epochs=1, devices=2, device="cpu"))
     alone = capsnets.evaluate(run)

@@ -69,6 +69,7 @@ def test_a_replayed_step_trains_as_an_eager_one_does(tiny, recordings, settings)
         assert_near(weight, eager.predictor.model.state_dict()[name], 2e-3, name)
 
 
+@pytest.mark.slow
 def test_the_parts_of_gpu_check_run(gpu, recordings, monkeypatch):
     timed = []
     monkeypatch.setattr(gpu_timing, "milliseconds", lambda work, device: timed.append(work) or (work(), 2.0)[1])

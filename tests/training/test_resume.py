@@ -60,6 +60,7 @@ def interrupt(monkeypatch, at_step, **settings):
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_each_resume_to_the_same_weights(tiny, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # a forked process cannot use its parent's threads
@@ -164,8 +165,8 @@ def test_what_cannot_be_resumed_is_explained_and_kept(run, tiny, monkeypatch):
 
     path = Path("stopped/resume.pt")
     content = bytearray(path.read_bytes())
-    torch.save(torch.load(path) | {"format_version": 2}, path)
-    with pytest.raises(ValueError, match=r"format version 2, .* Upgrade"):
+    torch.save(torch.load(path) | {"format_version": 99}, path)
+    with pytest.raises(ValueError, match=r"format version 99, .* Upgrade"):
         resume()
     content[1000] ^= 1
     path.write_bytes(content)

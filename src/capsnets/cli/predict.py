@@ -1,6 +1,7 @@
 """Classify, segment or find objects in image files, or in all those under folders."""
 
 import itertools
+import sys
 from collections.abc import Iterable
 from json import dumps
 from pathlib import Path
@@ -42,9 +43,17 @@ def run(run: str, paths: list[str], device: str, json: bool, csv: bool, out: str
     task = predictor.task.name
     if out is None and (task == "segmentation" or (task == "detection" and not json and not csv)):
         out = str(first_free(Path("predictions")))
+    errors: list[str] = []
+
+    def report(error: Exception) -> None:
+        errors.append(str(error))
+        print(f"capsnets: {printable(errors[-1])}", file=sys.stderr)
+
     are_few = len(paths) <= _FEW_IMAGES and all(Path(path).expanduser().is_file() for path in paths)
     with capsnets.ops.use_kernels(bool(options["tile"]) or not are_few):
-        _print(predictor.stream(paths, out=out, **options), task, json, csv)
+        _print(predictor.stream(paths, out=out, on_error=report, **options), task, json, csv)
+    if errors:
+        raise ValueError(f"{len(errors):,} of the images could not be read.")
 
 
 def _print(results: Iterable[Any], task: str, json: bool, csv: bool) -> None:

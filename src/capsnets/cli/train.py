@@ -18,8 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         default = getattr(TrainConfig, setting.name, None)
         note = "" if default is None else f" Unless set, {default}."
         # Text stays text: parsed as YAML, a folder named "null" or "1e3" would not.
-        kind = None if setting.type in (str, str | None) else setting.type | None  # type: ignore[operator]
+        kind: Any = None if setting.type in (str, str | None) else setting.type | None  # type: ignore[operator]
         bare: dict[str, Any] = {"nargs": "?", "const": True} if setting.type in (bool, bool | None) else {}
+        if setting.name == "window":
+            kind, bare = float, {"nargs": 2, "metavar": ("LOW", "HIGH")}
         parser.add_argument(*flags, dest=setting.name, type=kind, help=setting.metadata["help"] + note, **bare)
     parser.add_argument("--resume", action="store_true", help="Go on with the run in --out, or the latest like it.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
@@ -33,5 +35,6 @@ def run(quiet: bool, **settings: Any) -> None:
         return
     epoch, validation, test = (finished.metrics[name] for name in ("epoch", "validation", "test"))
     titles = finished.predictor.task.scores
-    print(f"Test {headline(test, titles)} (epoch {epoch}, validation {validation[next(iter(titles))]:.2%}).")
+    chosen = f"epoch {epoch}" + (f", validation {validation[next(iter(titles))]:.2%}" if validation else "")
+    print(f"Test {headline(test, titles)} ({chosen})." if test else f"Nothing was held out to test on ({chosen}).")
     print(f"Saved in {printable(str(finished.folder))}; open report.html there.")

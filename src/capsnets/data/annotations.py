@@ -29,6 +29,10 @@ class Annotations(ABC):
         """What training takes for these images, once they have been brought to `size`."""
 
     @abstractmethod
+    def fingerprints(self, rows: list[int]) -> list[int]:
+        """For each of these images, a hash of its mask or its boxes."""
+
+    @abstractmethod
     def count(self, rows: list[int]) -> np.ndarray:
         """How much of each class these images have: `[classes]`."""
 

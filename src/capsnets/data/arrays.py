@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from capsnets.data.images import on_white
+from capsnets.data.decoding import on_white
 
 _USUAL_CHANNELS = (1, 3)
 
 
 def as_image(image: Any, origin: str) -> np.ndarray:
-    """`[H, W, channels]` of 8 or 16 bits. Arrays have their channels last and tensors first, unless that cannot be."""
+    """`[H, W, channels]`, in its own dtype. Arrays have their channels last, and tensors first."""
     if isinstance(image, Image.Image):
         is_plain = image.mode.startswith(("I", "F")) or (
             image.mode in ("1", "L", "RGB") and not image.has_transparency_data
@@ -24,28 +24,23 @@ def as_image(image: Any, origin: str) -> np.ndarray:
         raise ValueError(
             f"{origin} must have a height, a width and perhaps channels, but has the shape {list(image.shape)}."
         )
-    channels_first = isinstance(image, Tensor)
+    is_tensor = isinstance(image, Tensor)
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
-    if image.ndim == 2:
-        return _as_levels(image[..., None], origin)
-    expected, other = (image.shape[0], image.shape[2]) if channels_first else (image.shape[2], image.shape[0])
-    if expected > 4 and other in _USUAL_CHANNELS:
-        channels_first = not channels_first
-    return _as_levels(np.moveaxis(image, 0, 2) if channels_first else image, origin)
+    if image.dtype.kind not in "bfiu":
+        raise ValueError(f"{origin} must hold numbers, but holds {image.dtype}.")
+    if image.ndim == 3:
+        _check_axes(image.shape, is_tensor, origin)
+    values = image[..., None] if image.ndim == 2 else np.moveaxis(image, 0, 2) if is_tensor else image
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
 
-def _as_levels(values: np.ndarray, origin: str) -> np.ndarray:
-    """The dtype gives the range. One guessed from the values would scale dark images differently."""
-    if values.dtype.kind == "u" and values.itemsize <= 2:
-        return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    white = 1 if values.dtype.kind in "bf" else 255
-    if values.dtype.kind not in "bfiu":
-        raise ValueError(f"{origin} must hold numbers, but holds {values.dtype}.")
-    scaled = np.rint(values * np.float32(255 / white))
-    if not 0 <= scaled.min() <= scaled.max() <= 255:
+def _check_axes(shape: tuple[int, ...], is_tensor: bool, origin: str) -> None:
+    """A square picture in the other order would pass for a strip of as many channels as it is long."""
+    short, *sides = shape[::-1] if is_tensor else shape
+    if short in _USUAL_CHANNELS and sides[0] == sides[1] > 4:
+        kind, place, other = ("a tensor", "first", "an array") if is_tensor else ("an array", "last", "a tensor")
         raise ValueError(
-            f"{origin} is {values.dtype}, which must lie from 0 to {white}, but it runs from {values.min():g} to "
-            f"{values.max():g}. Give uint8, or floats from 0 to 1 that are not normalised: capsnets does that."
+            f"{origin} is {kind} of the shape {list(shape)}, whose channels come {place}, so it would have {sides[0]}. "
+            f"Move its axes, or give it as {other}."
         )
-    return np.ascontiguousarray(scaled, np.uint8)

@@ -1,10 +1,11 @@
 """A split's boxes, and what the readers of all three formats make them from."""
 
 import math
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from capsnets.data.annotations import Annotations, renumber, unknown_class
 from capsnets.data.images import letterbox_scales
+from capsnets.data.records import Images, Records
 
 _MOST_OUTSIDE = 0.5  # of the image's side
 
@@ -24,6 +26,8 @@ class Box(NamedTuple):
     """Left, top, right and bottom, in the image's pixels."""
     difficult: bool = False
     crowd: bool = False
+    outline: Any = None
+    """COCO's `segmentation`."""
 
 
 class Annotated(NamedTuple):
@@ -93,6 +97,10 @@ class Boxes(Annotations):
     def __getitem__(self, row: int) -> Objects:
         return self.objects[row]
 
+    def as_records(self, images: Images) -> Records:
+        """Held-out splits get their share of the images that have objects."""
+        return Records.annotated(images, self, [len(own.labels) > 0 for own in self.objects])
+
     def with_classes(self, classes: tuple[str, ...]) -> Self:
         places = renumber(self.classes, [int(name) if self.are_numbered else None for name in self.classes], classes)
         table = np.array([-1 if place is None else place for place in places])
@@ -109,6 +117,9 @@ class Boxes(Annotations):
             kept = np.column_stack([own.corners * letterbox_scales(own.size, size), own.labels])[~own.crowd]
             target[: len(kept)] = kept
         return torch.from_numpy(targets)
+
+    def fingerprints(self, rows: list[int]) -> list[int]:
+        return [zlib.crc32(np.column_stack(self.objects[row][1:]).astype("<f8").tobytes()) for row in rows]
 
     def count(self, rows: list[int]) -> np.ndarray:
         return np.bincount(np.concatenate([self.objects[row].labels for row in rows]), minlength=len(self.classes))

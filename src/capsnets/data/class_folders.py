@@ -4,28 +4,49 @@ from pathlib import Path
 
 import numpy as np
 
+from capsnets.data.bad_files import BadFiles
 from capsnets.data.files import split_named, splits_mentioned
 from capsnets.data.listing import composed, some_of
+from capsnets.data.mask_pairs import masks_beside_images
 from capsnets.data.records import Records
 from capsnets.data.stores import ImageFiles
 
 _ALSO_CLASS_NAMES = ("train", "valid", "dev")  # beside "bus", "invalid" and "prod"
 
 
-def read_class_folders(folder: Path, images: list[str]) -> dict[str, Records]:
-    """A class's images may lie at any depth in its folder."""
-    places = place_images(folder, images)
-    if loose := [name for name, (_, label) in zip(images, places, strict=True) if not label]:
-        raise ValueError(
-            f"{folder} has images that are in no class folder: {some_of(loose)}. Put each in its class's folder, "
+def read_class_folders(folder: Path, images: list[str], bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
+    """The splits, and notes on what is not used. A class's images may lie at any depth in its folder."""
+    masks = masks_beside_images(images)
+    notes = [f"Masks, which a classifier does not use: {some_of(masks, 2)}."] if masks else []
+    images = sorted({*images} - {*masks}, key=composed) if masks else images
+    found: dict[str, tuple[list[str], list[str]]] = {}
+    loose: dict[str, list[str]] = {}
+    for name, (split, label) in zip(images, place_images(folder, images), strict=True):
+        if label:
+            names, labels = found.setdefault(split, ([], []))
+            names.append(name)
+            labels.append(label)
+        else:
+            loose.setdefault(split, []).append(name)
+    if "test" in loose and found.keys() >= {"train"} and "test" not in found:  # as in a competition
+        notes.append(f"The {len(loose.pop('test')):,} test images are in no class folders, and so are not used.")
+    if unplaced := [name for names in loose.values() for name in names]:
+        error = ValueError(
+            f"{folder} has images that are in no class folder: {some_of(unplaced)}. Put each in its class's folder, "
             "move them away, or add a CSV file with a file and a label column."
         )
-    found: dict[str, tuple[list[str], list[str]]] = {}
-    for name, (split, label) in zip(images, places, strict=True):
-        names, labels = found.setdefault(split, ([], []))
-        names.append(name)
-        labels.append(label)
-    return {split: Records(ImageFiles(folder, names), np.array(labels)) for split, (names, labels) in found.items()}
+        bad.report(error, *unplaced)
+    _check_no_empty_split(folder, images)
+    return {split: Records(ImageFiles(folder, own), np.array(labels)) for split, (own, labels) in found.items()}, notes
+
+
+def _check_no_empty_split(folder: Path, images: list[str]) -> None:
+    """Its split would otherwise be held out from the training images, as if it had never been given."""
+    filled = {name.partition("/")[0] for name in images}
+    if any(map(split_named, filled)):
+        for entry in folder.iterdir():
+            if (entry.is_dir() or entry.is_symlink()) and entry.name not in filled and split_named(entry.name):
+                raise FileNotFoundError(f"The split folder {entry} holds no images. Fill it or remove it.")
 
 
 def place_images(folder: Path, images: list[str]) -> list[tuple[str, str]]:

@@ -6,9 +6,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from capsnets.data.bad_files import BadFiles
 from capsnets.data.boxes import Annotated, Box, as_number, check_stated_size, checked_corners
+from capsnets.data.decoding import read_header
 from capsnets.data.files import split_of
-from capsnets.data.images import upright_size
 from capsnets.data.listing import some_of
 from capsnets.data.pairing import find_image, split_in_path
 from capsnets.data.sheet import ImageFinder
@@ -18,7 +19,7 @@ _CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
 
 
 def read_coco_file(
-    path: Path, finder: ImageFinder, takes_scores: bool
+    path: Path, finder: ImageFinder, takes_scores: bool, bad: BadFiles
 ) -> tuple[dict[str, Annotated], list[str]] | None:
     """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
 
@@ -38,19 +39,29 @@ def read_coco_file(
     if not isinstance(content, dict) or not {"images", "annotations", "categories"} <= content.keys():
         return None
     entry, names, images = content, dict[str, str](), dict[str, tuple[str, Annotated]]()
+    skipped = set[str]()
     try:
         for entry in content["categories"]:
             if entry["name"] is None or not str(entry["name"]).strip():
                 raise ValueError("an empty name")
             names[_new_id(entry, names)] = str(entry["name"]).strip()
         for entry in content["images"]:
-            image = _find_image(str(entry["file_name"]), path, finder)
-            size = upright_size(finder.folder / image)
-            check_stated_size((entry.get("height"), entry.get("width")), size, image)
-            images[_new_id(entry, images)] = image, Annotated(image, size, [])
+            key = _new_id(entry, images)
+            try:
+                image = _find_image(str(entry["file_name"]), path, finder)
+                size = read_header(finder.folder / image).size
+                check_stated_size((entry.get("height"), entry.get("width")), size, image)
+                images[key] = image, Annotated(image, size, [])
+            except (ValueError, OSError) as error:
+                if not bad.skip:
+                    raise
+                bad.report(ValueError(f"{path} has {error}"), str(entry["file_name"]))
+                skipped.add(key)
         for entry in content["annotations"]:
             if "score" in entry and not takes_scores:
                 return None
+            if str(entry["image_id"]) in skipped:
+                continue
             for key, known in (("image_id", images), ("category_id", names)):
                 if str(entry[key]) not in known:
                     raise ValueError(f"the {key} {entry[key]!r}, which is not listed")
@@ -58,9 +69,9 @@ def read_coco_file(
                 raise ValueError("a bbox that is not four numbers")
             (x, y, width, height), own = map(as_number, entry["bbox"]), images[str(entry["image_id"])][1]
             corners, flags = checked_corners((x, y, x + width, y + height), own.size), ("ignore", "iscrowd")
-            own.boxes.append(
-                Box(names[str(entry["category_id"])], corners, *(entry.get(flag) in (1, "1") for flag in flags))
-            )
+            is_difficult, is_crowd = (entry.get(flag) in (1, "1") for flag in flags)
+            name, outline = names[str(entry["category_id"])], entry.get("segmentation")
+            own.boxes.append(Box(name, corners, is_difficult, is_crowd, outline))
     except (KeyError, TypeError, ValueError) as error:
         problem = {KeyError: f"no {error}", TypeError: "a part that is not in COCO's form"}.get(type(error), error)
         raise ValueError(

@@ -1,19 +1,22 @@
 """A user's folder of image files, labelled by a table or by the folders that they lie in."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from capsnets.data.bad_files import BadFiles
 from capsnets.data.class_folders import place_images, read_class_folders
 from capsnets.data.files import split_named
 from capsnets.data.label_table import read_label_tables
 from capsnets.data.listing import Listing, list_files, some_of
+from capsnets.data.pixel_table import is_pixel_table
 from capsnets.data.records import Records
-from capsnets.data.sheet import ImageFinder
+from capsnets.data.sheet import LABEL_COLUMNS, ImageFinder, is_table_name, read_sheet
 from capsnets.data.stores import ImageFiles
 
-TABLE_SUFFIXES = (".csv", ".tsv")
+_BOX_COLUMNS = {"xmin", "x1", "bbox"}
 
 
-def read_image_folder(path: Path, label_column: str | None) -> tuple[dict[str, Records], list[str]]:
+def read_image_folder(path: Path, label_column: str | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
     """The splits of a folder or of a table, and notes on where the labels came from and on what is not used."""
     folder = path if path.is_dir() else path.parent
     listing = list_files(folder)
@@ -21,14 +24,21 @@ def read_image_folder(path: Path, label_column: str | None) -> tuple[dict[str, R
         listing = list_files(folder := folder.absolute().parent)
     elif listing.images and path.is_dir():
         folder, listing = _find_root(folder, listing)
-    tables = [folder / name for name in _tables_in(listing)] if path.is_dir() else [path]
-    splits: dict[str, Records] = {}
+    if not listing.images and path.is_dir():
+        return {}, []
+    tables = _label_tables(folder, listing) if path.is_dir() else [path]
+    splits, notes = dict[str, Records](), list[str]()
     if tables:
-        splits, notes = read_label_tables(tables, ImageFinder(folder, listing.images), label_column, not path.is_dir())
+        splits, notes = read_label_tables(
+            tables, ImageFinder(folder, listing.images), label_column, not path.is_dir(), bad
+        )
     if not splits:
-        notes = ["The labels are the folders' names, since no table gives any."] * (label_column is not None)
-        notes += [f"Not images, and not used: {some_of(listing.others)}."] * bool(listing.others)
-        return read_class_folders(folder, listing.images), notes
+        if label_column is not None:
+            notes.append("The labels are the folders' names, since no table gives any.")
+        if others := [name for name in listing.others if not is_table_name(name) or not notes]:
+            notes.append(f"Not images, and not used: {some_of(others)}.")
+        splits, left_out = read_class_folders(folder, listing.images, bad)
+        return splits, notes + left_out
 
     labels = {
         name: label
@@ -41,10 +51,25 @@ def read_image_folder(path: Path, label_column: str | None) -> tuple[dict[str, R
             f"{folder} has what look like class folders, but {some_of(table.name for table in tables)} labels their "
             "images otherwise. Give the table as the data to use its labels, or move it away to use the folders'."
         )
-    unlisted = [name for name in listing.images if name not in labels]
+    unlisted = [name for name in listing.images if name not in labels and name not in bad.skipped]
     return splits, notes + [f"Images that no row names, and that are not used: {some_of(unlisted, 2)}."] * bool(
         unlisted
     )
+
+
+def has_label_table(folder: Path, listing: Listing) -> bool:
+    """Whether a table in `folder` gives its images a column that is called as labels are."""
+    folder, listing = _find_root(folder, listing)
+    for table in _label_tables(folder, listing):
+        with suppress(ValueError):
+            sheet = read_sheet(table, ImageFinder(folder, listing.images), required=False)
+            if sheet and any(key in LABEL_COLUMNS for key in sheet.keys) and not _BOX_COLUMNS.intersection(sheet.keys):
+                return True
+    return False
+
+
+def _label_tables(folder: Path, listing: Listing) -> list[Path]:
+    return [folder / name for name in _tables_in(listing) if not is_pixel_table(folder / name)]
 
 
 def _folders_disagree(folder: Path, labels: dict[str, object]) -> bool:
@@ -69,7 +94,7 @@ def _find_root(folder: Path, listing: Listing) -> tuple[Path, Listing]:
 
 def _tables_in(listing: Listing) -> list[str]:
     """Those at the top or, failing that, in a folder there that has no images and is no run's."""
-    tables = [name for name in listing.others if name.count("/") < 2 and name.lower().endswith(TABLE_SUFFIXES)]
+    tables = [name for name in listing.others if name.count("/") < 2 and is_table_name(name)]
     runs = [name for name in listing.others if name.endswith(".safetensors")]
     taken = {name.partition("/")[0] for name in (*listing.images, *runs)} if tables else set()
     return [name for name in tables if "/" not in name] or [

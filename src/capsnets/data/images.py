@@ -1,118 +1,106 @@
-"""From encoded images to tensors of one size."""
+"""From images of any size and depth to tensors of one size, with values from 0 to 255."""
 
-import io
 import math
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median_high
-from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from capsnets.data.records import Images
+from capsnets.data import medical
+from capsnets.data.bad_files import BrokenImageError
+from capsnets.data.decoding import decode_image
 
 LETTERBOX_GREY = 114
 FULL_WHITE = 2**16 - 1
-_SIZE_SAMPLES = 64
-_JPEG_START = b"\xff\xd8"
-
-
-class BrokenImageError(ValueError):
-    """An image that cannot be decoded."""
+Window = tuple[tuple[float, float], ...]
+"""The values that become 0 and 255: one pair, or one for each channel."""
+_CONVERTED_CHANNELS = {1, 3}
 
 
 def read_image(path: Path) -> np.ndarray:
-    """`decode_image` of a file."""
-    return decode_image(path.read_bytes(), str(path))
+    """`decode_image` of a file, which may also be a DICOM or NIfTI slice."""
+    return medical.read_slice(path) if medical.is_medical(path.name) else decode_image(path.read_bytes(), str(path))
 
 
-def decode_image(content: bytes, origin: str) -> np.ndarray:
-    """`[H, W, 1]` or RGB `[H, W, 3]` of 8 or 16 bits, upright and on white. `origin` names it in errors."""
-    encoded = np.frombuffer(content, np.uint8)
-    try:
-        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error:  # empty, or past OpenCV's limits by its header
-        image = None
-    if image is None:
-        raise BrokenImageError(
-            f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image "
-            "of at most a gigapixel."
-        )
-    if image.dtype not in (np.uint8, np.uint16):
-        raise BrokenImageError(f"{origin} holds {image.dtype}, which has no set white. Save it with 8 or 16 bits.")
-    # OpenCV gives alpha only without EXIF rotation, and for TIFF premultiplied. JPEG has none.
-    layered: Any = None if content.startswith(_JPEG_START) else cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
-    if layered is not None and layered.shape[2:] == (4,) and (~layered[..., 3]).any():
-        try:
-            return on_white(Image.open(io.BytesIO(content)))
-        except (OSError, Image.DecompressionBombError) as error:
-            raise BrokenImageError(f"Could not decode {origin}, which has transparent parts ({error}).") from error
-    return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    """The height and width that `read_image` would give, from the header."""
-    try:
-        with Image.open(path) as image:
-            # The base class's method, since PNG's decodes the image in case more metadata follows it.
-            is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            # Pillow gives a TIFF's size upright already.
-            return (image.width, image.height) if is_turned and image.format != "TIFF" else (image.height, image.width)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise OSError(f"Could not decode {path} ({error}).") from error
-
-
-def on_white(image: Image.Image) -> np.ndarray:
-    """Upright uint8 `[H, W, 3]`."""
-    layers = ImageOps.exif_transpose(image).convert("RGBA")
-    return np.asarray(Image.alpha_composite(Image.new("RGBA", layers.size, "white"), layers).convert("RGB"))
-
-
-class Survey(NamedTuple):
-    """What a sample of the images suggests."""
+@dataclass(frozen=True, kw_only=True)
+class ImageFormat:
+    """What a model's images are brought to, and how."""
 
     size: tuple[int, int]
-    """The median height and width, scaled down to at most `max_side`."""
-    channels: int
-    white: int
-    """In 16-bit images. Cameras often fill only 10, 12 or 14 of the bits, which would come out nearly black."""
+    channels: int | None = None
+    """`None` for grey or RGB, while it is not known whether any image is in colour."""
+    letterbox: bool = False
+    """Whether resizing keeps an image's proportions, and fills the right or the bottom with grey."""
+    window: Window | None = None
+    """Without one, whole numbers run from 0 to 255, floats from 0 to 1, and uint16 from 0 to `white`."""
+    white: int = FULL_WHITE
+    deep: bool = False
+    """Whether the training images had more than 8 bits. They are then kept as float32, and otherwise as uint8."""
+    always_averages: bool = True
+    """Models of format 1 were trained without, which skips pixels along one axis when the other grows."""
 
+    @property
+    def dtype(self) -> type[np.uint8 | np.float32]:
+        return np.float32 if self.deep else np.uint8
 
-def survey(images: Images, max_side: int) -> Survey:
-    shapes, brightest = [], []
-    for index in range(0, len(images), math.ceil(len(images) / _SIZE_SAMPLES)):
-        with suppress(BrokenImageError, OSError):  # loading them names all the broken ones
-            shapes.append((image := images[index]).shape)
-            brightest += [int(image.max())] if image.dtype == np.uint16 else []
-    heights, widths, channels = zip(*shapes or [images[0].shape], strict=True)
-    height, width = median_high(heights), median_high(widths)
-    scale = min(1, max_side / max(height, width))
-    bits = next(bits for bits in range(8, 17, 2) if max(brightest, default=FULL_WHITE) < 2**bits)
-    return Survey((max(1, round(height * scale)), max(1, round(width * scale))), max(channels), 2**bits - 1)
+    def bytes_of(self, count: int) -> int:
+        """The memory that so many images take."""
+        return count * math.prod(self.size) * (self.channels or 1) * np.dtype(self.dtype).itemsize
 
+    def prepare(self, image: np.ndarray, origin: object) -> np.ndarray:
+        """`[H, W, channels]` -> `[*size, channels]`, still grey or RGB as it was. `origin` names it in errors."""
+        given = {image.shape[2], self.channels or 1}
+        if len(given) > 1 and given != _CONVERTED_CHANNELS:
+            raise BrokenImageError(
+                f"{origin} has {image.shape[2]} channels, but {self.channels or '1 or 3'} are needed: only grey and "
+                "RGB are converted. An array is [H, W] or [H, W, channels], and a tensor [channels, H, W]."
+            )
+        size = _fitted(image.shape[:2], self.size) if self.letterbox else self.size
+        if image.dtype == np.uint16 and not self.deep:  # rounded last, which loses least
+            resized = self.to_levels(_resize(image, size, self.always_averages), origin)
+        else:
+            resized = _resize(self.to_levels(image, origin), size, self.always_averages)
+        return _padded(resized, self.size)
 
-def stack_images(
-    images: Iterable[np.ndarray], size: tuple[int, int], channels: int | None, white: int, letterbox: bool = False
-) -> Tensor:
-    """Resize and join images as uint8 `[count, channels, *size]`. Without `channels` they are RGB if any one is.
+    def stack(self, prepared: Iterable[np.ndarray]) -> Tensor:
+        """Join what `prepare` gave as `[count, channels, *size]`. Without `channels` they are RGB if any one is."""
+        images = list(prepared)
+        channels = self.channels or max(image.shape[2] for image in images)
+        return torch.from_numpy(np.stack([_convert(image, channels) for image in images])).permute(0, 3, 1, 2)
 
-    Args:
-        white: the level of a 16-bit image that becomes 255.
-        letterbox: keep each image's proportions, and fill the right or the bottom with grey.
-    """
-    resized = [
-        _padded(as_bytes(_resize(image, _fitted(image.shape[:2], size) if letterbox else size), white), size)
-        for image in images
-    ]
-    given = {image.shape[2] for image in resized}
-    channels = channels or max(given)
-    check_channels({*given, channels})
-    return torch.from_numpy(np.stack([_convert(image, channels) for image in resized])).permute(0, 3, 1, 2)
+    def to_levels(self, image: np.ndarray, origin: object) -> np.ndarray:
+        """The same pixels from 0 to 255, in `dtype`."""
+        if image.dtype == np.uint8 and self.window is None:
+            return image.astype(self.dtype, copy=False)
+        if image.dtype.kind == "f" and np.isnan(image).any():
+            raise BrokenImageError(f"{origin} has values that are not numbers (NaN). Fill them in.")
+        levels = self._by_dtype(image, origin) if self.window is None else self._by_window(image, self.window, origin)
+        return levels.astype(np.float32, copy=False) if self.deep else np.rint(levels).astype(np.uint8)
+
+    def _by_window(self, image: np.ndarray, window: Window, origin: object) -> np.ndarray:
+        if image.dtype == np.uint8 and self.deep:
+            raise BrokenImageError(
+                f"{origin} has 8 bits, but the model's images have more, with values from {window[0][0]:g} to "
+                f"{window[0][1]:g}. Give it as it was measured."
+            )
+        low, high = np.array(window, np.result_type(image.dtype, np.float32)).T
+        return ((image - low) * (255 / (high - low))).clip(0, 255)
+
+    def _by_dtype(self, image: np.ndarray, origin: object) -> np.ndarray:
+        if image.dtype == np.uint16:
+            return image.clip(max=self.white) * (255 / self.white)
+        top = 1 if image.dtype.kind in "bf" else 255
+        levels = image * np.float32(255 / top)
+        if not -0.5 <= levels.min() <= levels.max() < 255.5:
+            raise BrokenImageError(
+                f"{origin} is {image.dtype} and runs from {image.min():g} to {image.max():g}, but the model's images "
+                f"lie from 0 to {top}. Give it on that scale, or train with --window LOW HIGH."
+            )
+        return levels.clip(0, 255)
 
 
 def letterbox_scales(shape: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
@@ -133,26 +121,17 @@ def _padded(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.pad(image, margins, constant_values=LETTERBOX_GREY)
 
 
-def check_channels(counts: set[int]) -> None:
-    if len(counts) > 1 and counts != {1, 3}:
-        raise ValueError(
-            f"Images of {' and of '.join(map(str, sorted(counts)))} channels do not go together: only grey and RGB "
-            "are converted. One image is [H, W] or [H, W, channels] as an array, and [channels, H, W] as a tensor."
-        )
-
-
-def _resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _resize(image: np.ndarray, size: tuple[int, int], always_averages: bool = True) -> np.ndarray:
+    """Means along an axis that shrinks, and linear interpolation along one that grows."""
     if image.shape[:2] == size:
         return image
     if image.shape[2] > 4:  # OpenCV's limit for area resampling
-        return np.dstack([_resize(plane, size) for plane in np.dsplit(image, image.shape[2])])
-    shrinks = image.shape[0] > size[0] or image.shape[1] > size[1]
-    resized = cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
-    return resized.reshape(*size, -1)
-
-
-def as_bytes(image: np.ndarray, white: int) -> np.ndarray:
-    return image if image.dtype == np.uint8 else np.rint(image.clip(max=white) * (255 / white)).astype(np.uint8)
+        return np.dstack([_resize(plane, size, always_averages) for plane in np.dsplit(image, image.shape[2])])
+    smaller = min(size[0], image.shape[0]), min(size[1], image.shape[1])
+    if always_averages and smaller not in (size, image.shape[:2]):  # OpenCV takes means only if no side grows
+        return _resize(_resize(image, smaller), size)
+    interpolation = cv2.INTER_LINEAR if smaller == image.shape[:2] else cv2.INTER_AREA
+    return cv2.resize(image, size[::-1], interpolation=interpolation).reshape(*size, -1)
 
 
 def _convert(image: np.ndarray, channels: int) -> np.ndarray:

@@ -10,8 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from capsnets.data.arrays import as_image
-from capsnets.data.images import on_white, read_image
+from capsnets.data.decoding import on_white
+from capsnets.data.images import read_image
 from capsnets.data.listing import IMAGE_SUFFIXES, list_files
+from capsnets.data.samples import as_exact_bytes
 
 ImageInput = str | os.PathLike[str] | np.ndarray | Tensor
 """Or a Pillow image."""
@@ -28,9 +30,16 @@ def expand_inputs(inputs: ImageInput | Iterable[ImageInput], channels: int) -> l
 
 def read_input(image: Any, channels: int) -> np.ndarray:
     """`[H, W, its channels]`, for a model of `channels`."""
-    pixels = read_image(image) if isinstance(image, Path) else as_image(image, "An image that is not a path")
-    is_rgba = pixels.shape[2] == 4 and pixels.dtype == np.uint8 and channels in (1, 3)
-    return on_white(Image.fromarray(pixels)) if is_rgba else pixels
+    if isinstance(image, Path):
+        return read_image(image)
+    pixels = as_image(image, name_of(image))
+    in_bytes = as_exact_bytes(pixels) if pixels.shape[2] == 4 and channels in (1, 3) else None
+    return pixels if in_bytes is None else on_white(Image.fromarray(in_bytes))  # RGBA
+
+
+def name_of(image: Any) -> str:
+    """For errors."""
+    return str(image) if isinstance(image, Path) else "An image that is not a path"
 
 
 def _is_one_array(inputs: Any, channels: int) -> bool:

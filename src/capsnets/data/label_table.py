@@ -1,19 +1,20 @@
-"""CSV files that name an image and its label in each row."""
+"""Tables that name an image and its label in each row."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from capsnets.data.files import split_named, split_of, splits_mentioned
-from capsnets.data.listing import composed, folded, some_of
+from capsnets.data.bad_files import BadFiles
+from capsnets.data.files import split_named, split_of
+from capsnets.data.groups import is_group_column
+from capsnets.data.listing import composed, folded, some_of, tidied
 from capsnets.data.records import Records
-from capsnets.data.sheet import LABEL_COLUMNS, ImageFinder, Sheet, read_sheet
+from capsnets.data.sheet import LABEL_COLUMNS, MISSING, ImageFinder, Row, Sheet, column_key, read_sheet
 from capsnets.data.stores import ImageFiles
 
-_MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
+_IS_MARKED = dict.fromkeys(("1", "1.0", "1,0", "true"), True) | dict.fromkeys(("0", "0.0", "0,0", "false", ""), False)
 _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}  # as fastai writes it
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,15})([.,]0{1,2})?")
 
@@ -24,57 +25,96 @@ class _Entry(NamedTuple):
     place: str
 
 
+class _Columns(NamedTuple):
+    labels: list[int]
+    """The one with the labels, or those of a one-hot table."""
+    split: int | None
+
+
 def read_label_tables(
-    paths: list[Path], finder: ImageFinder, label_column: str | None, required: bool
+    paths: list[Path], finder: ImageFinder, label_column: str | None, required: bool, bad: BadFiles
 ) -> tuple[dict[str, Records], list[str]]:
     """The splits that the tables give, and which columns did. Unless `required`, other tables are passed over."""
-    sheets = [sheet for path in paths if (sheet := read_sheet(path, finder, required))]
+    sheets, notes = [sheet for path in paths if (sheet := read_sheet(path, finder, required))], list[str]()
+    if unlabelled := [] if required else _without_labels(sheets, label_column):
+        notes.append(f"Tables with no labels: {some_of(sheet.path.name for sheet in unlabelled)}.")
+        sheets = [sheet for sheet in sheets if sheet not in unlabelled]
     if len(sheets) > 1 and not all(split_of(Path(sheet.path.name)) for sheet in sheets):
         raise ValueError(
             f"{some_of(str(sheet.path) for sheet in sheets)} all name images. "
             "Give one of them as the data, or put train, validation or test in each one's name."
         )
-    entries: dict[str, _Entry] = {}
-    notes = []
+    entries, disputed = dict[str, _Entry](), set[str]()
     for sheet in sheets:
-        split_column = _find_split_column(sheet, label_column)
-        column = _find_label_column(sheet, split_column, label_column)
-        notes.append(f"The labels are column {sheet.header[column] or column + 1} of {sheet.path.name}.")
-        for name, entry in _read_entries(sheet, finder, column, split_column, len(sheets) > 1):
-            first = entries.setdefault(name, entry)
-            if first[:2] != entry[:2]:
-                raise ValueError(f"{first.place} and {entry.place} give {name} different labels or splits. Keep one.")
+        columns = _find_columns(sheet, label_column)
+        titles = some_of((str(sheet.header[column] or column + 1) for column in columns.labels), 12)
+        notes.append(f"The labels are column{'s' if len(columns.labels) > 1 else ''} {titles} of {sheet.path.name}.")
+        for row in sheet.rows:
+            with bad.guard(row[1][sheet.file_column] or f"line {row[0]} of {sheet.path.name}"):
+                name, entry = _read_entry(sheet, row, finder, columns, len(sheets) > 1)
+                if (first := entries.setdefault(name, entry))[:2] != entry[:2]:
+                    disputed.add(name)
+                    raise ValueError(f"{first.place} and {entry.place} give {name} different labels or splits.")
 
-    names = sorted(entries, key=composed)  # so that the order of the rows does not matter
-    labels, splits = _as_labels([entries[name].label for name in names]), np.array(_find_splits(names, entries))
+    names = sorted(entries.keys() - disputed, key=composed)  # so that the order of the rows does not matter
+    labels, splits = as_labels([entries[name].label for name in names]), np.array(_find_splits(names, entries))
     rows = {str(split): np.flatnonzero(splits == split) for split in np.unique(splits)}
     files = {split: ImageFiles(finder.folder, [names[row] for row in own]) for split, own in rows.items()}
     return {split: Records(files[split], labels[own]) for split, own in rows.items()}, notes
 
 
-def _read_entries(
-    sheet: Sheet, finder: ImageFinder, label_column: int, split_column: int | None, names_split: bool
-) -> Iterator[tuple[str, _Entry]]:
-    mentioned = splits_mentioned(sheet.path.name)
-    own_split = mentioned.pop() if len(mentioned) == 1 else None
-    for line, cells in sheet.rows:
-        place, cell, label = f"Line {line} of {sheet.path}", cells[sheet.file_column], cells[label_column]
-        split = own_split if names_split else None
-        if split_column is not None and not (split := _split_in(sheet.keys[split_column], cells[split_column])):
-            raise ValueError(f"{place} has the split {cells[split_column]!r}. Use train, validation or test.")
-        files = finder.find(cell)
-        if len(files) > 1 and (hint := split or own_split):
-            files = [name for name in files if hint in splits_mentioned(name.rpartition("/")[0])] or files
-        if not files:
-            raise FileNotFoundError(f"{place} names {cell!r}, but there is no such image in {finder.folder}.")
-        if len(files) > 1:
-            raise ValueError(f"{place} names {cell!r}, which could be {some_of(files)}. Write its path from the table.")
-        if folded(label) in _MISSING:
-            problem = f"only {label!r} as its label, which marks a missing value" if label else "no label"
-            raise ValueError(f"{place} has {problem}. Fill it in or remove the row.")
-        if "\n" in label:
-            raise ValueError(f"{place} ends a label of several lines. Look for an unclosed quote above it.")
-        yield files[0], _Entry(composed(label), split, place)
+def _is_group_id(sheet: Sheet, column: int) -> bool:
+    """A bare `lesion` or `subject` may be a label, but `lesion_id` is none."""
+    return is_group_column(sheet.header[column], None) and sheet.keys[column].endswith("id")
+
+
+def _without_labels(sheets: list[Sheet], label_column: str | None) -> list[Sheet]:
+    """Those that only give groups; and a competition's test table, which lacks a column of the training table's."""
+    unlabelled = [
+        sheet
+        for sheet in sheets
+        if label_column is None
+        and (others := _other_columns(sheet))
+        and all(_is_group_id(sheet, own) for own in others)
+    ]
+    train = next((sheet for sheet in sheets if sheet.split == "train"), None)
+    test = next((sheet for sheet in sheets if sheet.split == "test" and sheet not in unlabelled), None)
+    if train and test and any(train.keys):
+        filled, known = ({sheet.keys[column] for column in _other_columns(sheet)} for sheet in (test, train))
+        if filled < known and filled.isdisjoint(train.keys[own] for own in _find_columns(train, label_column).labels):
+            unlabelled.append(test)
+    return unlabelled
+
+
+def _read_entry(
+    sheet: Sheet, row: Row, finder: ImageFinder, columns: _Columns, names_split: bool
+) -> tuple[str, _Entry]:
+    line, cells = row
+    place, cell, split = f"Line {line} of {sheet.path}", cells[sheet.file_column], sheet.split if names_split else None
+    if columns.split is not None and not (split := _split_in(sheet.keys[columns.split], cells[columns.split])):
+        raise ValueError(f"{place} has the split {cells[columns.split]!r}. Use train, validation or test.")
+    files = finder.find_in(cell, split or sheet.split)
+    if not files:
+        raise FileNotFoundError(f"{place} names {cell!r}, but there is no such image in {finder.folder}.")
+    if len(files) > 1:
+        raise ValueError(f"{place} names {cell!r}, which could be {some_of(files)}. Write its path from the table.")
+    if len(columns.labels) == 1:
+        return files[0], _Entry(checked_label(cells[columns.labels[0]], place), split, place)
+    marked = [sheet.header[column] for column in columns.labels if _IS_MARKED[cells[column].lower()]]
+    if len(marked) != 1:
+        raise ValueError(
+            f"{place} marks {len(marked)} classes, but an image takes one. To learn one column, give --label-column."
+        )
+    return files[0], _Entry(tidied(marked[0]), split, place)
+
+
+def checked_label(cell: str, place: str) -> str:
+    if "\n" in cell:
+        raise ValueError(f"{place} ends a label of several lines. Look for an unclosed quote above it.")
+    if (label := tidied(cell)).casefold() in MISSING:
+        problem = f"only {label!r} as its label, which marks a missing value" if label else "no label"
+        raise ValueError(f"{place} has {problem}. Fill it in or remove the row.")
+    return label
 
 
 def _split_in(key: str, cell: str) -> str | None:
@@ -91,24 +131,46 @@ def _find_split_column(sheet: Sheet, label_column: str | None) -> int | None:
     return None
 
 
-def _find_label_column(sheet: Sheet, split_column: int | None, wanted: str | None) -> int:
-    filled = [column for column in range(len(sheet.header)) if any(cells[column] for _, cells in sheet.rows)]
-    others = [column for column in filled if column not in (sheet.file_column, split_column)]
-    if wanted is not None:
-        found = [column for column in others if folded(sheet.header[column]) == folded(wanted)]
-    else:
-        found = [column for column in others if sheet.keys[column] in LABEL_COLUMNS]
-        found = found or [column for column in others if sheet.header[column]] or others
-    if len(found) == 1:
-        return found[0]
+def _other_columns(sheet: Sheet) -> list[int]:
+    """Those that are filled, but for the images'."""
+    filled = (column for column in range(len(sheet.header)) if any(cells[column] for _, cells in sheet.rows))
+    return [column for column in filled if column != sheet.file_column]
+
+
+def _find_columns(sheet: Sheet, wanted: str | None) -> _Columns:
+    split = _find_split_column(sheet, wanted)
+    others = [column for column in _other_columns(sheet) if column != split]
     if not others:
         raise ValueError(f"{sheet.path} names images but has no labels. Add a label column, or move the file away.")
-    columns = some_of((repr(sheet.header[column]) for column in found or others), 20)
+    if wanted is None and not any(sheet.keys[column] in LABEL_COLUMNS for column in others):
+        marks = [own for own in others if all(cells[own].lower() in _IS_MARKED for _, cells in sheet.rows)]
+        ones = sum(sum(_IS_MARKED[cells[own].lower()] for own in marks) == 1 for _, cells in sheet.rows)
+        is_named = all(sheet.header[column] for column in marks)
+        # Among other columns, a few of yes and no are more likely facts about the image than its classes.
+        if (
+            len(marks) > 1
+            and is_named
+            and (ones == len(sheet.rows) or (marks == others and 2 * ones > len(sheet.rows)))
+        ):
+            return _Columns(marks, split)
+        others = [column for column in others if not _is_group_id(sheet, column)] or others
+    return _Columns([choose_label_column(sheet.path, sheet.header, others, wanted)], split)
+
+
+def choose_label_column(path: Path, header: list[str], candidates: list[int], wanted: str | None) -> int:
+    if wanted is not None:
+        found = [column for column in candidates if folded(header[column]) == folded(wanted)]
+    else:
+        found = [column for column in candidates if column_key(header[column]) in LABEL_COLUMNS]
+        found = found or [column for column in candidates if header[column]] or candidates
+    if len(found) == 1:
+        return found[0]
+    columns = some_of((repr(header[column]) for column in found or candidates), 20)
     problem = "It is unclear which column holds the labels" if wanted is None else f"There is no one column {wanted!r}"
-    raise ValueError(f"{problem} in {sheet.path}. Give one of {columns} as --label-column.")
+    raise ValueError(f"{problem} in {path}. Give one of {columns} as --label-column.")
 
 
-def _as_labels(cells: list[str]) -> np.ndarray:
+def as_labels(cells: list[str]) -> np.ndarray:
     """Whole numbers, which a spreadsheet may have written as 1.0, or else names."""
     numbers = [number for cell in cells if (number := _WHOLE_NUMBER.fullmatch(cell))]
     return np.array([int(number[1]) for number in numbers] if len(numbers) == len(cells) else cells)

@@ -2,7 +2,12 @@
 
 import math
 
-MAX_IDX_BYTES = 16 * 2**30
+from capsnets.data.bad_files import BrokenImageError
+
+MAX_WHOLE_FILE_BYTES = 16 * 2**30
+MAX_PIXELS, MAX_VALUES = 2**30, 2**32  # in one image, and in all its channels
+MAX_TRANSPARENT_PIXELS = 178_956_970  # Pillow's limit
+MAX_YAML_BYTES, MAX_YAML_VALUES = 2**22, 200_000
 MAX_SIDE = 4096
 MAX_BOXES = 5000  # in one image
 
@@ -14,10 +19,19 @@ def check_image_size(size: tuple[int, int]) -> None:
         )
 
 
+def check_pixels(origin: object, size: tuple[int, int], channels: int) -> None:
+    """Refuse an image by its header."""
+    if math.prod(size) > MAX_PIXELS or math.prod(size) * channels > MAX_VALUES:
+        raise BrokenImageError(
+            f"{origin} is {size[1]:,} by {size[0]:,} with {channels:,} channels, "
+            "but the limits are a gigapixel, and four times that over all channels."
+        )
+
+
 def check_idx_size(origin: object, *shape: int) -> None:
     """Refuse a header `[count, H, W]` past the limits, before memory is spent on it. IDX files are read whole."""
-    if math.prod(shape) > MAX_IDX_BYTES or max(shape[1:], default=0) > MAX_SIDE:
+    if math.prod(shape) > MAX_WHOLE_FILE_BYTES or max(shape[1:], default=0) > MAX_SIDE:
         raise ValueError(
             f"{origin} would be {' x '.join(f'{size:,}' for size in shape)} values, but the limits are "
-            f"{MAX_IDX_BYTES // 2**30} GiB a file and {MAX_SIDE} pixels a side."
+            f"{MAX_WHOLE_FILE_BYTES // 2**30} GiB a file and {MAX_SIDE} pixels a side."
         )

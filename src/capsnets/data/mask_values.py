@@ -1,57 +1,23 @@
 """What the values in a data set's masks mean."""
 
+import re
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from PIL import Image, ImageOps
 
-from capsnets.data.listing import some_of
+from capsnets.data.listing import folded, some_of
+from capsnets.data.mask_files import count_values
 
 IGNORE = 255
 """The class of pixels that do not count."""
-_WHITE, _GREY_STEP, _VOC_VOID = 255, 0x010101, 0xE0E0C0
-_FEW_VALUES, _FEW_THIN_COLOURS = 32, 3
-
-
-class MaskFile(NamedTuple):
-    values: np.ndarray
-    """`[H, W]`: grey levels, palette indices, or colours as `0xRRGGBB`."""
-    is_coloured: bool = False
-    palette: np.ndarray | None = None
-    """Each index's colour."""
-
-    def colours(self) -> np.ndarray:
-        if self.is_coloured:
-            return self.values
-        return self.values.astype(np.int32) * _GREY_STEP if self.palette is None else self.palette[self.values]
-
-
-def read_mask(path: Path) -> MaskFile:
-    """Upright, and on black. A palette of greys is read as those greys."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Could not decode the mask {path} ({error}).") from error
-    if image.mode == "P":
-        entries, palette = np.reshape(image.getpalette() or [], (-1, 3)).astype(np.int32), np.zeros(256, np.int32)
-        palette[: len(entries)] = _packed(entries)
-        if (palette % _GREY_STEP).any():
-            return MaskFile(np.asarray(image), palette=palette)
-    if image.mode == "F":
-        raise ValueError(f"The mask {path} holds floating-point values. Save it with whole numbers.")
-    if image.mode in ("1", "P", "L") or image.mode.startswith("I"):
-        return MaskFile(np.asarray(image.convert("L") if image.mode in ("1", "P") else image))
-    pixels = np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")))[..., :3]
-    return MaskFile(_packed(pixels), True) if (pixels != pixels[..., :1]).any() else MaskFile(pixels[..., 0])
-
-
-def count_values(values: np.ndarray) -> dict[int, int]:
-    if values.dtype != np.uint8:
-        return dict(zip(*(column.tolist() for column in np.unique(values, return_counts=True)), strict=True))
-    return {value: count for value, count in enumerate(Image.fromarray(values).histogram()) if count}
+_WHITE, _VOC_VOID = 255, 0xE0E0C0
+_FEW_VALUES, _FEW_THIN_COLOURS, _MIN_SHADES = 32, 3, 2
+_BACKGROUND = re.compile(
+    r"[_\W]*(back ?ground|bg|none|nothing|other|void|unlabell?ed|unknown|clutter|empty|normal)\W*_*"
+)
 
 
 class Encoding(NamedTuple):
@@ -63,18 +29,22 @@ class Encoding(NamedTuple):
     places: dict[int, int]
     """Each value's class, or `IGNORE`."""
     note: str
+    has_background: bool = True
+    """Whether the first class is what is left over, and so counts for less than the others."""
 
 
-class Survey(NamedTuple):
+class MaskSurvey(NamedTuple):
     """What all the masks hold."""
 
     found: dict[str, dict[int, int]]
     """Each file's values and their counts."""
-    is_coloured: bool
-    has_palette: bool
+    read: Callable[[str], np.ndarray]
+    """From a file to its values."""
+    is_coloured: bool = False
+    has_palette: bool = False
 
 
-def interpret(folder: Path, survey: Survey, names: tuple[str, ...] | None, ignore: int | None) -> Encoding:
+def interpret(folder: object, survey: MaskSurvey, names: tuple[str, ...] | None, ignore: int | None) -> Encoding:
     """Decide from all the masks together.
 
     Args:
@@ -90,10 +60,18 @@ def interpret(folder: Path, survey: Survey, names: tuple[str, ...] | None, ignor
         return next(name for name, own in found.items() if value in own)
 
     if survey.is_coloured:
-        return _by_colour(folder, counts, busiest, names, ignore)
+        return _by_colour(folder, counts, busiest, survey.read(busiest), names, ignore)
 
     is_binary = counts.keys() <= {0, _WHITE} and (names is None or len(names) == 2) and ignore not in (0, _WHITE)
-    if is_binary or (_has_soft_edges(counts) and ignore not in counts):
+    values = sorted(counts.keys() - {_WHITE if ignore is None else ignore})
+    are_indices = survey.has_palette or max(values, default=0) <= max(2 * len(values) + 2, len(names or ()) - 1)
+    # Many shades fill the range as indices do, so only those far above the usual indices are looked at.
+    may_be_smoothed = len(counts) > 2 and not survey.has_palette and not (names and are_indices)
+    mask = survey.read(busiest) if may_be_smoothed else None
+    shades = [] if mask is None else _edge_shades(mask)
+    shades = [value for value in shades if value > _FEW_VALUES] if are_indices else shades
+    is_blurred = mask is not None and len(shades) >= _MIN_SHADES and _solid_values(mask, 3) == {0, _WHITE}
+    if is_binary or ((is_blurred or _has_soft_edges(counts)) and ignore not in counts):
         classes = _named(folder, names, 2) or ("background", "foreground")
         how = "0 as {} and 255 as {}" if is_binary else "values below 128 as {} and the rest as {}"
         places = {value: int(value > _WHITE // 2) for value in counts}
@@ -101,17 +79,12 @@ def interpret(folder: Path, survey: Survey, names: tuple[str, ...] | None, ignor
             classes, (None, None) if names else (0, 1), places, f"The masks are read with {how.format(*classes)}."
         )
 
-    values = sorted(counts.keys() - {_WHITE if ignore is None else ignore})
-    are_indices = survey.has_palette or max(values, default=0) <= max(2 * len(values) + 2, len(names or ()) - 1)
     if lossy := next((name for name in found if name.lower().endswith((".jpg", ".jpeg"))), None):
         raise ValueError(
-            f"The mask {folder / lossy} is a JPEG, which keeps only black and white apart. Save it as PNG."
+            f"The mask {lossy} in {folder} is a JPEG, which keeps only black and white apart. Save it as PNG."
         )
-    if len(values) > IGNORE or (len(values) > _FEW_VALUES and not are_indices):
-        raise ValueError(
-            f"The masks in {folder} have {len(counts):,} values, and {busiest} has the most. "
-            f"Save them as PNG, with one value per class, at most {IGNORE} classes and no smoothing."
-        )
+    if len(values) > IGNORE or (len(values) > _FEW_VALUES and not are_indices) or len(shades) >= _MIN_SHADES:
+        raise _smoothed(folder, busiest, len(counts), "value")
     if ignore is None and _WHITE in counts:
         apart = values == [0, 1] and not any({1, _WHITE} <= own.keys() for own in found.values())
         if apart or not (are_indices or (names and len(names) in (len(values), len(values) + 1))):
@@ -129,30 +102,31 @@ def interpret(folder: Path, survey: Survey, names: tuple[str, ...] | None, ignor
 
 
 def _by_colour(
-    folder: Path, counts: Counter[int], busiest: str, names: tuple[str, ...] | None, ignore: int | None
+    folder: object,
+    counts: Counter[int],
+    busiest: str,
+    colours: np.ndarray,
+    names: tuple[str, ...] | None,
+    ignore: int | None,
 ) -> Encoding:
     """The background is black or, without any, the commonest colour."""
     if ignore not in (None, -1):
         raise ValueError(f"The masks in {folder} are in colour, so they have no value {ignore} to ignore.")
     ignored = [_VOC_VOID] * (_VOC_VOID in counts and ignore is None)
     values = sorted(counts.keys() - ignored)
-    colours = read_mask(folder / busiest).colours()
-    corner = colours[1:, 1:]
-    solid = corner[(corner == colours[:-1, 1:]) & (corner == colours[1:, :-1]) & (corner == colours[:-1, :-1])]
-    if len(values) > IGNORE or len(np.setdiff1d(colours, solid)) > _FEW_THIN_COLOURS:
-        raise ValueError(
-            f"The masks in {folder} have {len(values):,} colours, and {busiest} has the most. "
-            "Save them as PNG, with one colour per class and no smoothing."
-        )
+    thin = count_values(colours).keys() - _solid_values(colours, 2)
+    is_smoothed = len(thin) > _FEW_THIN_COLOURS or len(_edge_shades(colours)) >= _MIN_SHADES
+    if len(values) > IGNORE or is_smoothed:
+        raise _smoothed(folder, busiest, len(values), "colour")
     background = 0 if 0 in counts else max(values, key=counts.__getitem__)
     values.sort(key=lambda value: value != background)
     encoding = _in_order(folder, values, [f"#{value:06x}" for value in values], None, ignored, "colours")
     unused = " The list of classes gives no colours, and is not used." * bool(names)
-    return encoding._replace(note=f"{encoding.note} The first is the background.{unused}")
+    return encoding._replace(note=encoding.note + unused)
 
 
 def _in_order(
-    folder: Path, values: list[int], labels: list[str], names: tuple[str, ...] | None, ignored: list[int], kind: str
+    folder: object, values: list[int], labels: list[str], names: tuple[str, ...] | None, ignored: list[int], kind: str
 ) -> Encoding:
     is_plain = not names and values == [0, 1]
     classes = _named(folder, names, len(values)) or (("background", "foreground") if is_plain else tuple(labels))
@@ -162,10 +136,15 @@ def _in_order(
         (label if label == name else f"{label} as {name}" for label, name in zip(labels, classes, strict=True)), 6
     )
     skipped = "".join(f" {f'#{value:06x}' if kind == 'colours' else value} is ignored." for value in ignored)
-    return Encoding(classes, numbers, places, f"The masks' {kind} are read as classes: {meaning}.{skipped}")
+    if names:
+        has_background = len(names) == 2 or bool(_BACKGROUND.fullmatch(folded(names[0])))
+    else:
+        has_background = kind == "colours" or values[:1] == [0]
+    note = f"The masks' {kind} are read as classes: {meaning}.{skipped}"
+    return Encoding(classes, numbers, places, note, has_background)
 
 
-def _named(folder: Path, names: tuple[str, ...] | None, count: int) -> tuple[str, ...] | None:
+def _named(folder: object, names: tuple[str, ...] | None, count: int) -> tuple[str, ...] | None:
     if names and len(names) != count:
         raise ValueError(
             f"The list of classes in {folder} has {len(names)} names, but the masks have {count} classes. "
@@ -182,5 +161,23 @@ def _has_soft_edges(counts: Counter[int]) -> bool:
     return max(counts) <= _WHITE and near_white >= 2 and between.sum() < 0.1 * counts.total() and not has_peak
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    return colours.astype(np.int32) @ np.array([2**16, 2**8, 1], np.int32)
+def _solid_values(mask: np.ndarray, side: int) -> set[int]:
+    """The values that fill a square of this side somewhere."""
+    values, window = mask.astype(np.float32), np.ones((side, side), np.uint8)
+    is_solid = cv2.erode(values, window) == cv2.dilate(values, window)
+    return set(np.unique(mask[1:-1, 1:-1][is_solid[1:-1, 1:-1]]).tolist())
+
+
+def _edge_shades(mask: np.ndarray) -> list[int]:
+    """The values that nearly always lie between a lower and a higher one, as those that smoothing makes do."""
+    values, window = mask.astype(np.float32), np.ones((3, 3), np.uint8)
+    is_between = (cv2.erode(values, window) < values) & (values < cv2.dilate(values, window))
+    everywhere, between = count_values(mask), count_values(mask[is_between].astype(np.int64))
+    return [value for value, count in between.items() if count >= 0.9 * everywhere[value]]
+
+
+def _smoothed(folder: object, name: str, count: int, kind: str) -> ValueError:
+    return ValueError(
+        f"The masks in {folder} have {count:,} {kind}s, and {name} has the most. "
+        f"Save them as PNG, with one {kind} per class, at most {IGNORE} classes and no smoothing."
+    )

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from capsnets.data.bad_files import BadFiles
 from capsnets.data.files import split_named, splits_mentioned
-from capsnets.data.listing import folded, some_of
+from capsnets.data.listing import folded, some_of, without_suffix
 from capsnets.data.sheet import ImageFinder
 from capsnets.data.text import read_text
 
@@ -15,7 +16,7 @@ _LIST_NAME = re.compile(r"^autosplit_|20\d\d$")
 
 
 def stem_of(name: str) -> str:
-    return folded(name.rpartition("/")[2].rpartition(".")[0])
+    return folded(without_suffix(name.rpartition("/")[2]))
 
 
 def shared_folders(names: list[str]) -> int:
@@ -29,7 +30,11 @@ def split_in_path(name: str) -> str | None:
 
 
 def pair_files(
-    folder: Path, images: list[str], others: list[str], other_stem: Callable[[str], str] = stem_of
+    folder: Path,
+    images: list[str],
+    others: list[str],
+    other_stem: Callable[[str], str] = stem_of,
+    image_stem: Callable[[str], str] = stem_of,
 ) -> tuple[dict[str, str], list[str]]:
     """Each image's file among `others`, if it has one, and the others that are left over.
 
@@ -46,7 +51,7 @@ def pair_files(
         return groups
 
     for detail in range(3):
-        own, theirs = group(images, stem_of, detail), group(others, other_stem, detail)
+        own, theirs = group(images, image_stem, detail), group(others, other_stem, detail)
         clashes = [own[key] + theirs[key] for key in own if key in theirs and len(own[key] + theirs[key]) > 2]
         if not clashes:
             pairs = {own[key][0]: theirs[key][0] for key in own if key in theirs}
@@ -83,17 +88,21 @@ def _split_listed(stem: str) -> str | None:
     return stem if stem == "trainval" else split_named(stem)
 
 
-def splits_by_list(folder: Path, lists: dict[str, str], images: list[str]) -> dict[str, str]:
+def splits_by_list(folder: Path, lists: dict[str, str], images: list[str], bad: BadFiles) -> dict[str, str]:
     """The split of each image that `lists` name, one to a line."""
     finder, splits = ImageFinder(folder, images), dict[str, str]()
     for name, split in sorted(lists.items(), key=lambda pair: pair[1] == "trainval"):
         for number, line in enumerate(read_text(folder / name).splitlines(), 1):
             if not (cell := line.strip(' \t,;"')) or cell.startswith("#"):
                 continue
-            found = find_image(finder, cell) or find_image(finder, cell.split()[0])  # a mask's name may follow
+            beside = finder.find(f"{Path(name).parent.as_posix()}/{cell[2:]}") if cell.startswith("./") else []
+            found = (
+                beside or find_image(finder, cell) or find_image(finder, cell.split()[0])
+            )  # a mask's name may follow
             if len(found) != 1:
                 problem = f"could be {some_of(found)}" if found else f"is no image in {folder}"
-                raise ValueError(f"Line {number} of {folder / name} names {cell!r}, which {problem}.")
+                bad.report(ValueError(f"Line {number} of {folder / name} names {cell!r}, which {problem}."), cell)
+                continue
             if splits.setdefault(found[0], split) != split and split != "trainval":
                 raise ValueError(
                     f"Line {number} of {folder / name} names {cell!r}, which is in the {splits[found[0]]} split too. "

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from capsnets.data.files import find_files, require_one_data_set, split_of
+from capsnets.data.groups import as_group_names, is_group_column
 from capsnets.data.records import Records
 from capsnets.data.stores import SpooledImages
 from capsnets.data.text import read_class_names
@@ -19,7 +20,9 @@ _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 _ROWS_AT_ONCE = 256
 
 
-def read_parquet_folder(source: Path, label_column: str | None = None) -> dict[str, Records]:
+def read_parquet_folder(
+    source: Path, label_column: str | None = None, group_column: str | None = None
+) -> dict[str, Records]:
     """The splits among a folder's `.parquet` files, or the one split that a single file is."""
     paths = [source] if source.is_file() else find_files(source, lambda name: name.endswith(".parquet"))
     require_one_data_set(paths)
@@ -32,8 +35,21 @@ def read_parquet_folder(source: Path, label_column: str | None = None) -> dict[s
     for path in paths:
         shards.setdefault(split_of(path) or "train", []).append(path)
     return {
-        split: _read_split(files, (label_column.strip().lower(),) if label_column else _LABEL_COLUMNS)
+        split: _read_split(files, (label_column.strip().lower(),) if label_column else _LABEL_COLUMNS)._replace(
+            groups=_read_groups(files, group_column)
+        )
         for split, files in shards.items()
+    }
+
+
+def _read_groups(paths: list[Path], wanted: str | None) -> dict[str, np.ndarray]:
+    shared = set.intersection(*({*pq.read_schema(path).names} for path in paths))
+    return {
+        column: as_group_names(
+            [cell for path in paths for cell in pq.read_table(path, columns=[column])[0].to_pylist()]
+        )
+        for column in sorted(shared)
+        if is_group_column(column, wanted)
     }
 
 

@@ -1,40 +1,62 @@
-"""From uint8 images to what a model takes."""
+"""From images with values of 0 to 255 to what a model takes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Self
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from capsnets.data.images import FULL_WHITE, ImageFormat, Window
+
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Images are resized to `size`, scaled to [0, 1], and standardised with each channel's `mean` and `std`."""
+    """Images are brought to `image_format`, scaled to [0, 1], and standardised with each channel's `mean` and `std`.
+
+    The other fields are those of `ImageFormat`.
+    """
 
     size: tuple[int, int]
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    white: int = 2**16 - 1
-    """The level of a 16-bit image that is scaled to 1."""
+    white: int = FULL_WHITE
     letterbox: bool = False
-    """Whether resizing keeps an image's proportions, and fills the right or the bottom with grey."""
+    window: Window | None = None
+    deep: bool = False
+    always_averages: bool = True
 
     @classmethod
     def fit(cls, batches: Iterable[Tensor]) -> Self:
-        """Measure batches of uint8 `[batch, channels, H, W]`."""
-        counts = torch.zeros((), dtype=torch.float64)
+        """Measure batches of `[batch, channels, H, W]` from 0 to 255."""
+        count, sums = 0, torch.zeros((), dtype=torch.float64)
         for images in batches:
-            counts = counts + torch.stack([channel.flatten().bincount(minlength=256) for channel in images.unbind(1)])
-        shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256, dtype=torch.float64) / 255
-        mean = shares @ levels
-        std = (shares * (levels - mean[:, None]).square()).sum(1).sqrt().clamp(min=1 / 255)
-        return cls((images.shape[2], images.shape[3]), tuple(mean.tolist()), tuple(std.tolist()))
+            count += images[:, 0].numel()
+            sums = sums + torch.stack([_sum_powers(channel) for channel in images.unbind(1)], dim=1)
+        mean, squares = sums / count
+        least = 1 if images.dtype == torch.uint8 else 1e-3  # a channel may be blank
+        std = (squares - mean.square()).clamp(min=least**2).sqrt()
+        return cls((images.shape[2], images.shape[3]), tuple((mean / 255).tolist()), tuple((std / 255).tolist()))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, from weights of any format."""
+        tuples = {name: tuple(stored[name]) for name in ("size", "mean", "std")}
+        window = stored.get("window") and tuple(map(tuple, stored["window"]))
+        values: dict[str, Any] = {"always_averages": False} | stored | tuples | {"window": window}
+        return cls(**values)
 
     @property
     def channels(self) -> int:
         return len(self.mean)
+
+    @cached_property
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(**{field.name: getattr(self, field.name) for field in fields(ImageFormat)})
+
+    def with_format(self, image_format: ImageFormat) -> Self:
+        return replace(self, **{name: value for name, value in vars(image_format).items() if name != "channels"})
 
     def normalise(self, images: Tensor) -> Tensor:
         """`[batch, channels, H, W]` with values from 0 to 255 -> float32 of the same shape."""
@@ -44,6 +66,14 @@ class Preprocessing:
     def levels(self, device: torch.device) -> tuple[Tensor, ...]:
         """The mean and the deviation out of 255, each `[channels, 1, 1]`."""
         return _levels(self.mean, self.std, device)
+
+
+def _sum_powers(values: Tensor) -> Tensor:
+    """The sum of the values and that of their squares, in float64."""
+    if values.dtype != torch.uint8:
+        return torch.stack([values.sum(dtype=torch.float64), values.double().square().sum()])
+    counts, levels = values.flatten().bincount(minlength=256).double(), torch.arange(256.0, dtype=torch.float64)
+    return torch.stack([counts @ levels, counts @ levels.square()])
 
 
 @lru_cache

@@ -1,7 +1,8 @@
 """What every reader returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from capsnets.data.annotations import Annotations
 
 Images = np.ndarray | Sequence[np.ndarray]
-"""Images of 8 or 16 bits, each `[H, W, channels]` with 1 channel or RGB; from Python, with any number."""
+"""Images of any depth, each `[H, W, channels]`. Three channels are RGB."""
 
 
 class Records(NamedTuple):
@@ -23,6 +24,10 @@ class Records(NamedTuple):
     names_file: Path | None = None
     """The text file that `names` came from, if any."""
     annotations: Annotations | None = None
+    groups: Mapping[str, np.ndarray] = MappingProxyType({})
+    """By column, each image's group `[count]`, as text that is empty for an image in none."""
+    fingerprints: np.ndarray | None = None
+    """`[count]`, once the images have been decoded."""
 
     @classmethod
     def annotated(cls, images: Images, annotations: Annotations, kinds: Sequence[int] | None = None) -> Self:

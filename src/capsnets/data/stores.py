@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from capsnets.data.images import decode_image, read_image
+from capsnets.data.decoding import decode_image
+from capsnets.data.images import read_image
 from capsnets.data.records import Images
 
 SPOOL_BYTES = 2**28
 
 
 class ImageStore(Sequence[np.ndarray]):
-    """Each item is `[H, W, channels]`, of 8 or 16 bits."""
+    """Each item is `[H, W, channels]`."""
 
     @abstractmethod
     def origin(self, index: int) -> str:

@@ -1,19 +1,22 @@
 """Decoding and resizing on worker threads, a bounded number of batches ahead."""
 
 import os
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.images import BrokenImageError, check_channels, stack_images
+from capsnets.data.bad_files import BadFiles, BrokenImageError
+from capsnets.data.images import ImageFormat
 from capsnets.data.listing import some_of
 from capsnets.data.records import Images
+from capsnets.data.samples import UNREADABLE, fingerprint
 from capsnets.data.stores import origin_of
 
 Item = TypeVar("Item")
@@ -36,60 +39,73 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
         pool.shutdown(cancel_futures=True)
 
 
+class _Batch(NamedTuple):
+    pixels: Tensor
+    fingerprints: list[int]
+    errors: dict[str, ValueError | OSError]
+
+
 @dataclass(frozen=True)
 class ImageStream:
-    """Images as uint8 `[count, channels, *size]`, read again whenever they are needed."""
+    """Images as `[count, channels, H, W]`, read again whenever they are needed."""
 
     images: Images
-    size: tuple[int, int]
-    channels: int | None
-    """`None` until `checked` has seen whether any image is in colour."""
-    white: int
+    image_format: ImageFormat
     workers: int | None = None
-    letterbox: bool = False
 
     def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """The images at each batch of rows."""
         return in_order(self._read, batches, self.workers)
 
-    def checked(self) -> Self:
-        """Decode every image once, so that a broken one is found now."""
-        return replace(self, channels=max(batch.shape[1] for batch in self._read_all()))
-
-    def load(self) -> Tensor:
-        if isinstance(self.images, np.ndarray) and self.images.shape[1:] == (
-            *self.size,
-            self.channels or self.images.shape[3],
-        ):
-            return torch.tensor(self.images).movedim(3, 1)
-        batches = list(self._read_all())
-        channels = max(batch.shape[1] for batch in batches)
-        pixels = torch.empty(len(self.images), *self.size, channels, dtype=torch.uint8).movedim(3, 1)
+    def scan(self, holds: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:
+        """Decode every image once. Returns all of them if it `holds` them, or else a stream; and their fingerprints."""
+        if holds and self._is_ready():
+            fingerprints = np.fromiter(map(fingerprint, self.images), np.int64)
+            return torch.tensor(self.images).movedim(3, 1), fingerprints
+        held, channels, found, errors = list[Tensor](), 0, array("q"), dict[str, ValueError | OSError]()
+        starts = range(0, len(self.images), _ROWS_PER_TASK)
+        for batch in in_order(self._scan_from, starts, self.workers):
+            channels = max(channels, batch.pixels.shape[1])
+            found.extend(batch.fingerprints)
+            errors |= batch.errors
+            if holds:
+                held.append(batch.pixels)
+        _report(errors, bad)
+        if not holds:
+            return replace(self, image_format=replace(self.image_format, channels=channels)), np.array(found)
+        pixels = held[0].new_empty(len(self.images), *self.image_format.size, channels).movedim(3, 1)
         for rows in reversed(pixels.split(_ROWS_PER_TASK)):  # a batch is freed as its copy is made
-            rows.copy_(batches.pop())
-        return pixels
+            rows.copy_(held.pop())
+        return pixels, np.array(found)
+
+    def _is_ready(self) -> bool:
+        images, wanted = self.images, self.image_format
+        is_bytes = isinstance(images, np.ndarray) and images.dtype == wanted.dtype == np.uint8 and not wanted.window
+        return is_bytes and np.shape(images)[1:] == (*wanted.size, wanted.channels or 1)
 
     def _read(self, rows: Tensor) -> Tensor:
-        images = (self.images[row] for row in rows.tolist())
-        return stack_images(images, self.size, self.channels, self.white, self.letterbox)
+        images, image_format = self.images, self.image_format
+        return image_format.stack(image_format.prepare(images[row], origin_of(images, row)) for row in rows.tolist())
 
-    def _read_all(self) -> Iterator[Tensor]:
-        batches, seen = torch.arange(len(self.images)).split(_ROWS_PER_TASK), set()
-        try:
-            for batch in self.read(batches):
-                seen.add(batch.shape[1])
-                yield batch
-        except (BrokenImageError, OSError) as error:
-            # Name them all at once, or the user would find them a run at a time.
-            others = [name for name in in_order(self._name_if_broken, range(len(self.images)), self.workers) if name][
-                1:
-            ]
-            raise ValueError(str(error) + (f" Nor could {some_of(others, 20)} be read." if others else "")) from error
-        check_channels(seen)
+    def _scan_from(self, start: int) -> _Batch:
+        image_format, prepared, fingerprints = self.image_format, [], []
+        errors: dict[str, ValueError | OSError] = {}
+        for row in range(start, min(start + _ROWS_PER_TASK, len(self.images))):
+            origin = origin_of(self.images, row)
+            try:
+                prepared.append(image_format.prepare(image := self.images[row], origin))
+                fingerprints.append(fingerprint(image))
+            except (BrokenImageError, OSError) as error:
+                prepared.append(np.zeros((*image_format.size, image_format.channels or 1), image_format.dtype))
+                fingerprints.append(UNREADABLE)
+                errors[origin] = error.with_traceback(None)  # which would hold the image
+        return _Batch(image_format.stack(prepared), fingerprints, errors)
 
-    def _name_if_broken(self, row: int) -> str | None:
-        try:
-            self.images[row]
-        except (BrokenImageError, OSError):
-            return origin_of(self.images, row)
-        return None
+
+def _report(errors: dict[str, ValueError | OSError], bad: BadFiles) -> None:
+    """All at once, or the user would find them a run at a time."""
+    if len(errors) > 1 and not bad.skip:
+        first, *others = errors
+        bad.report(ValueError(f"{errors[first]} Nor could {some_of(others, 20)} be read."))
+    for origin, error in errors.items():
+        bad.report(error, origin)

@@ -3,13 +3,21 @@
 from pathlib import Path
 
 CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
+_ENCODINGS = ["utf_16", "cp1252", "cp1251", "cp932", "gb18030"]  # Windows' commonest; with more, short files go wrong
 
 
 def read_text(path: Path) -> str:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
+    """UTF-8, or else the likeliest of Windows' encodings. Every line ends in `\\n`."""
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes
+
+        text = str(from_bytes(content, cp_isolation=_ENCODINGS).best() or "\0")
+    if "\0" in text:
         raise ValueError(f'{path} is not UTF-8 text. Save it as UTF-8, which spreadsheets call "CSV UTF-8".')
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:

@@ -5,13 +5,13 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from capsnets.data.boxes import Annotated, Box, check_stated_size, checked_corners
-from capsnets.data.images import upright_size
+from capsnets.data.decoding import read_header
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc_file(folder: Path, name: str, image: str) -> Annotated:
-    size, boxes = upright_size(folder / image), []
+    size, boxes = read_header(folder / image).size, []
     element = root = _parse(folder / name)
     try:
         if root.tag != "annotation":

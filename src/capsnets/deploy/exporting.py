@@ -35,8 +35,13 @@ class _FromPixels(nn.Module):
         self.mean, self.std = (
             nn.Buffer(levels.clone()) for levels in predictor.preprocessing.levels(torch.device("cpu"))
         )
+        window = predictor.preprocessing.window
+        self.window = None if window is None else nn.Buffer(torch.tensor(window).T[..., None, None].contiguous())
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
+        if self.window is not None:
+            low, high = self.window.unbind()
+            images = ((images - low) * (255 / (high - low))).clamp(0, 255)
         outputs = self.task.exported(self.model.to_logits(self.model((images - self.mean) / self.std)))
         return outputs if len(outputs) > 1 else outputs[0]
 
@@ -44,9 +49,10 @@ class _FromPixels(nn.Module):
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: bool = False) -> float:
     """Write a run's model as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), once it is seen to agree with eager.
 
-    The model maps float32 `images` `[batch, channels, H, W]`, RGB from 0 to 255 at the training size, to `logits`
+    The model maps float32 `images` `[batch, channels, H, W]`, at the training size, to `logits`
     `[batch, classes]` or `[batch, classes, H, W]`, or to a detector's `boxes` `[batch, candidates, 4]` and `scores`
     `[batch, candidates, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
+    The images' values run from 0 to 255, unless the model has a window, which takes them as they were measured.
 
     Returns:
         The largest difference from the eager model in any output, over that output's largest value or 1.
@@ -68,6 +74,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
         torch.randint(256, (batch, *shape), generator=generator).float() for batch in (2, *_CHECKED_BATCHES)
     )
     network = _FromPixels(predictor, predictor.model).eval()
+    if network.window is not None:
+        low, high = network.window.unbind()
+        trials = [low + (high - low) * levels / 255 for levels in trials]
     # Folded weights become constants, which a loaded `.pt2` could not move to another device.
     traced = _FromPixels(predictor, fold(predictor.model)).eval() if write is _to_onnx else network
     with torch.no_grad(), _quietly():

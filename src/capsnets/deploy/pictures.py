@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image
 
+from capsnets.data.listing import OUTPUT_MARK
 from capsnets.deploy.atomic import require_empty, write_atomically
 from capsnets.tasks.drawing import draw_boxes, draw_mask, mask_picture
 from capsnets.tasks.segmentation import Segmented
@@ -49,6 +50,7 @@ class PictureFolder:
             path = self._folder / f"{self._stems[index]}_{kind}.{'jpg' if is_photo else 'png'}"
             own.save(content := io.BytesIO(), "JPEG" if is_photo else "PNG", quality=90)
             path.parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / OUTPUT_MARK).touch()
             write_atomically(path, content.getvalue())
             paths[kind] = str(path)
         return paths

@@ -1,8 +1,9 @@
 """A trained model, with all that it needs to read images and name its answers."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.holdout import Holdout
-from capsnets.data.images import stack_images
-from capsnets.data.inputs import ImageInput, expand_inputs, read_input
+from capsnets.data.bad_files import BrokenImageError
+from capsnets.data.format_1 import Holdout
+from capsnets.data.inputs import ImageInput, expand_inputs, name_of, read_input
 from capsnets.data.preprocessing import Preprocessing
 from capsnets.data.stream import in_order
+from capsnets.data.training_record import TrainingRecord
 from capsnets.deploy.inference import Inference
 from capsnets.deploy.pictures import PictureFolder
 from capsnets.deploy.tiling import segment_in_tiles
@@ -35,7 +37,8 @@ class Predictor:
     """All of the options that `create_model` was given."""
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    holdout: Holdout
+    record: TrainingRecord | Holdout = field(default_factory=TrainingRecord, repr=False, compare=False)
+    """What the model has seen or, in weights of format 1, what it takes to draw its splits again."""
     _inference: Inference = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -49,8 +52,8 @@ class Predictor:
         """A `Prediction`, `Segmented` or `Detections` for each image. The options are those of `stream`.
 
         Images are files, folders of files, arrays, tensors or Pillow images. An array is `[H, W]` or `[H, W, channels]`
-        and a tensor `[channels, H, W]`, or either is a batch with four axes; uint8, or floats from 0 to 1. Each image
-        is resized and converted as the training images were.
+        and a tensor `[channels, H, W]`, or either is a batch with four axes; on the scale of the training
+        images. Each is resized and converted as those were.
         """
         return list(self.stream(images, **options))
 
@@ -61,6 +64,7 @@ class Predictor:
         out: str | os.PathLike[str] | None = None,
         min_score: float | None = None,
         tile: int | None = None,
+        on_error: Callable[[Exception], object] | None = None,
     ) -> Iterator[Any]:
         """As `predict`, but yielding results as they come.
 
@@ -68,19 +72,25 @@ class Predictor:
             out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
             min_score: of the boxes that a detector gives; 0.25 unless set.
             tile: segment in overlapping tiles whose longer side is this many of the image's pixels, not as a whole.
+            on_error: is given the error of each image that cannot be read, which is then passed over and not raised.
         """
         self._check_options(out, min_score, tile)
         inputs = expand_inputs(images, self.preprocessing.channels)
         folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs, self.classes)
-        results = (self._in_tiles(one, tile) for one in inputs) if tile else self._whole(inputs, min_score)
+        results = self._in_tiles(inputs, tile) if tile else self._whole(inputs, min_score)
         for index, (one, result) in enumerate(zip(inputs, results, strict=True)):
-            if folder:
-                picture = as_picture(read_input(one, self.preprocessing.channels), self.preprocessing.white)
-                result = result._replace(files=folder.write(index, picture, result))
-            yield result
+            if isinstance(result, Exception):
+                if on_error is None:
+                    raise result
+                on_error(result)
+            elif folder:
+                levels = self.preprocessing.image_format.to_levels(read_input(one, self.preprocessing.channels), one)
+                yield result._replace(files=folder.write(index, as_picture(levels), result))
+            else:
+                yield result
 
     def scores(self, images: Tensor) -> Tensor:
-        """uint8 `[count, channels, H, W]` -> the model's outputs, with logits for scores, on the same device."""
+        """The outputs, with logits for scores, for `[count, channels, H, W]` from 0 to 255, on the same device."""
         return torch.cat(list(self.score_batches(images.split(self.batch_size))))
 
     def score_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -114,30 +124,41 @@ class Predictor:
             raise ValueError(f"tile is for segmenters, and is at least {_MIN_TILE}, but this {task} model got {tile}.")
 
     def _whole(self, inputs: list[Any], min_score: float | None) -> Iterator[Any]:
+        """A result or an error for each input."""
         reading = Reading(self.classes, self.preprocessing.size, MIN_SCORE if min_score is None else min_score)
-        batches = [inputs[start : start + self.batch_size] for start in range(0, len(inputs), self.batch_size)]
-        for pixels, seen in in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches):
-            yield from self.task.read(self._score(pixels), seen, reading)
+        size = self.batch_size
+        batches = [inputs[start : start + size] for start in range(0, len(inputs), size)]
+        for pixels, outcomes in in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches):
+            seen = [outcome for outcome in outcomes if isinstance(outcome, Seen)]
+            results = iter(() if pixels is None else self.task.read(self._score(pixels), seen, reading))
+            yield from (next(results) if isinstance(outcome, Seen) else outcome for outcome in outcomes)
 
-    def _in_tiles(self, one: Any, tile: int) -> Segmented:
-        height, width = (max(1, round(tile * side / max(self.preprocessing.size))) for side in self.preprocessing.size)
-        image = read_input(one, self.preprocessing.channels)
-        mask = segment_in_tiles(image, (height, width), lambda tiles: self._score(self._stack(tiles)), self.batch_size)
-        return Segmented.of(_path_of(one), mask, self.classes)
+    def _read(self, inputs: list[Any]) -> tuple[Tensor | None, list[Seen | Exception]]:
+        image_format, prepared, outcomes = self.preprocessing.image_format, [], list[Seen | Exception]()
+        for one in inputs:  # only one image at a time is held at its own size
+            try:
+                image = read_input(one, self.preprocessing.channels)
+                prepared.append(image_format.prepare(image, name_of(one)))
+                outcomes.append(Seen(_path_of(one), image.shape[:2]))
+            except (BrokenImageError, OSError) as error:
+                outcomes.append(error)
+        return image_format.stack(prepared) if prepared else None, outcomes
 
-    def _read(self, inputs: list[Any]) -> tuple[Tensor, list[Seen]]:
-        seen = []
+    def _in_tiles(self, inputs: list[Any], tile: int) -> Iterator[Segmented | Exception]:
+        image_format = self.preprocessing.image_format
+        height, width = (max(1, round(tile * side / max(image_format.size))) for side in image_format.size)
 
-        def read(one: Any) -> np.ndarray:  # only one image at a time is held at its own size
-            image = read_input(one, self.preprocessing.channels)
-            seen.append(Seen(_path_of(one), image.shape[:2]))
-            return image
+        def score(origin: str, tiles: list[np.ndarray]) -> Tensor:
+            return self._score(image_format.stack(image_format.prepare(own, origin) for own in tiles))
 
-        return self._stack(map(read, inputs)), seen
-
-    def _stack(self, images: Iterable[np.ndarray]) -> Tensor:
-        own = self.preprocessing
-        return stack_images(images, own.size, own.channels, own.white, own.letterbox)
+        for one in inputs:
+            try:
+                image = read_input(one, self.preprocessing.channels)
+                mask = segment_in_tiles(image, (height, width), partial(score, name_of(one)), self.batch_size)
+            except (BrokenImageError, OSError) as error:
+                yield error
+            else:
+                yield Segmented.of(_path_of(one), mask, self.classes)
 
 
 def _path_of(one: Any) -> str | None:

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +12,51 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from capsnets.data.holdout import Holdout
+from capsnets.data.format_1 import Holdout
 from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.training_record import TrainingRecord
 from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import create_model
+from capsnets.models.limits import TooLargeError, at_most_parameters
 
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.safetensors"
 METADATA_KEY = "capsnets"
 SHIPPED_FOLDER = Path(__file__).with_name("trained")
+_RECORD_PREFIX = "capsnets/record/"  # no parameter's name starts so
+_SPARE_PARAMETERS = 2**25  # a builder may make layers that it drops, as timm does a classifier
 
 
 def describe(predictor: Predictor) -> dict[str, Any]:
-    """All but the weights, in the types of JSON."""
+    """All but the weights and the record of the training images, in the types of JSON."""
     description = {
         "format_version": FORMAT_VERSION,
         "model": predictor.model.problem.model_name,
         "options": predictor.options,
         "classes": predictor.classes,
         "preprocessing": asdict(predictor.preprocessing),
-        "holdout": predictor.holdout._asdict(),
     }
+    if isinstance(predictor.record, Holdout):
+        description["holdout"] = predictor.record._asdict()
     return json.loads(json.dumps(description))
 
 
 def rebuild(description: dict[str, Any]) -> Predictor:
     """The inverse of `describe`, with fresh weights."""
-    levels = description["preprocessing"]
-    preprocessing = Preprocessing(**levels | {key: tuple(levels[key]) for key in ("size", "mean", "std")})
+    preprocessing = Preprocessing.from_json(description["preprocessing"])
     classes, options = tuple(description["classes"]), description["options"]
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
         model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
-    return Predictor(model, options, classes, preprocessing, Holdout(**description["holdout"]))
+    record = Holdout(**description["holdout"]) if "holdout" in description else TrainingRecord()
+    return Predictor(model, options, classes, preprocessing, record)
 
 
 def save(predictor: Predictor, path: Path) -> None:
     tensors = {name: _own_copy(tensor) for name, tensor in predictor.model.state_dict().items()}
+    if isinstance(predictor.record, TrainingRecord):
+        tensors |= {_RECORD_PREFIX + name: tensor for name, tensor in predictor.record.to_tensors().items()}
     description = describe(predictor)
     description["checksum"] = _checksum(description, tensors)
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
@@ -65,7 +72,14 @@ def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
     target, path = choose_device(device), find_weights(run)
     try:
         predictor = _read(path)
-    except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+    except (
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        json.JSONDecodeError,
+        TooLargeError,
+    ) as error:
         reason = repr(error)[:200]
         raise ValueError(f"{path} is damaged, or is not a {WEIGHTS_FILE} that capsnets wrote ({reason}).") from error
     predictor.model.to(target).eval()
@@ -79,17 +93,25 @@ def _read(path: Path) -> Predictor:
         raise ValueError(
             f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    predictor, tensors = rebuild(description), safetensors.torch.load_file(path)
+    tensors = safetensors.torch.load_file(path)
     if description.pop("checksum", None) not in (None, _checksum(description, tensors)):
         raise RuntimeError("it does not match its checksum")
+    seen = {
+        name.removeprefix(_RECORD_PREFIX): tensors.pop(name)
+        for name in list(tensors)
+        if name.startswith(_RECORD_PREFIX)
+    }
+    stored = sum(tensor.numel() for tensor in tensors.values())
+    with at_most_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
+        predictor = rebuild(description)
     predictor.model.load_state_dict(tensors)
-    return predictor
+    return replace(predictor, record=TrainingRecord.from_tensors(seen)) if seen else predictor
 
 
 def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
     """The CRC-32 of the description's JSON, then of the tensors' bytes in the order of their names."""
     checksum = zlib.crc32(json.dumps(description).encode())
-    for name in sorted(tensors):
+    for name in sorted(name for name in tensors if tensors[name].numel()):
         checksum = zlib.crc32(tensors[name].cpu().flatten().view(torch.uint8).numpy().data, checksum)
     return checksum
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from PIL import Image
 
-from capsnets.data.images import stack_images
-from capsnets.data.inputs import ImageInput, expand_inputs, read_input
+from capsnets.data.inputs import ImageInput, expand_inputs, name_of, read_input
+from capsnets.data.listing import OUTPUT_MARK
 from capsnets.data.named import SAMPLE
 from capsnets.deploy import weights
 from capsnets.deploy.atomic import first_free, require_empty, write_atomically
@@ -58,9 +58,8 @@ def explain(
     if (asked := len(inputs) or count) > MAX_IMAGES:
         raise ValueError(f"A page explains at most {MAX_IMAGES} images, but got {asked:,}.")
     if inputs:
-        pixels = stack_images(
-            (read_input(one, own.channels) for one in inputs), own.size, own.channels, own.white, own.letterbox
-        )
+        prepare = own.image_format.prepare
+        pixels = own.image_format.stack(prepare(read_input(one, own.channels), name_of(one)) for one in inputs)
         names = [one.name if isinstance(one, Path) else f"image {index}" for index, one in enumerate(inputs)]
     else:
         chosen = split(None).at_most(count)
@@ -94,6 +93,7 @@ def explain(
         couplings=couplings.draw(routings, pictures, predictor.classes, scores),
     )
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUT_MARK).touch()
     for name, picture in files.items():
         picture.save(content := io.BytesIO(), "png")
         write_atomically(folder / name, content.getvalue())

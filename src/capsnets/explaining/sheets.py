@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from capsnets.data.images import FULL_WHITE
 from capsnets.tasks.drawing import as_picture
 
 TILE_SIDE, _GAP, _FONT_SIZE, _HEAT_SHARE = 84, 4, 13, 0.7
@@ -15,9 +14,7 @@ TILE_SIDE, _GAP, _FONT_SIZE, _HEAT_SHARE = 84, 4, 13, 0.7
 
 def to_picture(image: Tensor) -> Image.Image:
     """`[channels, H, W]` from 0 to 1, with its longer side `TILE_SIDE`."""
-    picture = as_picture(
-        (255 * image.detach().float().cpu().clamp(0, 1)).round().byte().movedim(0, 2).numpy(), FULL_WHITE
-    )
+    picture = as_picture(255 * image.detach().float().cpu().clamp(0, 1).movedim(0, 2).numpy())
     scale = TILE_SIDE / max(picture.size)
     size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.nn.routed import Activated
 
 
@@ -48,7 +49,8 @@ def trace(model: Any, images: Tensor) -> Trace:
             routed[name] = layer, inputs
 
     with ExitStack() as hooks:
-        has_capsules = any(type(layer).__module__.startswith("capsnets.nn") for layer in model.modules())
+        kinds = {type(layer) for layer in model.modules()} - {ActivatedBatchNorm}  # which the CNNs use too
+        has_capsules = any(kind.__module__.startswith("capsnets.nn") for kind in kinds)
         for name, layer in model.named_modules() if has_capsules else ():
             hooks.enter_context(layer.register_forward_hook(partial(record, name)))
         model(images)

@@ -64,12 +64,13 @@ def summary(
 def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
     """Collect the size of each block of memory that autograd keeps, apart from `model`'s weights."""
     sizes: list[int] = []
-    seen = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
+    kept = [tensor.untyped_storage() for tensor in model.state_dict().values()]
+    seen = {storage.data_ptr() or id(storage) for storage in kept}
 
     def record(tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
-        if storage.data_ptr() not in seen:
-            seen.add(storage.data_ptr())
+        if (address := storage.data_ptr() or id(storage)) not in seen:  # the meta device has no addresses
+            seen.add(address)
             sizes.append(storage.nbytes())
         return tensor.detach()
 

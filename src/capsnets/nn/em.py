@@ -1,5 +1,6 @@
 """EM routing (Hinton, Sabour and Frosst, 2018), with the fixes of Gritzman (2019)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from capsnets.ops.precision import widened
 
 _MIN_COUNT = 1e-6
 _NORMALISED_COUNT = 100
-_GAIN = 1.5  # at 1, five layers learn far more slowly
+_GAIN = 2  # at 1, five layers hardly learn
 
 
 class Parents(NamedTuple):
@@ -125,6 +126,11 @@ class EMConv2d(RoutedConv2d):
     """
 
     router_type = EMLinear
+
+    @torch.no_grad()
+    def scale_new_router(self) -> None:
+        """Windows compete for a child even if all parents are alike, so a parent takes the mean of fewer votes."""
+        self.router.weight /= _GAIN * math.sqrt(self.out_capsules)
 
     def forward(self, capsules: tuple[Tensor, Tensor]) -> Activated:
         poses, activations = as_activated("EMConv2d", capsules)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from capsnets import ops
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_capsule_set, check_choice, check_positive
+from capsnets.ops.precision import widened
 
 Pose = Literal["vector", "matrix"]
 
@@ -65,8 +66,8 @@ class RoutedLinear(nn.Module):
             gain: how many times as long as a child the sum of a parent's votes is, for unrelated children.
         """
         children, rows, columns, _ = self.weight.shape
-        normal = torch.randn(children, max(rows, columns), min(rows, columns), device=self.weight.device)
-        orthogonal, triangular = torch.linalg.qr(normal)
+        normal = widened(nn.init.normal_(self.weight)[..., 0])
+        orthogonal, triangular = torch.linalg.qr(normal.mT if rows < columns else normal)
         orthogonal = orthogonal * triangular.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)  # or QR favours a direction
         matrices = orthogonal.mT if rows < columns else orthogonal * math.sqrt(rows / columns)
         self.weight.copy_(matrices.unsqueeze(3) * (gain / math.sqrt(children)))
@@ -113,6 +114,10 @@ class RoutedConv2d(nn.Module):
         self.padding = as_pair(name, "padding", padding, minimum=0)
         children = math.prod(self.kernel_size) * in_capsules
         self.router = type(self).router_type(children, in_dim, out_capsules, out_dim, **options)
+        self.scale_new_router()
+
+    def scale_new_router(self) -> None:
+        """For a subclass whose windows need other first weights than its fully connected layer."""
 
     def forward(self, capsules: Any) -> Any:
         windows = self.windows(capsules)

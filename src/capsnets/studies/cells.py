@@ -99,11 +99,10 @@ def read_data(text: str) -> tuple[str, str]:
 
 @cache
 def fingerprint(data: str) -> int:
-    """Of the names and sizes of a data set's files. A study that lies among them is no part of it."""
+    """Of the names and sizes of a data set's files."""
     path = Path(data)
     names = list(chain(*list_files(path))) if path.is_dir() else [""] * path.exists()
-    studies = tuple(name.removesuffix(MARK_FILE) for name in names if name.endswith(f"/{MARK_FILE}"))
-    files = [path / name for name in names if not name.startswith(studies)]
+    files = [path / name for name in names]
     return zlib.crc32(ascii([(file.relative_to(path), file.stat().st_size) for file in files]).encode())
 
 

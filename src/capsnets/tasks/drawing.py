@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from capsnets.data.images import as_bytes
 from capsnets.data.mask_values import IGNORE
 from capsnets.tasks.detection import Detected
 
@@ -22,9 +21,9 @@ def class_colour(place: int) -> tuple[int, ...]:
 _PALETTE = [0, 0, 0, *(level for place in range(1, IGNORE) for level in class_colour(place)), 160, 160, 160]
 
 
-def as_picture(image: np.ndarray, white: int) -> Image.Image:
-    """RGB, from `[H, W, channels]`. Of other channels than RGB it shows the first."""
-    pixels = as_bytes(image, white)
+def as_picture(image: np.ndarray) -> Image.Image:
+    """RGB, from `[H, W, channels]` from 0 to 255. Of other channels than RGB it shows the first."""
+    pixels = image if image.dtype == np.uint8 else np.rint(image).astype(np.uint8)
     return Image.fromarray(pixels) if pixels.shape[2] == 3 else Image.fromarray(pixels[..., 0]).convert("RGB")
 
 

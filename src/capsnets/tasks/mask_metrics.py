@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from capsnets.data.mask_values import IGNORE, count_values
+from capsnets.data.mask_files import count_values
+from capsnets.data.mask_values import IGNORE
 from capsnets.tasks.task import mean_of, ratio
 
 JACCARD_THRESHOLD = 0.65  # of the ISIC 2018 challenge
@@ -21,31 +22,31 @@ def count_overlap(predicted: np.ndarray, actual: np.ndarray, classes: int) -> np
     return counts[:, :classes]
 
 
-def image_scores(overlaps: np.ndarray) -> np.ndarray:
-    """Each image's mean IoU over the classes that it has or is given, but for the first. With none it is 1.
+def image_scores(overlaps: np.ndarray, first: int = 1) -> np.ndarray:
+    """Each image's mean IoU over the classes that it has or is given, from `first` on. With none it is 1.
 
     Args:
         overlaps: `[images, 3, classes]`, of `count_overlap`.
     """
-    both, predicted, actual = overlaps[..., 1:].transpose(1, 0, 2)
+    both, predicted, actual = overlaps[..., first:].transpose(1, 0, 2)
     unions = predicted + actual - both
     present = (unions > 0).sum(1)
     return np.where(present, (both / unions.clip(min=1)).sum(1) / present.clip(min=1), 1.0)
 
 
-def measure_masks(overlaps: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """IoU and Dice from the pixels of all images together. The first class is the background.
+def measure_masks(overlaps: np.ndarray, classes: Sequence[str], first: int = 1) -> dict[str, Any]:
+    """IoU and Dice from the pixels of all images together. A class before `first` is the background.
 
     A class that is neither there nor predicted has no score, and is left out of the means.
     """
     both, predicted, actual = overlaps.sum(0).tolist()
     ious = [ratio(hits, ours + theirs - hits) for hits, ours, theirs in zip(both, predicted, actual, strict=True)]
     dices = [None if iou is None else 2 * iou / (1 + iou) for iou in ious]
-    jaccards = image_scores(overlaps)
+    jaccards = image_scores(overlaps, first)
     return {
         "miou": mean_of(ious) or 0.0,
-        "foreground_miou": mean_of(ious[1:]),
-        "dice": mean_of(dices[1:]),
+        "foreground_miou": mean_of(ious[first:]),
+        "dice": mean_of(dices[first:]),
         "thresholded_jaccard": float((jaccards * (jaccards >= JACCARD_THRESHOLD)).mean())
         if len(classes) == 2
         else None,

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.data.augment import warp, warp_masks
-from capsnets.data.mask_values import IGNORE, count_values
+from capsnets.data.mask_files import count_values
+from capsnets.data.mask_values import IGNORE
 from capsnets.data.masks import Masks
 from capsnets.data.splits import Split
 from capsnets.tasks.mask_metrics import count_overlap, measure_masks
@@ -37,6 +38,8 @@ class MaskFindings(NamedTuple):
     overlaps: np.ndarray
     """`[batch, 3, classes]`."""
     loss: float
+    first_class: int
+    """Of those that are no background."""
 
 
 class Segmentation(Task):
@@ -49,7 +52,7 @@ class Segmentation(Task):
     }
     class_scores = {"iou": "IoU", "dice": "Dice", "count": "pixels"}
     losses = ("cross_entropy", "dice", "cross_entropy_dice")
-    settings = ("class_weights", "ignore_label", "label_smoothing")
+    settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks")
 
     def move(self, images: Tensor, targets: Tensor, matrices: Tensor, in_mosaic: bool) -> tuple[Tensor, Tensor]:
         return warp(images, matrices), warp_masks(targets, matrices)
@@ -64,7 +67,7 @@ class Segmentation(Task):
         if "cross_entropy" in settings.name:
             total = total + pixel_losses(logits, targets, settings.class_weights, settings.label_smoothing).sum()
         if "dice" in settings.name:
-            total = total + dice_losses(logits, targets, settings.class_weights).sum()
+            total = total + dice_losses(logits, targets, settings.class_weights, int(settings.background)).sum()
         return total
 
     def examine(self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor) -> MaskFindings:
@@ -73,10 +76,11 @@ class Segmentation(Task):
         overlaps = [
             count_overlap(to_mask(own, mask.shape), mask, len(own)) for own, mask in zip(logits, masks, strict=True)
         ]
-        return MaskFindings(np.stack(overlaps), pixel_losses(logits, targets).sum().item())
+        first_class = int(split.annotations.encoding.has_background)
+        return MaskFindings(np.stack(overlaps), pixel_losses(logits, targets).sum().item(), first_class)
 
     def summarise(self, findings: list[MaskFindings], classes: tuple[str, ...]) -> dict[str, Any]:
-        metrics = measure_masks(np.concatenate([own.overlaps for own in findings]), classes)
+        metrics = measure_masks(np.concatenate([own.overlaps for own in findings]), classes, findings[0].first_class)
         return {"loss": sum(own.loss for own in findings) / metrics["count"]} | metrics
 
     def read(self, logits: Tensor, images: Sequence[Seen], reading: Reading) -> list[Segmented]:
@@ -92,17 +96,17 @@ def pixel_losses(logits: Tensor, masks: Tensor, weights: Tensor | None = None, l
     return losses.sum((1, 2)) / (masks != IGNORE).sum((1, 2)).clamp(min=1)
 
 
-def dice_losses(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
-    """One minus each image's soft Dice, as a mean with `weights` `[classes]` over its classes but the first.
+def dice_losses(logits: Tensor, masks: Tensor, weights: Tensor, first: int = 1) -> Tensor:
+    """One minus each image's soft Dice, as a mean with `weights` `[classes]` over its classes from `first` on.
 
     Classes that an image lacks are left out, or the loss would be least where rare ones are never predicted.
     """
-    counted, labels = (masks != IGNORE).unsqueeze(1), torch.arange(1, logits.shape[1], device=masks.device)
-    predicted, actual = logits.softmax(1)[:, 1:] * counted, masks.unsqueeze(1) == labels[:, None, None]
+    counted, labels = (masks != IGNORE).unsqueeze(1), torch.arange(first, logits.shape[1], device=masks.device)
+    predicted, actual = logits.softmax(1)[:, first:] * counted, masks.unsqueeze(1) == labels[:, None, None]
     areas = actual.sum((2, 3))
     dice = (2 * (predicted * actual).sum((2, 3)) + 1) / (predicted.sum((2, 3)) + areas + 1)
     # With no foreground at all, every class counts, so that the image still teaches.
-    shares = weights[1:] * ((areas > 0) | (areas.sum(1, keepdim=True) == 0))
+    shares = weights[first:] * ((areas > 0) | (areas.sum(1, keepdim=True) == 0))
     return ((1 - dice) * shares).sum(1) / shares.sum(1)
 
 

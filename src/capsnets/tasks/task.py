@@ -18,6 +18,8 @@ class LossSettings(NamedTuple):
     """`[classes]`."""
     progress: Tensor
     """`[]`, the fraction of the run that is done."""
+    background: bool = True
+    """Whether the first class of masks is one."""
 
 
 class Seen(NamedTuple):

@@ -18,10 +18,11 @@ FORMAT_VERSION = 2
 class EpochRecord(NamedTuple):
     epoch: int
     train_loss: float
-    validation_loss: float
-    first_score: float
+    validation_loss: float | None
+    """`None`, like the next two, in a run that has no validation split."""
+    first_score: float | None
     """On the validation split: the accuracy, the mIoU or the mAP@.5."""
-    second_score: float
+    second_score: float | None
     """The balanced accuracy, the mIoU without the background, or the mAP@[.5:.95]."""
     seconds: float
 
@@ -39,6 +40,8 @@ class Checkpoint:
     """The chosen `epoch` so far, and its `validation` metrics."""
     epoch_seconds: float = 0.0
     """Spent so far on an unfinished epoch."""
+    earlier_record: dict[str, torch.Tensor] = field(default_factory=dict)
+    """What the weights that the run started from had seen."""
 
     def save(self, folder: Path) -> None:
         content = io.BytesIO()

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
@@ -31,13 +32,24 @@ def _setting(description: str, default: Any = None) -> Any:
 class TrainConfig:
     """Settings of a training run. Those left unset come from the recipe."""
 
-    model: str = _setting("A name from `capsnets models`.", "pt_small")
+    model: str = _setting(
+        "A name from `capsnets models`. Masks in the data get pt_unet, boxes pt_yolo, and labels this.", "pt_small"
+    )
     data: str = _setting(
-        "A folder of images per class, a CSV file of labels, a data set's name, or IDX, parquet or CIFAR files; "
+        "A folder of images per class, a table of labels, a data set's name, or .npz, IDX, parquet or CIFAR files; "
         "or a folder of images with masks or boxes.",
         "fashion-mnist-sample",
     )
-    label_column: str | None = _setting("The CSV or parquet column with the labels, where that is not obvious.")
+    images: str | None = _setting("With masks, in place of data: any folder of images.")
+    masks: str | None = _setting("Any folder of those images' masks, which share a name or a number with them.")
+    label_column: str | None = _setting("The table's column with the labels, where that is not obvious.")
+    group_column: str | None = _setting(
+        "Rows that agree in this column stay in one split. By default any that names a patient, subject, lesion, "
+        'case or video; "none" for no groups.'
+    )
+    skip_bad: bool = _setting("Go on without unreadable or unpaired files, and list them.", False)
+    window: list[float] | None = _setting("The values that are black and white. By default from percentiles.")
+    background: bool | None = _setting("Whether the masks' first class is a background, which Dice leaves out.")
     ignore_label: int | None = _setting("The value in masks that does not count, or -1. By default 255, if clear.")
     out: str | None = _setting("The run folder, new or empty. By default a new one under runs/.")
     weights: str | None = _setting("A run or a weights file to fine-tune. It gives the model and its options.")
@@ -79,7 +91,9 @@ class TrainConfig:
         "Mirror training images. By default only in named data sets where that keeps the labels."
     )
     average: float | None = _setting("The decay of a moving average of the weights, which is then kept; 0 for none.")
-    holdout: float = _setting("The fraction of the training images that makes a missing validation or test split.", 0.1)
+    holdout: float = _setting(
+        "The fraction of the training images that makes a missing split. 0 keeps the last epoch.", 0.1
+    )
     seed: int = _setting("Sets the initial weights, the order of the images and the augmentation.", 0)
     device: str = _setting('"auto", "cpu", "cuda" or "cuda:1".', "auto")
     devices: int | None = _setting("How many GPUs, or CPU processes, share each batch. torchrun and srun set it.")
@@ -98,6 +112,7 @@ class TrainConfig:
                     given = f"the text {value!r}" if isinstance(value, str) else repr(value)
                     raise ValueError(f"{name} must be {wanted}, but got {given}.")
         self.milestones = self.milestones and list(self.milestones)
+        self.window = self.window and list(self.window)
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
@@ -114,13 +129,22 @@ def _number(low: float, high: float = math.inf, kind: Any = int | float) -> Call
     return lambda value: isinstance(value, kind) and not isinstance(value, bool) and low <= value < high
 
 
+def _is_window(value: Any) -> bool:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    return is_pair and all(map(_number(-sys.float_info.max), value)) and value[0] < value[1]
+
+
 def _one_of(choices: Any) -> tuple[str, Callable[[Any], bool]]:
     return " or ".join(get_args(choices)), get_args(choices).__contains__
 
 
 _JUST_ABOVE_ZERO = math.ulp(0)
 _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
-    ("model data label_column out weights recipe device backbone", "text", lambda value: isinstance(value, str)),
+    (
+        "model data images masks label_column group_column out weights recipe device backbone",
+        "text",
+        lambda value: isinstance(value, str),
+    ),
     ("epochs devices workers max_side", "a whole number of at least 1", _number(1, kind=int)),
     ("batch_size max_images", "a whole number of at least 2, for the batch norms", _number(2, kind=int)),
     ("shift seed", "a whole number of at least 0", _number(0, 2**63, kind=int)),
@@ -134,7 +158,8 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("colour", "from 0 to 1", _number(0, math.nextafter(1, 2))),
     ("ignore_label", "a whole number, or -1 for none", _number(-1, kind=int)),
     ("pretrained", "true, false or a file", lambda value: isinstance(value, bool | str)),
-    ("holdout", "above 0 and below 0.5", _number(_JUST_ABOVE_ZERO, 0.5)),
+    ("holdout", "at least 0 and below 0.5", _number(0, 0.5)),
+    ("window", "two numbers, the lower one first", _is_window),
     (
         "milestones",
         "a list of fractions of the run, such as [0.5, 0.75]",
@@ -147,7 +172,7 @@ _RULES: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
             value == "balanced" or (isinstance(value, dict) and all(map(_number(_JUST_ABOVE_ZERO), value.values())))
         ),
     ),
-    ("flip mosaic gpu_kernels", "true or false", lambda value: isinstance(value, bool)),
+    ("flip mosaic gpu_kernels skip_bad background", "true or false", lambda value: isinstance(value, bool)),
     ("options", "a mapping, such as {depth: 20}", lambda value: isinstance(value, dict)),
     ("optimizer", *_one_of(Optimizer)),
     ("schedule", *_one_of(Schedule)),

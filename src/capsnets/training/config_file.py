@@ -3,10 +3,13 @@
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+from capsnets.data.yaml_files import read_yaml
 
 
 class SettingsLoader(yaml.SafeLoader):
@@ -14,7 +17,7 @@ class SettingsLoader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [_setting_name(key.value) for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
+        if repeated := [key for key, count in Counter(keys).items() if count > 1]:
             raise yaml.YAMLError(f"{repeated[0]} is given twice")
         return super().construct_mapping(node, deep)
 
@@ -29,6 +32,9 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     from_file = {} if path is None else read_settings(path)
     # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
     given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
+    from_file, given = _images_as_data(from_file), _images_as_data(given)
+    if "data" in given:  # the file's masks are those of its own data
+        from_file.pop("masks", None)
     if is_a_runs(from_file):
         for name in ("model", "recipe"):
             if given.get(name, from_file[name]) != from_file[name]:
@@ -42,6 +48,14 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     return merged
 
 
+def _images_as_data(settings: dict[str, Any]) -> dict[str, Any]:
+    if settings.get("images") is None:
+        return settings
+    if settings.get("data") is not None or settings.get("masks") is None:
+        raise ValueError("images goes with masks, in place of data. For any other layout, give data alone.")
+    return {name: value for name, value in settings.items() if name != "images"} | {"data": settings["images"]}
+
+
 def is_a_runs(settings: dict[str, Any]) -> bool:
     """Whether a run wrote these, and not a person, who would leave some of them out."""
     return {"model", "recipe", "options", "image_size", "seed", "holdout", "device", "precision"} <= settings.keys()
@@ -51,10 +65,7 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file. Give a YAML file of settings, such as a run's config.yaml.")
-    try:
-        settings = yaml.load(path.read_bytes(), SettingsLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    settings = read_yaml(path, SettingsLoader)
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold lines such as `epochs: 10`, with a space after each colon.")
     return {_setting_name(name): value for name, value in settings.items()}

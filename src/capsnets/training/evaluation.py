@@ -3,12 +3,17 @@
 import os
 from typing import Any
 
+import numpy as np
 import torch
 
-from capsnets.data.holdout import divide_training_rows
-from capsnets.data.source import IN_PYTHON, open_source
-from capsnets.data.splits import SPLITS, Split, stream_split
-from capsnets.data.stream import ImageStream
+from capsnets.data import format_1
+from capsnets.data.holdout import with_test_split
+from capsnets.data.loading import find_targets, load_split
+from capsnets.data.samples import UNREADABLE
+from capsnets.data.selection import choose_files, choose_rows
+from capsnets.data.source import IN_PYTHON, Source, open_source
+from capsnets.data.splits import SPLITS, Split
+from capsnets.data.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.deploy.text import printable
@@ -16,6 +21,10 @@ from capsnets.ops.checks import check_choice
 from capsnets.training.cluster import Cluster
 from capsnets.training.progress import make_console
 from capsnets.training.run_folder import CONFIG_FILE, read_config
+
+_OPTIONS_OF_ANY_DATA = ("label_column", "ignore_label", "background")
+_OPTIONS_OF_OWN_DATA = ("masks", "group_column", "skip_bad")
+_HELD_BYTES = 2**29  # more are decoded twice: to know them, and to score them
 
 
 def evaluate(
@@ -25,22 +34,32 @@ def evaluate(
     device: str = "auto",
     label_column: str | None = None,
     ignore_label: int | None = None,
+    *,
+    images: str | os.PathLike[str] | None = None,
+    masks: str | os.PathLike[str] | None = None,
+    group_column: str | None = None,
+    skip_bad: bool = False,
+    include_trained: bool = False,
 ) -> dict[str, Any]:
     """Metrics, overall and per class, in the form that `metrics.json` gives each split.
 
     Args:
         run: a run folder or a weights file.
-        data: as `train` takes it; by default the run's own. The training files are known wherever they
-            lie, and are divided as they were in training.
-        split: "train", "validation" or "test". By default the test split, or all of other
-            `data` that has only one.
-        label_column: of a CSV or parquet file; by default as in training.
-        ignore_label: in masks; by default as in training.
+        data: as `train` takes it; by default the run's own. Images that the model has seen in training are known by
+            their pixels wherever they lie, and do not count.
+        split: "train", "validation" or "test". By default the test split, or all of other `data` that has only one.
+        label_column: as `train` takes it, like the next five; by default as in training.
+        include_trained: count every image of the split's files.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
+    if images is not None and (data is not None or masks is None):
+        raise ValueError("images goes with masks, in place of data. For any other layout, give data alone.")
     predictor = weights.load(run, device)
-    images = open_split(run, predictor, data, split, label_column, ignore_label)
-    return measure(predictor, images, Cluster(torch.device("cpu")))
+    given: dict[str, Any] = {"label_column": label_column, "ignore_label": ignore_label, "group_column": group_column}
+    given |= {"masks": masks and os.fspath(masks), "skip_bad": skip_bad or None}
+    options = {name: value for name, value in given.items() if value is not None}
+    chosen = open_split(run, predictor, data if images is None else images, split, include_trained, **options)
+    return measure(predictor, chosen, Cluster(torch.device("cpu")))
 
 
 def open_split(
@@ -48,37 +67,44 @@ def open_split(
     predictor: Predictor,
     data: Any = None,
     split: str | None = None,
-    label_column: str | None = None,
-    ignore_label: int | None = None,
+    include_trained: bool = False,
+    **options: Any,
 ) -> Split:
-    """The images that `evaluate` measures `run` on, read as its `predictor` takes them."""
-    trained = read_config(weights.find_weights(run).parent)
+    """The images that `evaluate` measures `run` on, read as its `predictor` takes them.
+
+    `options` are those of `open_source`.
+    """
+    trained, record = read_config(weights.find_weights(run).parent), predictor.record
     if data is None and not isinstance(trained.get("data"), str):
         raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
-    label_column = label_column or trained.get("label_column")
-    ignore_label = trained.get("ignore_label") if ignore_label is None else ignore_label
-    source = open_source(trained["data"] if data is None else data, label_column, predictor.task.name, ignore_label)
-    if data is not None and predictor.task.name != "classification":  # how its masks or boxes were read
-        make_console(True).print("\n".join(map(printable, source.notes)))
-    is_own = predictor.holdout.applies_to(source.splits)
-    held_out = divide_training_rows(source, predictor.holdout.fraction) if is_own else {}
-    was_divided = source.location == trained.get("data") != IN_PYTHON and not is_own
-    if split is None:
-        split = next(iter(source.splits)) if not is_own and not was_divided and len(source.splits) == 1 else "test"
-    if split not in held_out and split not in source.splits:
-        advice = (
-            "It has changed since, so the held-out images cannot be told from those that were trained on."
-            if was_divided
-            else f"Ask for the split {' or '.join(source.splits)}."
-        )
-        raise ValueError(
-            f"{source.location} has no {split} files, and is not the data that the model was trained on. {advice}"
-        )
+    inherited = _OPTIONS_OF_ANY_DATA + (_OPTIONS_OF_OWN_DATA if data is None else ())
+    options = {name: trained[name] for name in inherited if trained.get(name) is not None} | options
+    if isinstance(record, format_1.Holdout):
+        options |= {"background": True, "group_column": "none"}
+    source = open_source(trained["data"] if data is None else data, task=predictor.task.name, **options)
+    is_own = source.location == trained.get("data") != IN_PYTHON
+    notes = list(source.notes) if data is not None and predictor.task.name != "classification" else []
 
-    files, own = "train" if split in held_out else split, predictor.preprocessing
-    stream = ImageStream(source.splits[files].images, own.size, own.channels, own.white, letterbox=own.letterbox)
-    images = stream_split(source, files, predictor.classes, stream)
-    return images.select(held_out[split]) if split in held_out else images
+    if isinstance(record, format_1.Holdout) and not include_trained:
+        (files, rows), about_rows = format_1.choose_part(source, split, record, is_own)
+        source, whole = _decode(source, files, predictor)
+    else:
+        source = with_test_split(source)
+        files = choose_files(source, split)
+        source, whole = _decode(source, files, predictor)
+        rows, about_rows = np.arange(len(whole)), []
+        if isinstance(record, TrainingRecord) and not include_trained:
+            rows, about_rows = choose_rows(source, files, split, record, is_own)
+    notes += [*about_rows, *(f"Skipped {name}: {reason}" for name, reason in sorted(source.bad.skipped.items()))]
+    for note in notes:
+        make_console(True).print(printable(note))
+    return whole.select(torch.from_numpy(rows[whole.fingerprints[rows] != UNREADABLE]))
+
+
+def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
+    image_format, count = predictor.preprocessing.image_format, len(source.splits[files].labels)
+    holds = image_format.bytes_of(count) <= _HELD_BYTES
+    return load_split(source, files, find_targets(source, files, predictor.classes), image_format, holds)
 
 
 def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Fitting:
         self.predictor, self._scores = replace(predictor, model=loop.result), list(predictor.task.scores)[:2]
         self._logs, self._epoch_started, self._saved_at = Logs(folder, self._scores), 0.0, time.monotonic()
 
-    def run(self, validation: Split, display: TrainingProgress) -> None:
+    def run(self, validation: Split | None, display: TrainingProgress) -> None:
         loop, checkpoint = self.loop, self.checkpoint
         with closing(self._logs):
             if checkpoint.history:  # the run may have stopped between two files
@@ -38,9 +38,7 @@ class Fitting:
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
-                    metrics = measure(self.predictor, validation, loop.cluster)
-                    if not math.isfinite(metrics["loss"]):
-                        raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
+                    metrics = self._validate(validation, epoch)
                 except FloatingPointError as error:
                     kept = (
                         f" The weights of epoch {checkpoint.best['epoch']} are kept in {self.folder}."
@@ -53,24 +51,39 @@ class Fitting:
                 loop.cluster.on_first(self._write_results)
                 display.after_epoch(checkpoint.history[-1])
 
-    def _record(self, epoch: int, train_loss: float, metrics: dict[str, Any]) -> None:
+    def _validate(self, validation: Split | None, epoch: int) -> dict[str, Any] | None:
+        if validation is None:
+            if not self._has_finite_weights():
+                raise FloatingPointError(f"The weights are not finite after epoch {epoch}.")
+            return None
+        metrics = measure(self.predictor, validation, self.loop.cluster)
+        if not math.isfinite(metrics["loss"]):
+            raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
+        return metrics
+
+    def _has_finite_weights(self) -> bool:
+        return all(weight.isfinite().all() for weight in self.loop.model.parameters())
+
+    def _record(self, epoch: int, train_loss: float, metrics: dict[str, Any] | None) -> None:
         checkpoint = self.checkpoint
-        scores = [metrics[name] or 0.0 for name in ("loss", *self._scores)]
-        if (
-            is_as_good(metrics, checkpoint.history, balanced=checkpoint.settings["class_weights"] is not None)
-            if self.predictor.task.name == "classification"
-            else all(scores[1] >= record.first_score for record in checkpoint.history)
-        ):
+        if metrics is None or not checkpoint.settings["holdout"] or self._is_chosen(metrics):
             checkpoint.best = {"epoch": epoch, "validation": metrics}
+        scores = [None if metrics is None else metrics[name] or 0.0 for name in ("loss", *self._scores)]
         checkpoint.history.append(
             EpochRecord._make((epoch, train_loss, *scores, time.monotonic() - self._epoch_started))
         )
         checkpoint.epoch_seconds = 0.0
 
+    def _is_chosen(self, metrics: dict[str, Any]) -> bool:
+        history = self.checkpoint.history
+        if self.predictor.task.name == "classification":
+            return is_as_good(metrics, history, balanced=self.checkpoint.settings["class_weights"] is not None)
+        return all((metrics[self._scores[0]] or 0.0) >= (record.first_score or 0.0) for record in history)
+
     def _save_if_due(self) -> None:
         # The last step's update has not been through a loss yet.
         is_due = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-        if is_due and all(weight.isfinite().all() for weight in self.loop.model.parameters()):
+        if is_due and self._has_finite_weights():
             self.checkpoint.epoch_seconds = time.monotonic() - self._epoch_started
             self._save()
 
@@ -94,5 +107,5 @@ def is_as_good(metrics: dict[str, Any], history: list[EpochRecord], balanced: bo
     if balanced:  # a mean over the classes is as noisy as its smallest ones
         sizes = [entry["count"] for entry in metrics["per_class"].values() if entry["count"]]
         name, count = "balanced_accuracy", len(sizes) * statistics.harmonic_mean(sizes)
-    top = max((record.second_score if balanced else record.first_score for record in history), default=0.0)
+    top = max(((record.second_score if balanced else record.first_score) or 0.0 for record in history), default=0.0)
     return metrics[name] >= top - math.sqrt(top * (1 - top) / count)

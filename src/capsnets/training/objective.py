@@ -33,7 +33,7 @@ class Objective(nn.Module):
         with torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False):
             outputs = self.task.run(model, inputs, targets)
         settings = LossSettings(
-            recipe.loss, recipe.label_smoothing, recipe.reconstruction, self.class_weights, progress
+            recipe.loss, recipe.label_smoothing, recipe.reconstruction, self.class_weights, progress, recipe.background
         )
         return self.task.loss(model, images, outputs, targets, settings)
 

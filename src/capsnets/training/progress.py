@@ -49,11 +49,10 @@ class TrainingProgress:
         self._bar.update(self._task, advance=1, description=self._time_left())
 
     def after_epoch(self, record: EpochRecord) -> None:
-        self.say(
-            f"epoch {record.epoch:{len(str(self._epochs))}}/{self._epochs}  loss {record.train_loss:.4f}  "
-            f"validation {record.first_score:.2%}  {self._second_title} {record.second_score:.2%}  "
-            f"{record.seconds:.1f} s  {self._time_left()}"
-        )
+        parts = [f"epoch {record.epoch:{len(str(self._epochs))}}/{self._epochs}", f"loss {record.train_loss:.4f}"]
+        if record.validation_loss is not None:
+            parts += [f"validation {record.first_score:.2%}", f"{self._second_title} {record.second_score:.2%}"]
+        self.say("  ".join([*parts, f"{record.seconds:.1f} s", self._time_left()]))
 
     def _time_left(self) -> str:
         if self._steps_done < 2:

@@ -8,7 +8,7 @@ from capsnets.training.checkpoint import CHECKPOINT_FILE
 from capsnets.training.run_folder import CONFIG_FILE, DEFAULT_PARENT, METRICS_FILE, read_config
 
 # These may change from one stretch of a run to the next. The data is recognised by its content instead.
-_FREE = ("out", "data", "device", "devices", "precision", "gpu_kernels", "workers", "cache_gib")
+_FREE = ("out", "data", "masks", "device", "devices", "precision", "gpu_kernels", "workers", "cache_gib")
 
 
 def resumed_settings(given: dict[str, Any]) -> dict[str, Any] | None:
@@ -16,7 +16,7 @@ def resumed_settings(given: dict[str, Any]) -> dict[str, Any] | None:
     folder = Path(given["out"]).expanduser() if "out" in given else _latest_match(given)
     stored = {} if folder is None else read_config(folder)
     if folder is None or not stored:
-        if not given.keys() & {"model", "data", "weights"}:
+        if not given.keys() & {"model", "data", "weights"} and "backbone" not in given.get("options", {}):
             where = f"in {folder}" if folder else f"under {DEFAULT_PARENT}/ with these settings"
             raise FileNotFoundError(f"There is no run to resume {where}. Give its folder as out, or its whole command.")
         return None

@@ -14,9 +14,11 @@ import torch
 from capsnets.data.inputs import ImageInput
 from capsnets.data.source import IN_PYTHON
 from capsnets.data.splits import Split
+from capsnets.data.task_finder import find_task
 from capsnets.deploy import weights
 from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.predictor import Predictor
+from capsnets.deploy.text import printable
 from capsnets.models.registry import resolve_options
 from capsnets.training.checkpoint import CHECKPOINT_FILE, Checkpoint, EpochRecord
 from capsnets.training.cluster import Cluster, launch
@@ -28,12 +30,15 @@ from capsnets.training.fitting import Fitting
 from capsnets.training.loop import Loop
 from capsnets.training.objective import Objective, weigh_classes
 from capsnets.training.preparation import Preparation, describe, prepare
-from capsnets.training.progress import TrainingProgress
+from capsnets.training.progress import TrainingProgress, make_console
 from capsnets.training.recipes import Recipe, check_for_task, find_recipe
 from capsnets.training.report import write_report
 from capsnets.training.report.parts import Tested
 from capsnets.training.resuming import resumed_settings
-from capsnets.training.run_folder import METRICS_FILE, check_unused, claim_folder, read_config
+from capsnets.training.run_folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
+
+_DEFAULT_MODELS = {"classification": TrainConfig.model, "segmentation": "pt_unet", "detection": "pt_yolo"}
+_MODELS_ON_BACKBONES = {"classification": "capsule_head", "segmentation": "pt_deeplabv3plus"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Run:
     folder: Path
     config: TrainConfig
     metrics: dict[str, Any]
-    """As in `metrics.json`: the chosen `epoch`, and its `validation` and `test` metrics."""
+    """As in `metrics.json`: the chosen `epoch`, and its `validation` and `test` metrics, which may be `None`."""
     history: list[EpochRecord]
     predictor: Predictor
 
@@ -65,6 +70,7 @@ class Run:
 def train(
     *,
     data: Any = None,
+    groups: Any = None,
     config: str | os.PathLike[str] | None = None,
     resume: bool = False,
     progress: bool = True,
@@ -73,7 +79,9 @@ def train(
     """Train a model, choose an epoch on the validation split, and test that one.
 
     Args:
-        data: a name or a path; a pair `(images, labels)` or a Dataset; or a dict of those two by split.
+        data: a name or a path; a pair `(images, targets)` or a Dataset; or a dict of those two by split.
+        groups: such as each image's patient, whose images then stay in one split. It is a sequence, a dict of
+            sequences by split, or a dict from file names.
         config: a YAML file of settings, such as an earlier run's `config.yaml`.
         resume: go on with the run in `out`, or else with the latest under `runs/` that has these settings.
             If they describe a run that has not started, start it.
@@ -84,32 +92,32 @@ def train(
     given = combine_settings(config, settings | {"data": data if objects is None else IN_PYTHON})
     # Everything that is quick to check is checked before the data is read.
     TrainConfig.from_settings(given)
-    if "backbone" in given:
-        given["options"] = given.get("options", {}) | {"backbone": given.pop("backbone")}
-        if not given.keys() & {"model", "weights"} and not (
-            resume and "out" in given and read_config(Path(given["out"]))
-        ):
-            given["model"] = "capsule_head"
+    backbone = given.pop("backbone", None)
+    if backbone:
+        given["options"] = given.get("options", {}) | {"backbone": backbone}
     if "weights" in given:
         given["weights"] = str(Path(given["weights"]).expanduser().resolve())
     resumed = resumed_settings(given) if resume else None
     if resumed is None and "weights" in given:
         given = inherit_settings(given, weights.load(given["weights"], "cpu"))
+    elif resumed is None and "model" not in given:
+        task = find_task(given.get("data", TrainConfig.data) if objects is None else objects, given.get("masks"))
+        given["model"] = (_MODELS_ON_BACKBONES if backbone else {}).get(task, _DEFAULT_MODELS[task])
     wanted = TrainConfig.from_settings(resumed or given)
     find_recipe(wanted.model, wanted.recipe)
     check_for_task(wanted)
     resolve_options(wanted.model, wanted.options)
-    work = partial(_train, wanted, wanted.data if objects is None else objects, resumed is not None, progress)
+    work = partial(_train, wanted, wanted.data if objects is None else objects, groups, resumed is not None, progress)
     return Run.open(launch(work, wanted.device, wanted.devices), wanted.device)
 
 
-def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, cluster: Cluster) -> Path:
+def _train(wanted: TrainConfig, data: Any, groups: Any, resuming: bool, progress: bool, cluster: Cluster) -> Path:
     """What each process does. Only the first writes."""
     out = None if wanted.out is None else Path(wanted.out).expanduser()
     if out and not resuming:
         cluster.on_first(partial(check_unused, out))
     saved = Checkpoint.load(out) if out and resuming and (out / CHECKPOINT_FILE).exists() else None
-    prepared = prepare(wanted, data, saved)
+    prepared = prepare(wanted, data, saved, groups, make_console(progress and not cluster.rank).print)
     if out and resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _ = prepared
@@ -117,10 +125,17 @@ def _train(wanted: TrainConfig, data: Any, resuming: bool, progress: bool, clust
     if checkpoint.loop:
         loop.load_state_dict(checkpoint.loop)
 
-    # Mirroring depends on the data, so it is stored as it was asked for: the config may be used on other data.
-    claim = claim_folder(replace(config, flip=wanted.flip, devices=None), source.name, resuming)
+    # These depend on the data, so they are stored as they were asked for: the config may be used on other data.
+    claim = claim_folder(
+        replace(config, flip=wanted.flip, background=wanted.background, devices=None), source.name, resuming
+    )
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
+        if source.bad.skipped:
+            lines = "".join(
+                f"{printable(name)}\t{printable(why)}\n" for name, why in sorted(source.bad.skipped.items())
+            )
+            cluster.on_first(partial(write_atomically, folder / SKIPPED_FILE, lines.encode()))
         stack.enter_context(own_random_state(cluster.device))
         second_title = list(predictor.task.scores.values())[1]
         with TrainingProgress(
@@ -144,11 +159,11 @@ def make_loop(prepared: Preparation, cluster: Cluster) -> Loop:
     return Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
 
 
-def _test(folder: Path, test: Split, checkpoint: Checkpoint, cluster: Cluster) -> None:
+def _test(folder: Path, test: Split | None, checkpoint: Checkpoint, cluster: Cluster) -> None:
     chosen = weights.load(folder, str(cluster.device))
-    findings = examine(chosen, test, cluster)
-    metrics = checkpoint.best | {"test": chosen.task.summarise(findings, chosen.classes)}
-    cluster.on_first(partial(write_report, folder, checkpoint, metrics, Tested(chosen, test, findings)))
+    tested = None if test is None else Tested(chosen, test, examine(chosen, test, cluster))
+    metrics = checkpoint.best | {"test": tested and chosen.task.summarise(tested.findings, chosen.classes)}
+    cluster.on_first(partial(write_report, folder, checkpoint, metrics, chosen, tested))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))
 

@@ -14,7 +14,7 @@ from capsnets.deploy.atomic import write_atomically
 from capsnets.training.config import TrainConfig
 from capsnets.training.config_file import is_a_runs, read_settings
 
-CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
+CONFIG_FILE, METRICS_FILE, SKIPPED_FILE = "config.yaml", "metrics.json", "skipped.txt"
 DEFAULT_PARENT = Path("runs")
 _LOCK_FILE = ".lock"
 
@@ -56,8 +56,9 @@ def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterato
             try:
                 yield folder
             except Exception:
-                if not resuming and _visible_names(folder) == [CONFIG_FILE]:
-                    (folder / CONFIG_FILE).unlink()
+                if not resuming and {*_visible_names(folder)} <= {CONFIG_FILE, SKIPPED_FILE}:
+                    for name in (CONFIG_FILE, SKIPPED_FILE):
+                        (folder / name).unlink(missing_ok=True)
                 raise
     finally:
         (folder / _LOCK_FILE).unlink(missing_ok=True)

@@ -3,13 +3,9 @@
 import math
 from dataclasses import replace
 
-import torch
-
 from capsnets.models import Network
-from capsnets.models.modules import evaluating
-from capsnets.models.summary import record_saved_bytes
-from capsnets.ops import use_kernels
 from capsnets.training.config import TrainConfig
+from capsnets.training.memory import saved_bytes_per_image
 from capsnets.training.recipes import Recipe
 
 # A constant, not the machine's memory, so that one command means one run everywhere.
@@ -20,13 +16,18 @@ _MIN_STEPS_PER_EPOCH, _SMALL_BATCH = 8, 16
 _RECIPE_PIXELS = 32 * 32
 
 
-def fit_to_data(wanted: TrainConfig, full: TrainConfig, model: Network, image_count: int) -> TrainConfig:
+def fit_to_data(
+    wanted: TrainConfig, full: TrainConfig, model: Network, image_count: int, saved_bytes: int | None
+) -> TrainConfig:
     """Adjust the batch, the rates and the epochs of `full`, wherever `wanted` left them to the recipe.
 
     The learning rates follow the square root of the batch. `model` must be on the CPU.
+
+    Args:
+        saved_bytes: `saved_bytes_per_image`, if it is known already.
     """
     recipe = Recipe.of(full)
-    batch_size = wanted.batch_size or _fit_batch_size(recipe.batch_size, model, image_count)
+    batch_size = wanted.batch_size or _fit_batch_size(recipe.batch_size, model, image_count, saved_bytes)
     scale = math.sqrt(batch_size / recipe.batch_size)
     return replace(
         full,
@@ -37,12 +38,11 @@ def fit_to_data(wanted: TrainConfig, full: TrainConfig, model: Network, image_co
     )
 
 
-def _fit_batch_size(batch_size: int, model: Network, image_count: int) -> int:
+def _fit_batch_size(batch_size: int, model: Network, image_count: int, saved_bytes: int | None) -> int:
     while batch_size > _SMALL_BATCH and image_count < _MIN_STEPS_PER_EPOCH * batch_size:
         batch_size //= 2
     if math.prod(model.problem.image_size) > _RECIPE_PIXELS:
-        with torch.enable_grad(), use_kernels(False), evaluating(model), record_saved_bytes(model) as saved:
-            model(torch.zeros(1, model.problem.in_channels, *model.problem.image_size))
-        while batch_size >= 4 and batch_size * sum(saved) > ACTIVATION_BUDGET:
+        saved_bytes = saved_bytes or saved_bytes_per_image(model)
+        while batch_size >= 4 and batch_size * saved_bytes > ACTIVATION_BUDGET:
             batch_size //= 2
     return batch_size

@@ -47,6 +47,7 @@ class Recipe:
     settle: float = 0.0
     flip: bool = False
     average: float = 0.0
+    background: bool = True
 
     @classmethod
     def of(cls, config: TrainConfig) -> Self:
@@ -55,7 +56,16 @@ class Recipe:
 
 
 _DEFAULTS = {own.name: own.default for own in fields(Recipe) if own.default is not MISSING}
-_TASKS_OWN = {"class_weights", "ignore_label", "label_column", "label_smoothing", "mosaic", "reconstruction"}
+_TASKS_OWN = {
+    "background",
+    "class_weights",
+    "ignore_label",
+    "label_column",
+    "label_smoothing",
+    "masks",
+    "mosaic",
+    "reconstruction",
+}
 
 
 @cache

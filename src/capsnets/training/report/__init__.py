@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from capsnets.deploy.atomic import write_atomically
+from capsnets.deploy.predictor import Predictor
 from capsnets.deploy.text import csv_line, printable
 from capsnets.training.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.report import classification, detection, segmentation
@@ -16,20 +17,24 @@ REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
 _PARTS = {"classification": classification, "segmentation": segmentation, "detection": detection}
 
 
-def write_report(folder: Path, checkpoint: Checkpoint, metrics: dict[str, Any], tested: Tested) -> None:
-    task = tested.predictor.task
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
-        table, values = _PARTS[task.name].describe(tested)
-    write_atomically(folder / PREDICTIONS_FILE, "".join(map(csv_line, table)).encode("utf-8-sig", "backslashreplace"))
+def write_report(
+    folder: Path, checkpoint: Checkpoint, metrics: dict[str, Any], predictor: Predictor, tested: Tested | None
+) -> None:
+    task, values = predictor.task, dict[str, Any]()
+    if tested:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
+            table, values = _PARTS[task.name].describe(tested)
+        content = "".join(map(csv_line, table)).encode("utf-8-sig", "backslashreplace")
+        write_atomically(folder / PREDICTIONS_FILE, content)
     page = render(
-        f"{task.name}.html",
+        f"{task.name}.html" if tested else "run.html",
         settings={name: value for name, value in checkpoint.settings.items() if value is not None},
         task=task,
         metrics=metrics,
         history=checkpoint.history,
         curves=_curves(checkpoint.history, metrics["epoch"], list(task.scores.values())),
-        classes=tested.predictor.classes,
+        classes=predictor.classes,
         **values,
     )
     write_atomically(folder / REPORT_FILE, page.encode())

@@ -4,7 +4,6 @@ from collections import Counter
 
 import torch
 
-from capsnets.data.images import FULL_WHITE
 from capsnets.tasks.drawing import as_picture
 from capsnets.training.report.parts import Part, Tested, picture_address
 
@@ -21,7 +20,7 @@ def describe(tested: Tested) -> Part:
     by_loss = log_probabilities.gather(1, targets[:, None]).flatten().argsort(stable=True).tolist()
     worst = [place for place in by_loss if predicted[place] != labels[place]][:MAX_MISTAKES]
     seen = test.images(torch.tensor([place]) for place in worst)
-    pictures = [picture_address(as_picture(images[0].movedim(0, 2).numpy(), FULL_WHITE), "png") for images in seen]
+    pictures = [picture_address(as_picture(images[0].movedim(0, 2).numpy()), "png") for images in seen]
     confusions = Counter(zip(labels, predicted, strict=True))
     values = {
         "confusions": confusions if len(classes) <= MAX_MATRIX_CLASSES else None,

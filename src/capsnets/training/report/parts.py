@@ -25,7 +25,7 @@ class Tested(NamedTuple):
 
     def picture(self, place: int) -> Image.Image:
         """At most `PICTURE_SIDE` a side."""
-        picture = as_picture(self.original(place), self.predictor.preprocessing.white)
+        picture = as_picture(self.predictor.preprocessing.image_format.to_levels(self.original(place), "A test image"))
         picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         return picture
 

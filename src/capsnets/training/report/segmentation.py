@@ -13,8 +13,9 @@ CASES = 8
 
 def describe(tested: Tested) -> Part:
     overlaps, origins = np.concatenate([own.overlaps for own in tested.findings]), tested.split.origins()
-    scores = image_scores(overlaps)
-    has_foreground = overlaps[:, 2, 1:].sum(1)  # an empty mask that is left empty shows nothing
+    first = tested.findings[0].first_class
+    scores = image_scores(overlaps, first)
+    has_foreground = overlaps[:, 2, first:].sum(1)  # an empty mask that is left empty shows nothing
     order = np.argsort(scores, kind="stable").tolist()
     worst = order[: min(CASES, (len(order) + 1) // 2)]
     best = [place for place in reversed(order) if has_foreground[place] and place not in worst][:CASES]

@@ -1,0 +1,58 @@
+model: pt_small
+data: stripes
+images: null
+masks: null
+label_column: null
+group_column: null
+skip_bad: false
+window: null
+background: null
+ignore_label: null
+weights: null
+recipe: default
+options:
+  channels: [8]
+  widths:
+  - [4, 4]
+  class_dim: 4
+  activation: relu
+  logits: generated
+  tune_first: false
+backbone: null
+pretrained: true
+image_size: null
+max_side: 64
+epochs: 4
+max_images: null
+batch_size: 16
+optimizer: muon
+learning_rate: 0.25
+weight_decay: 0.0005
+momentum: 0.9
+muon_learning_rate: 0.02
+muon_weight_decay: 0.25
+backbone_rate: 0.1
+schedule: cycle
+warmup: 0.05
+milestones: [0.5, 0.75]
+decay: 0.1
+loss: cross_entropy
+label_smoothing: 0.1
+class_weights: null
+reconstruction: 0.392
+shift: 1
+rotate: 0.0
+zoom: 0.0
+colour: 0.0
+mosaic: false
+settle: 0.4
+flip: null
+average: 0.0
+holdout: 0.1
+seed: 0
+device: auto
+devices: null
+precision: auto
+gpu_kernels: false
+cache_gib: 2.0
+workers: null
