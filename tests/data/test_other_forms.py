@@ -198,6 +198,7 @@ def test_cocos_outlines_are_masks(form):
         open_source(DATA, task="segmentation")
 
 
+@pytest.mark.slow
 def test_masks_and_boxes_from_python_train_as_their_files_do():
     images, scenes = zip(*shapes(12), strict=True)
     masks = torch.tensor(np.stack(write_masks(DATA / "masks", 12)))[:, None].float()

@@ -40,6 +40,7 @@ def is_outer_product(operator, *operands):
 
 
 @every_form
+@pytest.mark.slow
 def test_no_product_on_a_gpu_needs_a_compiler(gpu, name, options):
     model = capsnets.create_model(name, 3, 1, 32, **SMALL[name] | options).to(gpu)
     stacks = [{"params": [weight for weight in model.parameters() if weight.ndim > 2], "stacked": True}]

@@ -112,7 +112,8 @@ def test_a_builder_may_return_a_plain_module(train_own):
     run = train_own(lambda _: Sequential(torch.nn.Flatten(), torch.nn.Linear(12 * 16, 3)), shift=0, epochs=12)
     assert run.metrics["test"]["accuracy"] == 1
     write_masks(run.folder / "masks", 20)
-    run = train_own(lambda _: torch.nn.Conv2d(3, 3, 1), "segmentation", data=run.folder / "masks", learning_rate=0.1)
+    settings = {"data": run.folder / "masks", "learning_rate": 0.1, "epochs": 20}
+    run = train_own(lambda _: torch.nn.Conv2d(3, 3, 1), "segmentation", **settings)
     assert run.metrics["test"]["miou"] > 0.9
     with pytest.raises(TypeError, match="must return a torch.nn.Module, but gave a NoneType"):  # noqa: RUF043
         train_own(lambda _: None)

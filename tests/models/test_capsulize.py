@@ -57,6 +57,7 @@ def test_the_fit_leaves_only_the_smaller_singular_values():
         (lambda: timm.create_model("convnext_atto"), 13),
     ],
 )
+@pytest.mark.slow
 def test_public_networks_shrink_keep_their_shapes_and_learn(build, left):
     model, images = build(), torch.randn(2, 3, 32, 32)
     converted = capsnets.capsulize(model, fit=not isinstance(model, torchvision.models.VGG))

@@ -36,6 +36,7 @@ def build(request):
 @pytest.mark.parametrize(
     ("classes", "channels", "size"), [(2, 1, (16, 16)), (7, 5, (21, 38)), (3, 3, (224, 224)), (1000, 2, (9, 8))]
 )
+@pytest.mark.slow
 def test_takes_any_data_and_trains_every_parameter(build, classes, channels, size):
     model = build(classes, channels, size)
     scores = model(torch.randn(2, channels, *size))
@@ -55,6 +56,7 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     ] == []
 
 
+@pytest.mark.slow
 def test_a_sample_does_not_depend_on_its_batch(build):
     model, images = build(5, 3, 16), torch.randn(4, 3, 16, 16)
     for _ in range(40):  # settle the running statistics, so that the scores depend on the image
@@ -71,6 +73,7 @@ def test_agrees_with_its_float64_self_in_channels_last_too(build):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16", "autocast"])
 @pytest.mark.parametrize("scale", [0, 1000])
+@pytest.mark.slow
 def test_values_and_gradients_stay_finite(build, precision, scale):
     dtype = torch.float32 if precision == "autocast" else getattr(torch, precision)
     model, images = build(3, 3, 16).to(dtype), (scale * torch.randn(2, 3, 16, 16)).to(dtype)
@@ -92,6 +95,7 @@ def test_a_signal_survives_the_full_depth(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_large_images_and_many_classes_stay_within_reason(name):
     """Weights must not grow with the area, nor activations faster than it."""
 
@@ -138,6 +142,7 @@ def test_wrong_images_are_explained(build):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 40), (17, 17)])
+@pytest.mark.slow
 def test_a_size_either_works_or_is_refused_with_one_that_does(build, size):
     model = build(3, 3, 16).eval()
     try:
@@ -229,6 +234,7 @@ def test_any_router_learns_on_a_timm_backbone(router, tiny):
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "mobileone_s0", "pit_ti_224"])
+@pytest.mark.slow
 def test_unusual_backbones_give_a_gradient_to_all_that_asks_for_one(backbone):
     model = capsnets.create_model("capsule_head", 3, 1, (28, 40), backbone=backbone)
     model(torch.randn(2, 1, 28, 40)).square().sum().backward()

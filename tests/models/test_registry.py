@@ -70,6 +70,7 @@ def test_summary_accounts_for_memory_layer_by_layer():
     assert norm.saved_bytes == (4 * 64 * 14 * 14 + 2 * 64) * 4
 
 
+@pytest.mark.slow
 def test_narrow_strided_shortcuts_survive_backward():
     """Torch's own convolution would corrupt the heap here, so it runs in a process of its own."""
     script = """

@@ -102,6 +102,7 @@ def test_a_sample_does_not_depend_on_its_batch(name):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("scale", [0, 1000])
+@pytest.mark.slow
 def test_values_and_gradients_stay_finite(name, dtype, scale):
     build, shape, _ = LAYERS[name]
     layer, inputs = build().to(dtype), (scale * torch.randn(shape)).to(dtype).requires_grad_()

@@ -281,6 +281,7 @@ def test_kernels_run_in_forked_data_loaders():
     torch.testing.assert_close(next(iter(loader)), expected)
 
 
+@pytest.mark.slow
 def test_imports_are_light_and_torchs_thread_count_is_kept():
     script = """
 import sys, capsnets

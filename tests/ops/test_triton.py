@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(("dtype", "programs"), [(torch.float32, 1), (torch.float32, 4), (torch.bfloat16, 2)], ids=str)
+@pytest.mark.slow
 def test_kernels_agree_with_the_definition(gpu, name, dtype, programs, monkeypatch):
     """So few programs that each takes several steps, and the last of them runs past the end."""
     monkeypatch.setattr("capsnets.ops.gpu.launching.PROGRAMS", programs)

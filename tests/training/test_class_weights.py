@@ -21,6 +21,7 @@ def test_an_unknown_class_is_refused():
 def test_on_images_that_say_nothing_the_weights_decide(tiny):
     data = np.zeros((100, 8, 8), np.uint8), (np.arange(100) < 20).astype(int)
     settings = tiny | {"data": data, "model": "resnet110", "options": {"depth": 8}, "batch_size": 80, "epochs": 12}
+    settings["holdout"] = 0  # all the images are copies of one
     runs = [capsnets.train(**settings, class_weights=weights) for weights in (None, {1: 20})]
     assert [run.predict(data[0][0])[0].label for run in runs] == ["0", "1"]
 

@@ -117,6 +117,7 @@ def test_the_onnx_file_gives_the_same_boxes(detector):
     np.testing.assert_allclose(suppress(boxes[0], scores[0], (40, 56), (40, 56), 0.05).corners, expected, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
     for run, heading, column in ((segmenter, "mIoU", "pixels"), (detector, "mAP@.5", "boxes")):
         page = (run.folder / "report.html").read_text()

@@ -58,6 +58,7 @@ def recordings(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [{"loss": "spread"}, {"optimizer": "muon_adam", "learning_rate": 0.01}], ids=str)
+@pytest.mark.slow
 def test_a_replayed_step_trains_as_an_eager_one_does(tiny, recordings, settings):
     settings = tiny | settings | {"epochs": 2, "options": tiny["options"] | {"activation": "swish"}, "image_size": 4}
     replayed, eager = (capsnets.train(**settings, gpu_kernels=wanted, precision="float32") for wanted in (True, False))

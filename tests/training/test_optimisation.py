@@ -141,6 +141,15 @@ def test_orthogonalising_is_close_to_the_svds_answer(shape):
     torch.testing.assert_close(in_own_basis, singular_values.diag_embed(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("rank", [8, 256])
+def test_a_wide_matrix_is_orthogonalised_as_by_the_plain_iteration(rank):
+    matrix = torch.randn(256, rank) @ torch.randn(rank, 1024)
+    left, values, right = torch.linalg.svd(matrix.double() / matrix.double().norm(), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    torch.testing.assert_close(orthogonalise(matrix[None])[0].double(), (left * values) @ right, atol=1e-4, rtol=0)
+
+
 def test_muon_steps_as_torchs_does_on_each_matrix_of_a_stack():
     stack = torch.nn.Parameter(torch.randn(2, 4, 3, 2, 2))
     matrices = [torch.nn.Parameter(matrix.detach().flatten(1).clone()) for matrix in stack]

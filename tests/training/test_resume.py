@@ -96,6 +96,7 @@ def test_adam_and_a_decoder_resume_too(tiny, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_leaves_a_run_that_resumes(run, tiny, monkeypatch):
     fsync, writes = os.fsync, []
 

@@ -169,11 +169,11 @@ def _solid_values(mask: np.ndarray, side: int) -> set[int]:
 
 
 def _edge_shades(mask: np.ndarray) -> list[int]:
-    """The values that nearly always lie between a lower and a higher one, as those that smoothing makes do."""
+    """The values that mostly lie between a lower and a higher one, as those that smoothing makes do."""
     values, window = mask.astype(np.float32), np.ones((3, 3), np.uint8)
     is_between = (cv2.erode(values, window) < values) & (values < cv2.dilate(values, window))
     everywhere, between = count_values(mask), count_values(mask[is_between].astype(np.int64))
-    return [value for value, count in between.items() if count >= 0.9 * everywhere[value]]
+    return [value for value, count in between.items() if count >= 0.75 * everywhere[value]]
 
 
 def _smoothed(folder: object, name: str, count: int, kind: str) -> ValueError:

@@ -28,8 +28,8 @@ class EfficientLinear(RoutedLinear):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Even couplings, at a scale at which the parents are as long as the children before the squash."""
-        self.start_evenly(self.out_capsules)
+        """Nearly even couplings, at a scale at which the parents are as long as the children before the squash."""
+        self.start_evenly(self.out_capsules, spread=0.1)  # at an exact tie, long children have huge gradients
         nn.init.zeros_(self.prior)
 
     def forward(self, capsules: Tensor) -> Tensor:

@@ -57,20 +57,24 @@ class RoutedLinear(nn.Module):
         nn.init.normal_(self.weight, std=math.sqrt(self.out_capsules / (self.in_capsules * self.weight.shape[1])))
 
     @torch.no_grad()
-    def start_evenly(self, gain: float) -> None:
+    def start_evenly(self, gain: float, spread: float = 0.0) -> None:
         """Give each child one random orthogonal matrix for all parents, so that routing starts out even.
 
         With a matrix for each parent, routing amplifies chance agreements, and a stack of three layers is chaotic.
 
         Args:
             gain: how many times as long as a child the sum of a parent's votes is, for unrelated children.
+            spread: how far each parent's matrix lies from that one, as a share of its size.
         """
         children, rows, columns, _ = self.weight.shape
-        normal = widened(nn.init.normal_(self.weight)[..., 0])
+        noise = widened(nn.init.normal_(self.weight))
+        normal = noise[..., 0]
         orthogonal, triangular = torch.linalg.qr(normal.mT if rows < columns else normal)
         orthogonal = orthogonal * triangular.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)  # or QR favours a direction
         matrices = orthogonal.mT if rows < columns else orthogonal * math.sqrt(rows / columns)
-        self.weight.copy_(matrices.unsqueeze(3) * (gain / math.sqrt(children)))
+        self.weight.copy_(
+            (matrices.unsqueeze(3) + noise * (spread / math.sqrt(columns))) * (gain / math.sqrt(children))
+        )
 
     def votes(self, capsules: Tensor, weight: Tensor | None = None) -> ops.Votes:
         """By the layer's weight, or by another of its shape."""

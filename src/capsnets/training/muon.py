@@ -12,6 +12,7 @@ from capsnets.ops.products import matmul
 
 # The published quintic iteration, which drives every singular value to about 1.
 _COEFFICIENTS, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_MANY_ROWS, _WIDE = 256, 4  # as in a class layer for thousands of classes
 
 
 class Muon(torch.optim.Optimizer):
@@ -51,10 +52,25 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Keep the singular vectors of `[count, rows, columns]`, and bring the singular values near 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    first, third, fifth = _COEFFICIENTS
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
+    rows, columns = matrices.shape[1:]
+    if rows >= _MANY_ROWS and columns >= _WIDE * rows:
+        return matmul(_iterate_on_gram(matmul(matrices, matrices.mT)), matrices)
     for _ in range(_ITERATIONS):
-        gram = matmul(matrices, matrices.mT)
-        polynomial = torch.baddbmm(gram, gram, gram, beta=third, alpha=fifth)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=first)
+        matrices = torch.baddbmm(matrices, _polynomial(matmul(matrices, matrices.mT)), matrices, beta=_COEFFICIENTS[0])
     return matrices
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    """The iteration's factor, without its constant term."""
+    return torch.baddbmm(gram, gram, gram, beta=_COEFFICIENTS[1], alpha=_COEFFICIENTS[2])
+
+
+def _iterate_on_gram(gram: Tensor) -> Tensor:
+    """The product of all the iterations' factors, from `X @ X.mT` alone, which is far smaller than a wide `X`."""
+    product = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
+    for _ in range(_ITERATIONS):
+        factor = _polynomial(gram)
+        factor.diagonal(dim1=1, dim2=2).add_(_COEFFICIENTS[0])
+        product, gram = factor @ product, factor @ gram @ factor
+    return product

@@ -13,6 +13,7 @@ from capsnets.ops.taps import Window, check_fit
 
 # The CPU kernels lay out the weights anew on each call. With many weights, it takes this many outputs to pay for that.
 _MIN_PIXELS, _MANY_WEIGHTS = 16, 2**18
+_MIN_BATCH_TO_PACK, _SLOW_TO_PACK = 128, 2**22  # the kernel reorders all the weights in each call
 
 
 def pt_conv2d(
@@ -95,7 +96,8 @@ def pt_linear(
         sizes = {"capsules": capsules.shape[1], "in_dim": None, "out_dim": tuning_weight.shape[0]}
         check_shape("prediction_weight", prediction_weight, **sizes)
         takes = kernels_take(capsules, prediction_weight, tuning_weight)
-        if not takes or (capsules.shape[0] < _MIN_PIXELS and not is_on_gpu(capsules)):
+        least = _MIN_BATCH_TO_PACK if tuning_weight.numel() > _SLOW_TO_PACK else _MIN_PIXELS
+        if not takes or (capsules.shape[0] < least and not is_on_gpu(capsules)):
             return definition.predict_and_tune_set(capsules, prediction_weight, tuning_weight)
     pixel, prediction, tuning = (tensor[..., None, None] for tensor in (capsules, prediction_weight, tuning_weight))
     return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
