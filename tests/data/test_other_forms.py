@@ -89,6 +89,24 @@ def test_one_hot_columns():
     )
     with pytest.raises(ValueError, match=r"Line 2 of .* marks 2 classes"):
         load(DATA)
+    write_text(DATA / "truth.csv", table(["image", *NAMES], lambda label: np.eye(3)[label]).replace(",1.0", ",x", 1))
+    with pytest.raises(ValueError, match=r"Line 2 of .* has 'x' where"):
+        load(DATA)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "message"),
+    [
+        (["image", "patient_id"], lambda label: [label], "has no labels"),
+        (["image", "label", "patient_id"], lambda label: ["", label], "has no labels"),
+        (["image", "label"], lambda label: [label or "#REF!"], "marks a missing value"),
+    ],
+)
+def test_what_is_no_label_never_becomes_a_class(header, cells, message):
+    write_images()
+    write_text(DATA / "truth.csv", table(header, cells))
+    with pytest.raises(ValueError, match=message):
+        load(DATA / "truth.csv")
 
 
 @pytest.mark.parametrize(
@@ -133,6 +151,15 @@ def test_a_table_of_pixels():
     write_text(DATA / "test.csv", "".join(",".join(map(str, line[1:])) + "\n" for line in lines))
     for data in (DATA, DATA / "train.csv"):
         assert content(load(data)) == expected_content(IMAGES, LABELS, "012")
+    by_name = np.argsort(lines[0])
+    np.savetxt(
+        DATA / "train.csv",
+        np.array(lines[1:])[:, by_name],
+        delimiter=",",
+        header=",".join(sorted(lines[0])),
+        comments="",
+    )
+    assert content(load(DATA)) == expected_content(IMAGES, LABELS, "012")
     write_text(DATA / "train.csv", "".join(",".join(map(str, line)) + "\n" for line in [*lines, [1, 2]]))
     with pytest.raises(ValueError, match=r"Line 32 of .*train\.csv is no row of pixels"):
         load(DATA)

@@ -1,6 +1,7 @@
 """Tables that name an image and its label in each row."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from capsnets.data.bad_files import BadFiles
 from capsnets.data.files import split_named, split_of
 from capsnets.data.groups import is_group_column
-from capsnets.data.listing import composed, folded, some_of, tidied
+from capsnets.data.listing import composed, folded, plain_number, some_of, tidied
 from capsnets.data.records import Records
 from capsnets.data.sheet import LABEL_COLUMNS, MISSING, ImageFinder, Row, Sheet, column_key, read_sheet
 from capsnets.data.stores import ImageFiles
 
-_IS_MARKED = dict.fromkeys(("1", "1.0", "1,0", "true"), True) | dict.fromkeys(("0", "0.0", "0,0", "false", ""), False)
+_IS_MARKED = {"1": True, "true": True, "0": False, "false": False, "": False}
+_MOSTLY = 0.75  # of a column's cells, so that a stray one gets its own message
 _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}  # as fastai writes it
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,15})([.,]0{1,2})?")
 
@@ -100,12 +102,20 @@ def _read_entry(
         raise ValueError(f"{place} names {cell!r}, which could be {some_of(files)}. Write its path from the table.")
     if len(columns.labels) == 1:
         return files[0], _Entry(checked_label(cells[columns.labels[0]], place), split, place)
-    marked = [sheet.header[column] for column in columns.labels if _IS_MARKED[cells[column].lower()]]
+    if strays := [cells[column] for column in columns.labels if _mark(cells[column]) is None]:
+        raise ValueError(f"{place} has {strays[0]!r} where the columns of the classes have 0 or 1.")
+    marked = [sheet.header[column] for column in columns.labels if _mark(cells[column])]
     if len(marked) != 1:
         raise ValueError(
             f"{place} marks {len(marked)} classes, but an image takes one. To learn one column, give --label-column."
         )
     return files[0], _Entry(tidied(marked[0]), split, place)
+
+
+@lru_cache(maxsize=64)
+def _mark(cell: str) -> bool | None:
+    """What a cell of a one-hot table says, or `None` for other text."""
+    return _IS_MARKED.get(plain_number(cell.lower()))
 
 
 def checked_label(cell: str, place: str) -> str:
@@ -140,11 +150,12 @@ def _other_columns(sheet: Sheet) -> list[int]:
 def _find_columns(sheet: Sheet, wanted: str | None) -> _Columns:
     split = _find_split_column(sheet, wanted)
     others = [column for column in _other_columns(sheet) if column != split]
-    if not others:
+    if not others or (wanted is None and all(_is_group_id(sheet, column) for column in others)):
         raise ValueError(f"{sheet.path} names images but has no labels. Add a label column, or move the file away.")
     if wanted is None and not any(sheet.keys[column] in LABEL_COLUMNS for column in others):
-        marks = [own for own in others if all(cells[own].lower() in _IS_MARKED for _, cells in sheet.rows)]
-        ones = sum(sum(_IS_MARKED[cells[own].lower()] for own in marks) == 1 for _, cells in sheet.rows)
+        least = _MOSTLY * len(sheet.rows)
+        marks = [own for own in others if sum(_mark(cells[own]) is not None for _, cells in sheet.rows) > least]
+        ones = sum(sum(bool(_mark(cells[own])) for own in marks) == 1 for _, cells in sheet.rows)
         is_named = all(sheet.header[column] for column in marks)
         # Among other columns, a few of yes and no are more likely facts about the image than its classes.
         if (
@@ -153,7 +164,7 @@ def _find_columns(sheet: Sheet, wanted: str | None) -> _Columns:
             and (ones == len(sheet.rows) or (marks == others and 2 * ones > len(sheet.rows)))
         ):
             return _Columns(marks, split)
-        others = [column for column in others if not _is_group_id(sheet, column)] or others
+        others = [column for column in others if not _is_group_id(sheet, column)]
     return _Columns([choose_label_column(sheet.path, sheet.header, others, wanted)], split)
 
 
@@ -172,7 +183,8 @@ def choose_label_column(path: Path, header: list[str], candidates: list[int], wa
 
 def as_labels(cells: list[str]) -> np.ndarray:
     """Whole numbers, which a spreadsheet may have written as 1.0, or else names."""
-    numbers = [number for cell in cells if (number := _WHOLE_NUMBER.fullmatch(cell))]
+    plain = (plain_number(cell) if "+" in cell else cell for cell in cells)  # 01 stays a name, but 1.0e+00 does not
+    numbers = [number for cell in plain if (number := _WHOLE_NUMBER.fullmatch(cell))]
     return np.array([int(number[1]) for number in numbers] if len(numbers) == len(cells) else cells)
 
 

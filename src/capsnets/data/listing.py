@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -28,7 +29,7 @@ _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "d
 OUTPUT_MARK = ".capsnets"
 """A file in each folder of pictures that capsnets writes."""
 _OUTPUT_FILES = ({OUTPUT_MARK}, {"config.yaml", "resume.pt"}, {"config.yaml", "history.csv"}, {"study.txt", "cells"})
-_WHOLE_NUMBER = re.compile(r"0*(\d+)([.,]0{1,2})?")
+_WHOLE_NUMBER = re.compile(r"\d{1,99}([.,]0{1,2})?|\d([.,]\d+)?[eE]\+\d\d")
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"))
 
 
@@ -89,8 +90,10 @@ def folded(name: str) -> str:
 
 
 def plain_number(name: str) -> str:
-    """A whole number such as "01" or "1.0" as "1". Other text stays as it is."""
-    return number[1] if (number := _WHOLE_NUMBER.fullmatch(name)) else name
+    """A whole number such as "01", "1.0" or NumPy's "1.000e+00" as "1". Other text stays as it is."""
+    if _WHOLE_NUMBER.fullmatch(name) and (number := Decimal(name.replace(",", "."))) == int(number):
+        return str(int(number))
+    return name
 
 
 def tidied(name: str) -> str:

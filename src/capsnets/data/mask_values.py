@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from heapq import nlargest
 from typing import NamedTuple
 
 import cv2
@@ -14,7 +15,7 @@ from capsnets.data.mask_files import count_values
 IGNORE = 255
 """The class of pixels that do not count."""
 _WHITE, _VOC_VOID = 255, 0xE0E0C0
-_FEW_VALUES, _FEW_THIN_COLOURS, _MIN_SHADES = 32, 3, 2
+_FEW_VALUES, _FEW_THIN_COLOURS, _MIN_SHADES, _EXAMINED_MASKS = 32, 3, 2, 4
 _BACKGROUND = re.compile(
     r"[_\W]*(back ?ground|bg|none|nothing|other|void|unlabell?ed|unknown|clutter|empty|normal)\W*_*"
 )
@@ -67,10 +68,10 @@ def interpret(folder: object, survey: MaskSurvey, names: tuple[str, ...] | None,
     are_indices = survey.has_palette or max(values, default=0) <= max(2 * len(values) + 2, len(names or ()) - 1)
     # Many shades fill the range as indices do, so only those far above the usual indices are looked at.
     may_be_smoothed = len(counts) > 2 and not survey.has_palette and not (names and are_indices)
-    mask = survey.read(busiest) if may_be_smoothed else None
-    shades = [] if mask is None else _edge_shades(mask)
+    examined = nlargest(_EXAMINED_MASKS, found, key=lambda name: len(found[name])) if may_be_smoothed else []
+    shades = sorted({value for name in examined for value in _edge_shades(survey.read(name))})
     shades = [value for value in shades if value > _FEW_VALUES] if are_indices else shades
-    is_blurred = mask is not None and len(shades) >= _MIN_SHADES and _solid_values(mask, 3) == {0, _WHITE}
+    is_blurred = len(shades) >= _MIN_SHADES and _solid_values(survey.read(busiest), 3) == {0, _WHITE}
     if is_binary or ((is_blurred or _has_soft_edges(counts)) and ignore not in counts):
         classes = _named(folder, names, 2) or ("background", "foreground")
         how = "0 as {} and 255 as {}" if is_binary else "values below 128 as {} and the rest as {}"
@@ -169,11 +170,11 @@ def _solid_values(mask: np.ndarray, side: int) -> set[int]:
 
 
 def _edge_shades(mask: np.ndarray) -> list[int]:
-    """The values that mostly lie between a lower and a higher one, as those that smoothing makes do."""
+    """The values that nearly always lie between a lower and a higher one, as those that smoothing makes do."""
     values, window = mask.astype(np.float32), np.ones((3, 3), np.uint8)
     is_between = (cv2.erode(values, window) < values) & (values < cv2.dilate(values, window))
     everywhere, between = count_values(mask), count_values(mask[is_between].astype(np.int64))
-    return [value for value, count in between.items() if count >= 0.75 * everywhere[value]]
+    return [value for value, count in between.items() if count >= 0.9 * everywhere[value]]
 
 
 def _smoothed(folder: object, name: str, count: int, kind: str) -> ValueError:

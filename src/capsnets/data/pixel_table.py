@@ -25,7 +25,9 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _pixel_columns(header: list[str]) -> list[int]:
-    return [column for column, name in enumerate(header) if _PIXEL_COLUMN.fullmatch(column_key(name))]
+    """In the order of their numbers, since sorting by name puts pixel10 before pixel2."""
+    columns = [column for column, name in enumerate(header) if _PIXEL_COLUMN.fullmatch(column_key(name))]
+    return sorted(columns, key=lambda column: [*map(int, re.findall(r"\d+", header[column]))])
 
 
 def read_pixel_tables(
@@ -85,6 +87,7 @@ def _pixels(path: Path, row: Row, columns: list[int], width: int) -> np.ndarray:
         texts = [cells[column] for column in columns]
         if all(map(str.isdecimal, texts)) and max(numbers := list(map(int, texts))) <= 255:
             return np.array(numbers, np.uint8)
-        return np.array([text.replace(",", ".") for text in texts], np.float32)
+        values = np.array([text.replace(",", ".") for text in texts], np.float32)
+        return values.astype(np.uint8) if (values == np.rint(values.clip(0, 255))).all() else values
     except ValueError as error:
         raise ValueError(f"Line {line} of {path} is no row of pixels: {error}.") from None

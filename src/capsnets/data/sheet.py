@@ -22,7 +22,7 @@ _FILE_COLUMN = re.compile(r"(image|img|file|photo)(s|id|name|path|file)?|path")
 _SEPARATORS = ",;\t|"
 _TEXT_SUFFIXES, _EXCEL_SUFFIXES = (".csv", ".tsv"), (".xlsx", ".xlsm", ".xls", ".ods")
 _SAMPLED_ROWS, HEADER_ROWS = 200, 30
-MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
+MISSING = {"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 """Cells, in lower case, that stand for no value."""
 
 Row = tuple[int, list[str]]
