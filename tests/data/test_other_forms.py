@@ -441,6 +441,7 @@ def test_the_given_yolo_file_decides_the_root_the_splits_and_the_names():
     ("text", "message"),
     [
         ("train: images\nval: images/val\nnames: [a, b]", "gives 'images/val' as val, but there is no such folder"),
+        ("train: images\nval: valid/images\nnames: [a, b]", "gives 'valid/images' as val"),
         ("train: images\nnc: 3\nnames: [a, b]", "has nc 3, but 2 names"),
         ("train: images\nnc: 1", "the class 1, but classes count from 0 to 0"),
     ],
@@ -458,3 +459,45 @@ def test_coco_boxes_in_fractions_are_refused():
     )
     with pytest.raises(ValueError, match="within the first pixel"):
         open_source(DATA, task="detection")
+
+
+@pytest.mark.parametrize("form", ["yaml", "two folders"])
+def test_a_table_gives_groups_however_the_data_is_named(form):
+    if form == "yaml":
+        write_yolo(DATA, 6)
+        write_text(DATA / "data.yaml", "train: images\nnames: [a, b]")
+        data, options = DATA / "data.yaml", {"task": "detection"}
+    else:
+        write_masks(DATA, 6)
+        data, options = DATA / "images", {"task": "segmentation", "masks": str(DATA / "masks")}
+    rows = (f"images/{path.name},{index // 2}\n" for index, path in enumerate(sorted((DATA / "images").iterdir())))
+    write_text(DATA / "meta.csv", "image,patient\n" + "".join(rows))
+    assert open_source(data, **options).splits["train"].groups["patient"].tolist() == [*"001122"]
+    write_text(DATA / "meta.csv", "scan,patient\nlost.dcm,1\n")
+    assert any("names no image" in note for note in open_source(data, **options).notes)
+
+
+@pytest.mark.parametrize(("column", "given"), [("patient", None), ("video_id", None), ("site", "site")])
+def test_a_table_of_groups_beside_class_folders(column, given):
+    for index, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
+        save(image, DATA / f"{NAMES[label]}/{index}.png")
+    write_text(DATA / "meta.csv", f"image,{column}\n" + "".join(f"{n}.png,{own}\n" for n, own in enumerate(LABELS)))
+    train = open_source(DATA, group_column=given).splits["train"]
+    assert {*zip(train.labels, train.groups[column], strict=True)} == {*zip(NAMES, "012", strict=True)}
+
+
+def test_masks_with_other_names_than_their_images_are_no_class():
+    write_masks(DATA, 6, image="images/img_{}.png", mask="masks/mask_{}.png")
+    with pytest.raises(FileNotFoundError, match="--images and --masks"):
+        capsnets.train(data=DATA)
+
+
+def test_a_table_of_pixels_with_a_split_column():
+    rows = zip(["train"] * 21 + ["Test"] * 9, LABELS, IMAGES.reshape(30, -1).tolist(), strict=True)
+    lines = [
+        ["split", "label", *(f"pixel{n}" for n in range(36))],
+        *([split, label, *row] for split, label, row in rows),
+    ]
+    write_text(DATA / "all.csv", "".join(",".join(map(str, line)) + "\n" for line in lines))
+    data = load(DATA)
+    assert content(data, data.test) == expected_content(IMAGES[21:], LABELS[21:], "012")

@@ -19,9 +19,12 @@ from PIL import Image
 
 import capsnets
 from capsnets.cli import main
+from capsnets.data.arrays import as_image
 from capsnets.data.decoding import read_header
 from capsnets.data.images import ImageFormat, read_image
 from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.samples import fingerprint
+from capsnets.data.survey import choose_levels, survey
 from tests.data.loading import load, pixels
 from tests.files import encode, save, stripes, write_class_folders
 
@@ -252,3 +255,26 @@ def test_pictures_of_8_and_of_16_bits_are_read_as_a_viewer_shows_them():
     for name, image in list(zip(names, images, strict=True))[::2]:
         save(image * np.uint16(257), Path("photos", name))
     assert np.array_equal(all_pixels(load("photos")), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_fourth_band_that_is_tagged_as_alpha_is_kept(dtype):
+    bands = GENERATOR.integers(1, 250, (9, 8, 4), dtype)
+    tifffile.imwrite("bands.tif", bands, photometric="rgb", extrasamples=["unassalpha"])
+    assert np.array_equal(read_image(Path("bands.tif")), bands)
+
+
+@pytest.mark.parametrize("image", [np.zeros((3, 24, 32)), np.zeros((4, 16, 16)), torch.zeros(24, 32, 3)])
+def test_a_picture_with_its_channels_in_the_wrong_place_is_refused(image):
+    with pytest.raises(ValueError, match="Move its axes"):
+        as_image(image, "It")
+
+
+def test_faint_images_are_no_copies_of_one_another():
+    assert len({fingerprint(image) for image in 1e-8 * GENERATOR.random((5, 4, 4, 1))}) == 5
+
+
+def test_a_hot_pixel_does_not_decide_the_depth_of_mixed_images():
+    images = [*GENERATOR.integers(0, 4000, (9, 16, 16, 1), np.uint16), np.zeros((16, 16, 1), np.uint8)]
+    images[0][0, 0] = 65535
+    assert choose_levels(survey(images), None, None) == {"white": 4095}

@@ -1,6 +1,7 @@
 """Every score is that of the user's model, whatever it is made of and however it is edited."""
 
 import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -230,3 +231,53 @@ def test_a_predictor_that_has_run_works_in_forked_workers(request):
         [pixels], None, collate_fn=predictor.scores, num_workers=1, multiprocessing_context="fork", timeout=60
     )
     torch.testing.assert_close(next(iter(loader)), expected)
+
+
+def test_the_average_is_validated_with_hooks_of_its_own(train_own):
+    class Tapped(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last, self.taps = torch.nn.Linear(12 * 16, 3), torch.nn.Linear(3, 3), {}
+            self.first.register_forward_hook(lambda _layer, _inputs, outputs: self.taps.update(first=outputs))
+
+        def forward(self, images):
+            return self.last(self.first(images.flatten(1))) + self.taps.pop("first")
+
+    run = train_own(lambda _: Tapped(), average=0.9)
+    assert capsnets.evaluate(run, split="validation")["loss"] == pytest.approx(run.metrics["validation"]["loss"])
+
+
+def capsulized(_):
+    layers = torch.nn.Conv2d(1, 8, 3), torch.nn.ReLU(), torch.nn.Conv2d(8, 8, 3), torch.nn.Flatten()
+    return capsnets.capsulize(Sequential(*layers, torch.nn.Linear(8 * 8 * 12, 3)))
+
+
+def lazy(_):
+    model = Sequential(torch.nn.Flatten(), torch.nn.LazyLinear(3))
+    model(torch.zeros(1, 1, 12, 16))
+    return model
+
+
+def in_place(_):
+    return Sequential(torch.nn.SiLU(inplace=True), torch.nn.Flatten(), torch.nn.Linear(12 * 16, 3))
+
+
+def dropping_a_large_layer(_):
+    torch.nn.Linear(2**10, 2**10)
+    return Sequential(torch.nn.Flatten(), torch.nn.Linear(12 * 16, 3))
+
+
+@pytest.mark.parametrize("build", [capsulized, lazy, in_place, dropping_a_large_layer])
+def test_other_plain_modules_give_their_own_scores(train_own, build, monkeypatch):
+    monkeypatch.setattr("capsnets.deploy.weights._SPARE_PARAMETERS", 2**19)
+    predictor = capsnets.load(train_own(build))
+    assert_near(predictor.scores(PIXELS), own_logits(predictor, PIXELS), 1e-5)
+
+
+def test_threads_may_share_a_predictor_whose_model_is_in_training_mode(run):
+    predictor = capsnets.load(run)
+    expected = predictor.scores(PIXELS)
+    predictor.model.train()
+    with ThreadPoolExecutor(2) as pool:
+        for scores in pool.map(predictor.scores, [PIXELS] * 60):
+            assert_near(scores, expected, 1e-5)

@@ -5,12 +5,13 @@ import copy
 import pytest
 import torch
 from pytorch_lightning.callbacks import BaseFinetuning
-from timm.layers import freeze_batch_norm_2d
+from timm.layers import BatchNormAct2d, freeze_batch_norm_2d
 from torch.nn import BatchNorm3d, ReLU, Sequential, SyncBatchNorm
 from torch.optim.swa_utils import update_bn
 
 import capsnets
 from capsnets import nn
+from capsnets.training.synchronised_norms import synchronise_norms
 from tests.agreement import assert_near, unsettle
 from tests.forms import SMALL
 
@@ -70,3 +71,19 @@ def test_a_state_dict_without_the_inner_norm_loads():
     ours.load_state_dict({name: tensor for name, tensor in theirs.state_dict().items() if "num_batches" not in name})
     capsules = torch.randn(2, 4, 3, 2, 2)
     torch.testing.assert_close(ours(capsules), theirs(capsules))
+
+
+def test_a_norm_in_training_mode_takes_function_transforms():
+    norm, capsules = nn.CapsuleBatchNorm(3), torch.randn(5, 3, 4, requires_grad=True)
+    (expected,) = torch.autograd.grad(norm(capsules).pow(3).sum(), capsules)
+    torch.testing.assert_close(torch.func.grad(lambda own: norm(own).pow(3).sum())(capsules), expected)
+
+
+def test_a_subclass_of_a_batch_norm_is_synchronised_with_its_activation(monkeypatch):
+    """The other process has the second half of the batch."""
+    maps, norm, whole = torch.randn(8, 3, 4, 4), BatchNormAct2d(3), BatchNormAct2d(3)
+    other = maps[4:].double().transpose(0, 1).flatten(1)
+    sums = torch.stack([other.pow(power).sum(1) for power in range(3)])
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda total: total.add_(sums))
+    synchronise_norms(norm)
+    torch.testing.assert_close((norm(maps[:4]), norm.running_var), (whole(maps)[:4], whole.running_var))

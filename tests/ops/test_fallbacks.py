@@ -103,7 +103,10 @@ def test_the_answers_hold_without_each_private_name():
         assert not block[1](block[0](capsules)).any()
 
     weight = torch.nn.Parameter(torch.eye(3))
-    average, weight.grad = Average(torch.nn.ParameterList([weight]), 0.75), torch.eye(3)
+    average, weight.grad = (
+        Average(torch.nn.ParameterList([weight]), 0.75, torch.nn.ParameterList([torch.ones(3, 3)])),
+        torch.eye(3),
+    )
     Muon([{"params": [weight]}], lr=0.1, momentum=0.9, weight_decay=1.0).step()
     average.update(10**6)
     assert weight[0, 0].item() == pytest.approx(0.9 - 0.1, abs=0.035)  # Muon's singular values end from 0.68 to 1.14

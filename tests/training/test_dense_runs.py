@@ -161,7 +161,7 @@ def test_anchors_that_fit_badly_are_refitted_and_stored(settings):
 
 
 def test_the_average_follows_the_weights():
-    average = Average(model := torch.nn.Linear(1, 1), 0.9)
+    average = Average(model := torch.nn.Linear(1, 1), 0.9, torch.nn.Linear(1, 1))
     first = model.weight.item()
     torch.nn.init.constant_(model.weight, 5)
     average.update(10**6)

@@ -147,8 +147,9 @@ def test_fine_tuning_is_never_tested_on_what_earlier_runs_saw(photos, train):
 
     given = {"train": stripes(60, seed=4), "test": (IMAGES, LABELS)}
     assert train(data=given, weights=third).metrics["test"]["count"] == 9
-    with pytest.raises(ValueError, match="the weights have seen the others"):
-        train(data="photos", weights=train(data="photos", holdout=0))
+    for data in ("photos", given):
+        metrics = train(data=data, weights=train(data="photos", holdout=0)).metrics
+        assert (metrics["test"], metrics["validation"] is None) == (None, data == "photos")
 
 
 def test_a_validation_split_alone_is_the_test_split(train):
@@ -156,6 +157,24 @@ def test_a_validation_split_alone_is_the_test_split(train):
     run = train(data=data)
     assert [run.metrics[split]["count"] for split in ("validation", "test")] == [9, 21]
     assert [capsnets.evaluate(run, data, split) for split in ("validation", None)] == [*run.metrics.values()][1:]
+    other = {"train": stripes(30, seed=2), "val": stripes(12, seed=3)}
+    assert [capsnets.evaluate(run, other, "validation", include_trained=flag)["count"] for flag in (0, 1)] == [12, 12]
+
+
+def test_evaluate_leaves_out_the_groups_of_training_images_in_other_splits(train):
+    run, rows = train(data=(IMAGES, LABELS), holdout=0), ["image,label,patient,split"]
+    for split, (images, labels) in {"train": (IMAGES[:6], LABELS[:6]), "test": stripes(15, seed=5)}.items():
+        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+            save(image, Path(f"more/{split}{index}.png"))
+            rows.append(f"{split}{index}.png,{label},{index},{split}")
+    Path("more/labels.csv").write_text("\n".join(rows))
+    assert [capsnets.evaluate(run, "more", group_column=column)["count"] for column in (None, "none")] == [9, 15]
+
+
+def test_fine_tuning_standardises_a_new_range_afresh(train):
+    deep = IMAGES.astype(np.uint16) + 3000
+    tuned = train(data=(deep, LABELS), weights=train(data=(IMAGES // 4, LABELS)))
+    assert tuned.predictor.preprocessing == train(data=(deep, LABELS)).predictor.preprocessing
 
 
 def test_holdout_0_trains_on_everything_and_keeps_the_last_epoch(photos, tiny, train, capsys):

@@ -31,9 +31,12 @@ def test_yaml_aliases_are_not_written_out(value, message):
 @pytest.fixture
 def largest_draw(monkeypatch):
     sizes, draw = [0], torch.nn.init.uniform_
-    monkeypatch.setattr(
-        torch.nn.init, "uniform_", lambda weight, *bounds: sizes.append(weight.numel()) or draw(weight, *bounds)
-    )
+
+    def counted(tensor, *bounds, **options):
+        sizes.append(0 if tensor.is_meta else tensor.numel())
+        return draw(tensor, *bounds, **options)
+
+    monkeypatch.setattr(torch.nn.init, "uniform_", counted)
     return lambda: max(sizes)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capsnets.data.decoding import on_white
 
-_USUAL_CHANNELS = (1, 3)
+_FEW_CHANNELS = 4
 
 
 def as_image(image: Any, origin: str) -> np.ndarray:
@@ -29,18 +29,17 @@ def as_image(image: Any, origin: str) -> np.ndarray:
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if image.dtype.kind not in "bfiu":
         raise ValueError(f"{origin} must hold numbers, but holds {image.dtype}.")
-    if image.ndim == 3:
-        _check_axes(image.shape, is_tensor, origin)
+    if image.ndim == 3 and has_channels_first(image.shape[::-1] if is_tensor else image.shape):
+        kind, place, other = ("a tensor", "first", "an array") if is_tensor else ("an array", "last", "a tensor")
+        raise ValueError(
+            f"{origin} is {kind} of the shape {list(image.shape)}, whose channels come {place}, so it would have "
+            f"{image.shape[0 if is_tensor else 2]}. Move its axes, or give it as {other}."
+        )
     values = image[..., None] if image.ndim == 2 else np.moveaxis(image, 0, 2) if is_tensor else image
     return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
 
-def _check_axes(shape: tuple[int, ...], is_tensor: bool, origin: str) -> None:
-    """A square picture in the other order would pass for a strip of as many channels as it is long."""
-    short, *sides = shape[::-1] if is_tensor else shape
-    if short in _USUAL_CHANNELS and sides[0] == sides[1] > 4:
-        kind, place, other = ("a tensor", "first", "an array") if is_tensor else ("an array", "last", "a tensor")
-        raise ValueError(
-            f"{origin} is {kind} of the shape {list(shape)}, whose channels come {place}, so it would have {sides[0]}. "
-            f"Move its axes, or give it as {other}."
-        )
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether it is far likelier to be a picture `[channels, H, W]` than a strip of a few rows and many bands."""
+    first, *sides = shape
+    return first <= _FEW_CHANNELS < min(sides) and (first >= 3 or sides[0] == sides[1])

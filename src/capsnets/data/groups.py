@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from capsnets.data import medical
-from capsnets.data.files import split_named
+from capsnets.data.files import find_files, split_named
 from capsnets.data.listing import folded, plain_number, some_of
 from capsnets.data.records import Records
-from capsnets.data.sheet import MISSING, ImageFinder, as_cell, column_key, first_rows, read_sheet
+from capsnets.data.sheet import MISSING, ImageFinder, as_cell, column_key, first_rows, is_table_name, read_sheet
 from capsnets.data.stores import ImageFiles
 from capsnets.data.stream import in_order
 
@@ -25,46 +25,57 @@ def is_group_column(name: str, wanted: str | None) -> bool:
     return bool(_GROUP_COLUMN.fullmatch(key)) if wanted is None else key == column_key(wanted) != "none"
 
 
+def may_be_label(name: str) -> bool:
+    """A bare `lesion` or `subject` may name the classes, but `lesion_id` or `patient` does not."""
+    return column_key(name).removesuffix("s") in ("lesion", "subject", "case")
+
+
 def as_group_names(cells: Sequence[Any]) -> np.ndarray:
     """One spelling for each group, and an empty one for a sample that is in none."""
     names = (folded(as_cell(cell.item() if hasattr(cell, "item") else cell)) for cell in cells)
     return np.array(["" if name in MISSING else plain_number(name) for name in names])
 
 
-def with_groups_of_files(splits: dict[str, Records], tables: list[Path], wanted: str | None) -> dict[str, Records]:
-    """Add the groups that `tables` give the image files, and those of DICOM files' patients."""
+def with_groups_of_files(
+    splits: dict[str, Records], path: Path, wanted: str | None
+) -> tuple[dict[str, Records], list[str]]:
+    """Add the groups that tables give the image files, and DICOM files' patients. Returns notes too.
+
+    The tables are those of the data's `path`, and those beside the images.
+    """
     files = {split: own.images for split, own in splits.items() if isinstance(own.images, ImageFiles)}
     if not files or (wanted and column_key(wanted) == "none"):
-        return splits
+        return splits, []
     folder, names = next(iter(files.values())).folder, [name for own in files.values() for name in own.names]
     columns: dict[str, dict[str, str]] = {}
-    for table in tables:
-        if any(is_group_column(cell, wanted) for cells in first_rows(table) for cell in cells):
-            _read_columns(table, ImageFinder(folder, names), wanted, columns)
+    tables = [table for place in {path, folder} if place.is_dir() for table in find_files(place, is_table_name)]
+    notes = []
+    for table in sorted({table.absolute() for table in [*tables, path] if is_table_name(table.name)}):
+        has_groups = any(is_group_column(cell, wanted) for cells in first_rows(table) for cell in cells)
+        if has_groups and not _read_columns(table, ImageFinder(folder, names), wanted, columns):
+            notes.append(f"{table.name} has a column of groups but names no image, so its groups are not kept whole.")
     scans = [name for name in names if name.lower().endswith(".dcm")]
     if scans and is_group_column("PatientID", wanted):
         patients = in_order(medical.read_patient, (folder / name for name in scans))
         columns.setdefault("PatientID", dict(zip(scans, patients, strict=True)))
-    return {
-        split: own._replace(
-            groups={
-                column: as_group_names([groups.get(name, "") for name in files[split].names])
-                for column, groups in columns.items()
-            }
-        )
-        for split, own in splits.items()
-    }
+
+    def groups_of(images: ImageFiles) -> dict[str, np.ndarray]:
+        return {column: as_group_names([own.get(name, "") for name in images.names]) for column, own in columns.items()}
+
+    return {split: own._replace(groups=groups_of(files[split])) for split, own in splits.items()}, notes
 
 
-def _read_columns(table: Path, finder: ImageFinder, wanted: str | None, columns: dict[str, dict[str, str]]) -> None:
+def _read_columns(table: Path, finder: ImageFinder, wanted: str | None, columns: dict[str, dict[str, str]]) -> bool:
+    """Adds to `columns`, and says whether the table names any of the images."""
     if (sheet := read_sheet(table, finder, required=False, may_label=False)) is None:
-        return
+        return False
     files = [finder.find_in(cells[sheet.file_column], sheet.split) for _, cells in sheet.rows]
     for column, title in enumerate(sheet.header):
         if is_group_column(title, wanted) and column != sheet.file_column:
             title = next((known for known in columns if column_key(known) == column_key(title)), title)
             for found, (_, cells) in zip(files, sheet.rows, strict=True):
                 columns.setdefault(title, {}).update(dict.fromkeys(found, cells[column]))
+    return True
 
 
 def with_given_groups(splits: dict[str, Records], groups: Any) -> dict[str, Records]:
@@ -100,7 +111,9 @@ def without_class_columns(splits: dict[str, Records]) -> dict[str, Records]:
     classes = {
         column
         for column, names in pool.groups.items()
-        if labels and len({*zip(labels, names.tolist(), strict=True)}) == len({*labels}) == len({*names.tolist()})
+        if labels
+        and may_be_label(column)
+        and len({*zip(labels, names.tolist(), strict=True)}) == len({*labels}) == len({*names.tolist()})
     }
     return {
         split: own._replace(groups={column: names for column, names in own.groups.items() if column not in classes})

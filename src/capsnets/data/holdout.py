@@ -55,6 +55,8 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
             if is_known.any():
                 notes.append(f"{is_known.sum():,} {split} images are left out, since the weights have seen them.")
             is_kept &= ~is_known
+            if is_known.any() and not is_kept.any():
+                continue
         if not is_kept.any():
             raise ValueError(f"The {split} split of {source.location} has no image left. {' '.join(notes)}".strip())
         parts[split] = Part(split, np.flatnonzero(is_kept))
@@ -63,7 +65,10 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
     if copies := len(pool) - len(np.unique(pool)):
         notes.append(f"{copies:,} of the training files are copies of others, and stay in one split with them.")
     drawn = divide_training_rows(source, holdout, earlier, parts["train"].rows)
-    return Division(parts | {split: Part("train", rows) for split, rows in drawn.items()}, notes)
+    parts |= {split: Part("train", rows) for split, rows in drawn.items()}
+    if lost := [split for split in _MEASURED if split not in parts and (holdout or split in source.splits)]:
+        notes.append(f"There is no {' or '.join(lost)} split, since the weights have seen every image for one.")
+    return Division(parts, notes)
 
 
 def divide_training_rows(
@@ -96,10 +101,11 @@ def divide_training_rows(
             share, free = max(1, round(holdout * sizes[stratum].sum())), stratum[is_free[stratum]]
             most = min(max(1, len(free) - len(missing) + index), len(free) - 1)  # one each for the splits to come
             is_drawn[_draw(free[~is_barred[free]], sizes, share)[:most]] = True
-        if not is_drawn.any():
-            raise _too_few(source, split, bool(is_barred.any()))
-        parts[split] = rows[is_drawn[units]]
-        is_free &= ~is_drawn
+        if is_drawn.any():
+            parts[split] = rows[is_drawn[units]]
+            is_free &= ~is_drawn
+        elif not is_barred.any():
+            raise _too_few(source, split)
     return parts | {"train": rows[is_free[units]]}
 
 
@@ -125,10 +131,8 @@ def _draw(units: np.ndarray, sizes: np.ndarray, share: int) -> np.ndarray:
     return units[: np.searchsorted(sizes[units].cumsum(), share) + 1]
 
 
-def _too_few(source: Source, split: str, has_seen_some: bool) -> ValueError:
-    if has_seen_some:
-        reason = "the weights have seen the others. Add new images, or give --holdout 0"
-    elif columns := " and ".join(source.splits["train"].groups):
+def _too_few(source: Source, split: str) -> ValueError:
+    if columns := " and ".join(source.splits["train"].groups):
         reason = f"use 3 or more of {columns} per class, or give --group-column none if those are no groups"
     else:
         reason = "use 3 or more per class that are not copies of one another"

@@ -16,7 +16,9 @@ from capsnets.data.stores import ImageFiles
 _BOX_COLUMNS = {"xmin", "x1", "bbox"}
 
 
-def read_image_folder(path: Path, label_column: str | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
+def read_image_folder(
+    path: Path, label_column: str | None, group_column: str | None, bad: BadFiles
+) -> tuple[dict[str, Records], list[str]]:
     """The splits of a folder or of a table, and notes on where the labels came from and on what is not used."""
     folder = path if path.is_dir() else path.parent
     listing = list_files(folder)
@@ -30,7 +32,7 @@ def read_image_folder(path: Path, label_column: str | None, bad: BadFiles) -> tu
     splits, notes = dict[str, Records](), list[str]()
     if tables:
         splits, notes = read_label_tables(
-            tables, ImageFinder(folder, listing.images), label_column, not path.is_dir(), bad
+            tables, ImageFinder(folder, listing.images), label_column, group_column, not path.is_dir(), bad
         )
     if not splits:
         if label_column is not None:
@@ -49,7 +51,8 @@ def read_image_folder(path: Path, label_column: str | None, bad: BadFiles) -> tu
     if path.is_dir() and label_column is None and _folders_disagree(folder, labels):
         raise ValueError(
             f"{folder} has what look like class folders, but {some_of(table.name for table in tables)} labels their "
-            "images otherwise. Give the table as the data to use its labels, or move it away to use the folders'."
+            "images otherwise. Give the table as the data to use its labels. To use the folders', keep only its "
+            "columns of images and groups or, if it has no groups, move it away."
         )
     unlisted = [name for name in listing.images if name not in labels and name not in bad.skipped]
     return splits, notes + [f"Images that no row names, and that are not used: {some_of(unlisted, 2)}."] * bool(

@@ -9,7 +9,7 @@ import numpy as np
 
 from capsnets.data.bad_files import BadFiles
 from capsnets.data.files import split_named, split_of
-from capsnets.data.groups import is_group_column
+from capsnets.data.groups import is_group_column, may_be_label
 from capsnets.data.listing import composed, folded, plain_number, some_of, tidied
 from capsnets.data.records import Records
 from capsnets.data.sheet import LABEL_COLUMNS, MISSING, ImageFinder, Row, Sheet, column_key, read_sheet
@@ -34,11 +34,16 @@ class _Columns(NamedTuple):
 
 
 def read_label_tables(
-    paths: list[Path], finder: ImageFinder, label_column: str | None, required: bool, bad: BadFiles
+    paths: list[Path],
+    finder: ImageFinder,
+    label_column: str | None,
+    group_column: str | None,
+    required: bool,
+    bad: BadFiles,
 ) -> tuple[dict[str, Records], list[str]]:
     """The splits that the tables give, and which columns did. Unless `required`, other tables are passed over."""
     sheets, notes = [sheet for path in paths if (sheet := read_sheet(path, finder, required))], list[str]()
-    if unlabelled := [] if required else _without_labels(sheets, label_column):
+    if unlabelled := [] if required else _without_labels(sheets, label_column, group_column):
         notes.append(f"Tables with no labels: {some_of(sheet.path.name for sheet in unlabelled)}.")
         sheets = [sheet for sheet in sheets if sheet not in unlabelled]
     if len(sheets) > 1 and not all(split_of(Path(sheet.path.name)) for sheet in sheets):
@@ -66,18 +71,20 @@ def read_label_tables(
 
 
 def _is_group_id(sheet: Sheet, column: int) -> bool:
-    """A bare `lesion` or `subject` may be a label, but `lesion_id` is none."""
-    return is_group_column(sheet.header[column], None) and sheet.keys[column].endswith("id")
+    return is_group_column(sheet.header[column], None) and not may_be_label(sheet.header[column])
 
 
-def _without_labels(sheets: list[Sheet], label_column: str | None) -> list[Sheet]:
+def _without_labels(sheets: list[Sheet], label_column: str | None, group_column: str | None) -> list[Sheet]:
     """Those that only give groups; and a competition's test table, which lacks a column of the training table's."""
     unlabelled = [
         sheet
         for sheet in sheets
         if label_column is None
         and (others := _other_columns(sheet))
-        and all(_is_group_id(sheet, own) for own in others)
+        and all(
+            _is_group_id(sheet, own) or (group_column and is_group_column(sheet.header[own], group_column))
+            for own in others
+        )
     ]
     train = next((sheet for sheet in sheets if sheet.split == "train"), None)
     test = next((sheet for sheet in sheets if sheet.split == "test" and sheet not in unlabelled), None)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from capsnets.data.arrays import has_channels_first
 from capsnets.data.files import split_named
 from capsnets.data.limits import MAX_WHOLE_FILE_BYTES
 from capsnets.data.records import Records
@@ -47,7 +48,9 @@ def _as_records(path: Path, split: str, images: np.ndarray, labels: np.ndarray) 
     is_whole = labels.dtype.kind in "biu" or (labels.dtype.kind == "f" and (labels == np.rint(labels)).all())
     if images.ndim not in (3, 4) or len(images) != len(labels) or images.dtype.kind not in "bfiu":
         raise ValueError(f"{about}, but needs numbers [count, H, W] or [count, H, W, channels], and a label for each.")
-    if images.ndim == 4 and images.shape[2] == images.shape[3] > 4 and images.shape[1] in (1, 3, images.shape[2]):
+    if images.ndim == 4 and (
+        has_channels_first(images.shape[1:]) or min(images.shape[1:]) == max(images.shape[1:]) > 4
+    ):
         raise ValueError(f"{about}: volumes, or channels that come first. It needs [count, H, W, channels].")
     if not is_whole and labels.dtype.kind != "U":
         raise ValueError(f"{about}, which must be whole numbers or names.")

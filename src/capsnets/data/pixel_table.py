@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsnets.data.files import split_of
+from capsnets.data.files import split_named, split_of
 from capsnets.data.groups import as_group_names, is_group_column
 from capsnets.data.label_table import as_labels, checked_label, choose_label_column
 from capsnets.data.records import Records
@@ -33,22 +33,22 @@ def _pixel_columns(header: list[str]) -> list[int]:
 def read_pixel_tables(
     paths: list[Path], label_column: str | None, group_column: str | None
 ) -> tuple[dict[str, Records], list[str]]:
-    """The splits, by the tables' names, and notes. A test table without labels is not used."""
-    splits, notes = {}, []
+    """The splits, by a column `split` or by the tables' names, and notes. A test table without labels is not used."""
+    splits, notes = dict[str, Records](), []
     for path in paths:
-        split, records = split_of(Path(path.name)) or "train", _read(path, label_column, group_column)
-        if records is None and len(paths) == 1:
+        found = _read(path, label_column, group_column)
+        if found is None and len(paths) == 1:
             raise ValueError(f"{path} has pixels but no labels. Add a label column.")
-        if records is None:
+        if found is None:
             notes.append(f"{path.name} has no labels, and is not used.")
-        elif split in splits:
-            raise ValueError(f"{path} is a second table of {split} images. Give one of them as the data.")
+        elif twice := sorted(splits.keys() & found):
+            raise ValueError(f"{path} is a second table of {twice[0]} images. Give one of them as the data.")
         else:
-            splits[split] = records
+            splits |= found
     return splits, notes
 
 
-def _read(path: Path, label_column: str | None, group_column: str | None) -> Records | None:
+def _read(path: Path, label_column: str | None, group_column: str | None) -> dict[str, Records] | None:
     rows = next(rows for rows in ways_to_read(path).values() if any(_is_header(row[1]) for row in rows(HEADER_ROWS)))(
         None
     )
@@ -61,21 +61,34 @@ def _read(path: Path, label_column: str | None, group_column: str | None) -> Rec
             "Reshape them, and give the arrays from Python or as a .npz file."
         )
     groups = [column for column in others if is_group_column(header[column], group_column)]
-    candidates = [column for column in others if column_key(header[column]) not in ("", "id") and column not in groups]
+    candidates = [
+        column for column in others if column_key(header[column]) not in ("", "id", "split") and column not in groups
+    ]
     if not candidates:
         return None
     label = choose_label_column(path, header, candidates, label_column)
-    images, labels, names = [], [], []
+    split_column = next((column for column in others if column_key(header[column]) == "split"), None)
+    images, labels, names, splits = [], [], [], []
     for line, cells in (row for row in rows if row[1] != header):
         cells += [""] * (len(header) - len(cells))
         images.append(_pixels(path, (line, cells), columns, len(header)))
         labels.append(checked_label(cells[label], f"Line {line} of {path}"))
         names.append([cells[column] for column in groups])
+        splits.append("train" if split_column is None else split_named(cells[split_column]))
+        if splits[-1] is None:
+            raise ValueError(f"Line {line} of {path} has no split. Use train, validation or test.")
     by_column = {
         header[column]: as_group_names(own) for column, own in zip(groups, zip(*names, strict=True), strict=False)
     }
     pixels = np.stack(images) if images else np.empty(0, np.uint8)
-    return Records(pixels.reshape(-1, side, side, 1), as_labels(labels), groups=by_column)
+    pixels, all_labels = pixels.reshape(-1, side, side, 1), as_labels(labels)
+    if split_column is None or not images:
+        return {split_of(Path(path.name)) or "train": Records(pixels, all_labels, groups=by_column)}
+    chosen = {str(split): np.array(splits) == split for split in dict.fromkeys(splits)}
+    return {
+        split: Records(pixels[own], all_labels[own], groups={name: cells[own] for name, cells in by_column.items()})
+        for split, own in chosen.items()
+    }
 
 
 def _pixels(path: Path, row: Row, columns: list[int], width: int) -> np.ndarray:

@@ -34,7 +34,8 @@ def as_exact_bytes(values: np.ndarray) -> np.ndarray | None:
     if not 0 <= levels.min() <= levels.max() <= 255:
         return None
     rounded = np.rint(levels).astype(np.uint8)
-    return rounded if np.abs(levels - rounded).max() < 1e-4 else None
+    is_faint = values.any() and not rounded.any()
+    return rounded if np.abs(levels - rounded).max() < 1e-4 and not is_faint else None
 
 
 def _is_grey(pixels: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from capsnets.data.records import Records
-from capsnets.data.samples import UNREADABLE, find_units, fingerprints_of, with_their_units
+from capsnets.data.samples import UNREADABLE, find_units, fingerprint, fingerprints_of, with_their_units
 from capsnets.data.source import Source
 from capsnets.data.training_record import TrainingRecord
 
@@ -38,7 +38,7 @@ def choose_rows(
         has_most = len(wanted) and np.isin(wanted, fingerprints).mean() > 0.5
         if has_most or is_own or split:
             return _recorded_rows(source, np.isin(fingerprints, wanted), split or "test", record)
-    return _unseen_rows(source.location, records, record.trained if files == "validation" == split else record.seen)
+    return _unseen_rows(source, files, record.trained if files == "validation" == split else record.seen)
 
 
 def _recorded_rows(
@@ -63,13 +63,29 @@ def _recorded_rows(
     return np.flatnonzero(is_wanted), [note] if new else []
 
 
-def _unseen_rows(location: str, records: Records, seen: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    records = source.splits[files]
     fingerprints = fingerprints_of(records)
-    is_seen = with_their_units(np.isin(fingerprints, seen), find_units(records))
+    is_seen = np.isin(fingerprints, seen)
+    for others in (own for split, own in source.splits.items() if split != files):
+        is_seen |= _in_seen_groups(records, others, seen)
+    is_seen = with_their_units(is_seen, find_units(records))
     rows = np.flatnonzero(~is_seen & (fingerprints != UNREADABLE))
     if not len(rows):
         raise ValueError(
-            f"The model has seen all of these images of {location} in training. To count them, give --include-trained."
+            f"The model has seen all of these images of {source.location} in training. "
+            "To count them, give --include-trained."
         )
     note = f"Left out {is_seen.sum():,} images that the model, or their group, has seen in training."
     return rows, [f"{note} --include-trained counts them."] if is_seen.any() else []
+
+
+def _in_seen_groups(records: Records, others: Records, seen: np.ndarray) -> np.ndarray:
+    """bool `[count]`: those of `records` whose group has a seen image among `others`."""
+    found = np.zeros(len(records.labels), bool)
+    for column in records.groups.keys() & others.groups.keys():
+        ours, theirs = records.groups[column], others.groups[column]
+        rows = np.flatnonzero(np.isin(theirs, ours) & (theirs != ""))
+        is_seen = np.isin(np.array([fingerprint(others.images[row]) for row in rows.tolist()], np.int64), seen)
+        found |= np.isin(ours, theirs[rows[is_seen]])
+    return found

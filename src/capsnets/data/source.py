@@ -88,8 +88,8 @@ def open_source(
             )
             notes += _turned_images(splits)
         if groups is None:
-            tables = [path] if is_table_name(path.name) else find_files(path, is_table_name) if path.is_dir() else []
-            splits = without_class_columns(with_groups_of_files(splits, tables, group_column))
+            splits, about_groups = with_groups_of_files(splits, path, group_column)
+            splits, notes = splits if group_column else without_class_columns(splits), notes + about_groups
     else:
         location, (splits, notes) = IN_PYTHON, _read_objects(data, task, ignore_label)
     for split, records in splits.items():
@@ -132,6 +132,7 @@ def _read_objects(data: Any, task: str, ignore_label: int | None) -> _Found:
 
 def _read_labelled(path: Path, label_column: str | None, group_column: str | None, bad: BadFiles) -> _Found:
     read_parquet = partial(read_parquet_folder, label_column=label_column, group_column=group_column)
+    read_images = partial(read_image_folder, path, label_column, group_column, bad)
     if path.is_file():
         if path.suffix.lower() in (".parquet", ".npz"):
             return read_npz(path) if path.suffix.lower() == ".npz" else read_parquet(path), []
@@ -139,12 +140,12 @@ def _read_labelled(path: Path, label_column: str | None, group_column: str | Non
             raise ValueError(f"{path} is no table, parquet file or .npz file. Give a folder, unpacking any archive.")
         if is_pixel_table(path):
             return read_pixel_tables([path], label_column, group_column)
-        return read_image_folder(path, label_column, bad)
+        return read_images()
 
     found = {name: splits for name, read in (_READERS | {"parquet": read_parquet}).items() if (splits := read(path))}
     if len(found) > 1:
         raise ValueError(f"{path} holds both {' and '.join(found)} files. Give the folder of one data set.")
-    splits, notes = (next(iter(found.values())), []) if found else read_image_folder(path, label_column, bad)
+    splits, notes = (next(iter(found.values())), []) if found else read_images()
     if splits:
         return splits, notes
     if tables := list(filter(is_pixel_table, find_files(path, is_table_name))):

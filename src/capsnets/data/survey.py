@@ -60,7 +60,8 @@ def choose_levels(found: Survey, wanted: Window | None, inherited: Window | None
     if wanted or (inherited and _suits(found, inherited, has_bytes)):
         return {"window": wanted or inherited, "deep": not has_bytes}
     if has_bytes and np.dtype(np.uint16) in dtypes:  # pictures of two depths, which a viewer shows alike
-        brightest = max(int(pixels.max()) for pixels in found.pixels if pixels.dtype == np.uint16)
+        deeper = np.concatenate([pixels.ravel() for pixels in found.pixels if pixels.dtype == np.uint16])
+        brightest = np.percentile(deeper, _PERCENTILES[1], method="nearest")
         return {"white": next(white for white in (255, 1023, 4095, 16383, FULL_WHITE) if brightest <= white)}
     if all(map(_has_a_usual_range, found.pixels)):
         return {"deep": any(as_exact_bytes(pixels) is None for pixels in found.pixels)}

@@ -12,11 +12,12 @@ from capsnets.data.image_folder import has_label_table
 from capsnets.data.in_python import first_target
 from capsnets.data.listing import Listing, list_files
 from capsnets.data.mask_pairs import stem_of_its_image, tell_masks_from_images, voc_masks
-from capsnets.data.pairing import stem_of
+from capsnets.data.pairing import shared_folders, stem_of
 from capsnets.data.source import IN_PYTHON
 from capsnets.data.yolo_setup import YAML_SUFFIXES
 
 _YOLO_LINE = re.compile(rb"^\W*\d+([\s,;]+[-+\d.e]+){4}", re.MULTILINE)
+_IMAGE_FOLDER = re.compile(r"(^|/)((train|val|test)[a-z]*[-_ ]?)?(images?|imgs?|inputs?)/", re.IGNORECASE)
 _COCO_KEYS = re.compile(rb'"(file_name|category_id)"')
 _SAMPLED_FILES, _SAMPLED_BYTES = 50, 2**20
 
@@ -48,10 +49,13 @@ def find_task(data: Any, masks: str | None = None) -> str:
 
 
 def _has_masks(files: list[str]) -> bool:
-    """A class may be called "mask", but then its files are not named as most of the others."""
+    """A class may be called "mask", but then no class is called "images", and most files have no partner."""
     images, masks = tell_masks_from_images(files)
     if not masks:
         return bool(voc_masks(files))
+    start = shared_folders(files)
+    if images and all(_IMAGE_FOLDER.search(image[start:]) for image in images):
+        return True
     paired = set(map(stem_of_its_image(images), masks))
     return bool(voc_masks(files)) or 2 * sum(stem_of(image) in paired for image in images) > min(
         len(images), len(masks)

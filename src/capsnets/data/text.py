@@ -14,7 +14,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         from charset_normalizer import from_bytes
 
-        text = str(from_bytes(content, cp_isolation=_ENCODINGS).best() or "\0")
+        text = str(from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best() or "\0")
     if "\0" in text:
         raise ValueError(f'{path} is not UTF-8 text. Save it as UTF-8, which spreadsheets call "CSV UTF-8".')
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from capsnets.data.bad_files import BrokenImageError
-from capsnets.data.limits import check_pixels
+from capsnets.data.limits import MAX_TRANSPARENT_PIXELS, check_pixels
 
 SUFFIXES = (".tif", ".tiff")
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -28,13 +28,13 @@ def decode_bands(content: bytes, origin: str) -> np.ndarray | None:
         size = first.imagelength, first.imagewidth
         # Smaller ones are previews, or the levels of a pyramid.
         stacks = [own for own in file.series if (own.keyframe.imagelength, own.keyframe.imagewidth) == size]
+        check_pixels(origin, size, sum(own.size for own in stacks) // (size[0] * size[1]))
         if _is_picture(first):
             if len(stacks) > 1 or stacks[0].size > first.size:
                 raise BrokenImageError(
                     f"{origin} has several pages with a palette, transparency or a turn. Save them as grey or RGB."
                 )
             return None
-        check_pixels(origin, size, sum(own.size for own in stacks) // (size[0] * size[1]))
         image = np.concatenate([_channels_last(own.asarray(), own.axes, size) for own in stacks], axis=2)
     if image.dtype.kind not in "iuf":
         raise BrokenImageError(f"{origin} holds {image.dtype}, but must hold whole or real numbers.")
@@ -62,7 +62,16 @@ def _opened(source: Path | io.BytesIO, origin: str) -> Iterator[Any]:
 def _is_picture(page: Any) -> bool:
     samples = _PLAIN_SAMPLES.get(page.photometric)
     has_alpha = page.extrasamples in _ALPHAS and page.samplesperpixel - 1 == samples and page.dtype.kind == "u"
-    return samples is None or has_alpha or page.bitspersample < 8 or page.tags.valueof(_ORIENTATION_TAG, 1) != 1
+    if samples is None or page.bitspersample < 8 or page.tags.valueof(_ORIENTATION_TAG, 1) != 1:
+        return True
+    return has_alpha and (page.imagelength * page.imagewidth > MAX_TRANSPARENT_PIXELS or _is_transparency(page))
+
+
+def _is_transparency(page: Any) -> bool:
+    """Writers tag any fourth band as alpha, such as near infrared. True alpha is mostly clear or opaque, or even."""
+    band = _channels_last(page.asarray(), page.axes, (page.imagelength, page.imagewidth))[..., -1]
+    is_even = band.dtype == np.uint8 and band.min() == band.max()
+    return bool(is_even or ((band == 0) | (band == np.iinfo(band.dtype).max)).mean() >= 0.5)
 
 
 def _channels_last(values: np.ndarray, axes: str, size: tuple[int, int]) -> np.ndarray:

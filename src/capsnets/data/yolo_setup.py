@@ -1,6 +1,7 @@
 """The YAML file of a YOLO data set, which gives its root, its splits and its classes."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,10 +49,12 @@ def read_setup(path: Path) -> Setup | None:
         return None
     classes, count = _read_classes(path, content)
     root, places = _find_root(path, str(content.get("path") or "")), dict[Path, str]()
+    found = dict[str, Path]()
     for key, split in _SPLIT_KEYS.items():
         for place in content[key] if isinstance(content.get(key), list) else [content.get(key)]:
-            if place not in (None, "", "null", "~"):
-                places.setdefault(_find_place(path, root, key, str(place)), split)  # val may repeat train
+            if place not in (None, "", "null", "~") and str(place) not in found:  # val may repeat train
+                found[str(place)] = _find_place(path, root, key, str(place), places.keys())
+                places.setdefault(found[str(place)], split)
     return Setup(root, classes, places, count, "kpt_shape" in content)
 
 
@@ -77,11 +80,12 @@ def _find_root(file: Path, stated: str) -> Path:
     return _normalised(next(option for option in options if option.is_dir()))
 
 
-def _find_place(file: Path, root: Path, key: str, stated: str) -> Path:
+def _find_place(file: Path, root: Path, key: str, stated: str, taken: Container[Path]) -> Path:
     """As it is written, or else by the longest end of it that exists, as with Roboflow's `../train/images`."""
     parts = Path(stated.replace("\\", "/")).parts
     ends = (root.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1)))
     options = [*ends, *[root / parts[-1]] * bool(parts and (len(parts) == 2 or parts[-1].lower().endswith(".txt")))]
+    options[1:] = (option for option in options[1:] if _normalised(option) not in taken)
     if (place := next((option for option in options if option.exists()), None)) is None:
         raise FileNotFoundError(
             f"{file} gives {stated!r} as {key}, but there is no such folder or list in {root}. Mend or remove it."

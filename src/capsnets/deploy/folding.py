@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from capsnets.models.modules import named_children
 from capsnets.models.resnet import ResidualBlock
 from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d, ScalarConv2d
+from capsnets.nn.drop_in import DropIn
 from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.ops._compat import has_hooks
 from capsnets.ops.batch_norm.activations import activate
@@ -87,7 +88,7 @@ def folded_tensors(model: nn.Module) -> list[Tensor]:
 
 def _is_container(layer: nn.Module) -> bool:
     """Whether its children may be replaced: it is known to do nothing with them but call them."""
-    return type(layer) in _CONTAINERS or type(layer).__module__.startswith("capsnets.")
+    return type(layer) in _CONTAINERS or (type(layer).__module__.startswith("capsnets.") and type(layer) is not DropIn)
 
 
 def _own_layers(layer: nn.Module) -> Iterator[nn.Module]:

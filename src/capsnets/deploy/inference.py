@@ -1,5 +1,6 @@
 """Running a model in evaluation mode, through a folded copy wherever that gives the model's own outputs."""
 
+import threading
 from typing import Any, NamedTuple
 
 import torch
@@ -27,17 +28,19 @@ class Inference:
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self._checked: _Checked | None = None
+        self._modes = threading.RLock()  # or one thread would give the model its mode back under another
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Tensor:
-        checked = self._checked
-        # A hook on all modules leaves no trace in the model.
-        if checked is None or has_hooks(self.model) or not checked.snapshot.is_current():
-            return self._start(inputs)
-        if not checked.needs_eval:  # walking over a deep model takes as long as an image does
-            return checked.network(inputs)
-        with evaluating(self.model):
-            return checked.network(inputs)
+        with self._modes:
+            checked = self._checked
+            # A hook on all modules leaves no trace in the model.
+            if checked is None or has_hooks(self.model) or not checked.snapshot.is_current():
+                return self._start(inputs)
+            if checked.needs_eval:  # walking over a deep model takes as long as an image does
+                with evaluating(self.model):
+                    return checked.network(inputs)
+        return checked.network(inputs)
 
     def _start(self, inputs: Tensor) -> Tensor:
         model, self._checked = self.model, None
@@ -45,15 +48,15 @@ class Inference:
             if not can_fold(model):
                 return model(inputs)
             network = fold(model)
-            outputs, expected = network(inputs), model(inputs)
+            outputs, expected = network(inputs.clone()), model(inputs)  # its first layer may work in place
         if not torch.allclose(outputs, expected, 0, TOLERANCE * _largest(expected)):
             network, outputs = model, expected
         needs_eval = any(layer.training for layer in model.modules())
         self._checked = _Checked(Snapshot(model, folded_tensors(model)), network, needs_eval)
         return outputs
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_checked": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model,)
 
 
 def _largest(outputs: Tensor) -> float:

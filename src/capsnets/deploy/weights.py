@@ -1,6 +1,7 @@
 """The weights file: a safetensors file whose metadata says how to rebuild and feed the model."""
 
 import json
+import math
 import os
 import zlib
 from dataclasses import asdict, replace
@@ -102,10 +103,21 @@ def _read(path: Path) -> Predictor:
         if name.startswith(_RECORD_PREFIX)
     }
     stored = sum(tensor.numel() for tensor in tensors.values())
-    with at_most_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
-        predictor = rebuild(description)
+    predictor = _rebuild_within(description, stored)
     predictor.model.load_state_dict(tensors)
     return replace(predictor, record=TrainingRecord.from_tensors(seen)) if seen else predictor
+
+
+def _rebuild_within(description: dict[str, Any], stored: int) -> Predictor:
+    """Spends no memory on a model that has far more parameters than the `stored` values."""
+    try:
+        with at_most_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
+            return rebuild(description)
+    except TooLargeError:  # most may be in layers that the builder drops. The meta device tells, but is slow to start
+        with torch.device("meta"), at_most_parameters(math.inf, ""):
+            if sum(parameter.numel() for parameter in rebuild(description).model.parameters()) > stored:
+                raise
+        return rebuild(description)
 
 
 def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:

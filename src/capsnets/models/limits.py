@@ -25,7 +25,7 @@ def at_most_parameters(limit: float, reason: str) -> Iterator[None]:
     def count(_layer: nn.Module, _name: str, parameter: nn.Parameter) -> None:
         nonlocal values, tensors
         if threading.get_ident() == thread:
-            values, tensors = values + parameter.numel(), tensors + 1
+            values, tensors = values + (0 if nn.parameter.is_lazy(parameter) else parameter.numel()), tensors + 1
             if values > limit:
                 raise TooLargeError(f"The model has at least {values:,} parameters, {reason}.")
             if tensors > MAX_PARAMETER_TENSORS:

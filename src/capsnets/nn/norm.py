@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
-from capsnets.ops._compat import has_hooks
+from capsnets.ops._compat import has_hooks, is_in_func_transform
 from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
 from capsnets.ops.batch_norm.definition import apply_norm
 from capsnets.ops.checks import check_capsules, check_choice, check_positive
@@ -112,7 +112,8 @@ class CapsuleBatchNorm(ActivatedBatchNorm):
         """Count a batch as `bn` would, for a function that then does its work."""
         bn, momentum = self.bn, 0.0
         if bn.training and bn.track_running_stats:
-            bn.num_batches_tracked.add_(1)
+            if bn.momentum is None or torch.compiler.is_compiling() or not is_in_func_transform():  # which forbids it
+                bn.num_batches_tracked.add_(1)
             momentum = 1 / float(bn.num_batches_tracked) if bn.momentum is None else bn.momentum
         tensors = bn.running_mean, bn.running_var, bn.weight, bn.bias
         return NormCall(tensors, {"training": bn.training, "momentum": momentum, "eps": bn.eps})

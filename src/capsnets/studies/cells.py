@@ -16,6 +16,7 @@ import yaml
 from capsnets.data.listing import list_files
 from capsnets.deploy.atomic import require_empty, write_atomically
 from capsnets.deploy.text import printable
+from capsnets.deploy.weights import FORMAT_VERSION
 from capsnets.models.registry import model_info, resolve_options
 from capsnets.studies.costs import estimate_seconds
 from capsnets.training.config_file import SettingsLoader
@@ -70,11 +71,11 @@ class Cell(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Cells whose settings, recipe or data differ have different names."""
+        """Cells that differ in settings, recipe, data or the run format, which decides the splits, differ in name."""
         words = re.findall(r"[A-Za-z0-9_]+", " ".join(map(str, self.labels.values())))
         own = self.settings
         recipe = own and (find_recipe(own["model"], own.get("recipe", "default")), fingerprint(own["data"]))
-        content = json.dumps([self.labels, own, recipe, self.identity], sort_keys=True)
+        content = json.dumps([self.labels, own, recipe, self.identity, FORMAT_VERSION], sort_keys=True)
         return f"{'-'.join(words)[:80]}-{zlib.crc32(content.encode()):08x}"
 
 

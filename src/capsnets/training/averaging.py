@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from capsnets.models import Network
-from capsnets.models.modules import copy_model
 from capsnets.ops._compat import foreach
 
 _RAMP_STEPS = 2000
 
 
 class Average:
-    def __init__(self, model: Network, decay: float) -> None:
-        self.model, self._decay = copy_model(model).requires_grad_(False), decay
+    def __init__(self, model: Network, decay: float, spare: Network) -> None:
+        """`spare` is built as `model` was, and holds the average. A deep copy's hooks would still act on `model`."""
+        spare.load_state_dict(model.state_dict())
+        self.model, self._decay = spare.requires_grad_(False), decay
         self._own, self._followed = _floats(self.model), _floats(model)
 
     @torch.no_grad()

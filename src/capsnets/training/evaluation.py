@@ -89,9 +89,13 @@ def open_split(
         (files, rows), about_rows = format_1.choose_part(source, split, record, is_own)
         source, whole = _decode(source, files, predictor)
     else:
-        source = with_test_split(source)
+        as_given, source = source, with_test_split(source)
         files = choose_files(source, split)
         source, whole = _decode(source, files, predictor)
+        has_own_validation = isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
+        if split in as_given.splits.keys() - source.splits and (include_trained or not has_own_validation):
+            files = "validation"
+            source, whole = _decode(as_given, files, predictor)
         rows, about_rows = np.arange(len(whole)), []
         if isinstance(record, TrainingRecord) and not include_trained:
             rows, about_rows = choose_rows(source, files, split, record, is_own)

@@ -27,8 +27,15 @@ class Loop:
     """Trains an epoch at a time. Every process draws the same batches, and takes its share of each."""
 
     def __init__(
-        self, objective: Objective, split: Split, seed: int, cluster: Cluster, gpu_kernels: bool = False
+        self,
+        objective: Objective,
+        split: Split,
+        seed: int,
+        cluster: Cluster,
+        build: Callable[[], Network],
+        gpu_kernels: bool = False,
     ) -> None:
+        """`build` makes another model like the objective's."""
         self.model, self.recipe = objective.model.to(cluster.device), objective.recipe
         self.split, self.cluster = split.to(cluster.device), cluster
         self.batch_size = min(self.recipe.batch_size, len(split))
@@ -41,7 +48,8 @@ class Loop:
         records = records and self.recipe.optimizer != "soap"  # whose steps are not all alike
         self._update = GraphedStep(self._learn, lambda: self.norms.settled) if records else self._learn
         self.optimisation = Optimisation(self.model, self.recipe, self.total_steps, records)
-        self._average = Average(self.model, self.recipe.average) if self.recipe.average else None
+        decay = self.recipe.average
+        self._average = Average(self.model, decay, build().to(cluster.device)) if decay else None
         self._task, self._seed = objective.task, seed
         if cluster.size > 1:
             synchronise_norms(self.model)

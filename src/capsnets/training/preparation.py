@@ -11,7 +11,7 @@ import torch
 
 from capsnets.data import format_1
 from capsnets.data.holdout import divide, with_test_split
-from capsnets.data.images import ImageFormat
+from capsnets.data.images import FULL_WHITE, ImageFormat
 from capsnets.data.listing import some_of
 from capsnets.data.loading import Loading, TrainingData, load_training_data
 from capsnets.data.preprocessing import Preprocessing
@@ -111,7 +111,8 @@ def _start(wanted: TrainConfig, data: Any, groups: Any, say: Callable[[str], obj
     if base:
         size = loading.size or (None if wanted.max_side else base.preprocessing.size)
         own = base.preprocessing
-        loading = loading._replace(size=size, channels=own.channels, inherited_window=own.window)
+        window = own.window or (None if own.white == FULL_WHITE else ((0.0, float(own.white)),))
+        loading = loading._replace(size=size, channels=own.channels, inherited_window=window)
         known = (
             base.record if isinstance(base.record, TrainingRecord) else format_1.recover_record(as_given, base.record)
         )
@@ -126,7 +127,9 @@ def _start(wanted: TrainConfig, data: Any, groups: Any, say: Callable[[str], obj
     splits = load_training_data(source, wanted.holdout, loading, partial(divide, earlier=earlier), estimate)
     checksum, record = splits.checksum(), splits.record(earlier)
     splits = splits._replace(train=splits.train.at_most(wanted.max_images))
-    preprocessing = (base.preprocessing if base else _fit_preprocessing(splits.train)).with_format(splits.image_format)
+    has_its_scale = splits.image_format.window in (None, loading.inherited_window)
+    preprocessing = base.preprocessing if base and has_its_scale else _fit_preprocessing(splits.train)
+    preprocessing = preprocessing.with_format(splits.image_format)
     notes += [*splits.notes, *describe_levels(splits.image_format)]
     predictor = _new_predictor(config, splits.classes, preprocessing, record)
     if base:
@@ -163,9 +166,10 @@ def describe(prepared: Preparation) -> str:
         f"{len(data.validation or ()):,} to validate, {len(data.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]
-    if not config.holdout:
-        lines.append("Nothing is held out, and the last epoch is kept.")
-    elif held_out := " and ".join(split for split in ("validation", "test") if split not in source.splits):
+    if data.validation is None:
+        lines.append("Nothing is validated on, so the last epoch is kept.")
+    drawn = (split for split in ("validation", "test") if split not in source.splits and getattr(data, split))
+    if held_out := " and ".join(drawn):
         pool = "the training images" if unit else "each training class"
         lines.append(f"Holding out {config.holdout:.0%} of {pool} for {held_out}.")
     if skipped := source.bad.skipped:

@@ -156,7 +156,14 @@ def make_loop(prepared: Preparation, cluster: Cluster) -> Loop:
     class_weights = weigh_classes(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _wants_bfloat16(config, cluster.device)
     objective = Objective(predictor.model, predictor.preprocessing, Recipe.of(config), class_weights, bfloat16)
-    return Loop(objective, splits.train, config.seed, cluster, config.gpu_kernels)
+    return Loop(
+        objective,
+        splits.train,
+        config.seed,
+        cluster,
+        lambda: weights.rebuild(prepared.checkpoint.description).model,
+        config.gpu_kernels,
+    )
 
 
 def _test(folder: Path, test: Split | None, checkpoint: Checkpoint, cluster: Cluster) -> None:

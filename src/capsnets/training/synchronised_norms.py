@@ -12,11 +12,9 @@ from capsnets.training.norms import BATCH_NORMS
 
 
 def synchronise_norms(model: nn.Module) -> None:
-    """A subclass with a `forward` of its own is left as it is, since nothing else may do its work."""
-    usual = {kind.forward for kind in BATCH_NORMS}
     for norm in model.modules():
-        if type(norm).forward in usual:
-            norm.forward = partial(_synchronised, norm)
+        if isinstance(norm, BATCH_NORMS):
+            norm.forward = partial(_synchronised, norm)  # type: ignore[method-assign]
 
 
 class _SumOverProcesses(torch.autograd.Function):
@@ -31,10 +29,10 @@ class _SumOverProcesses(torch.autograd.Function):
         return _SumOverProcesses.apply(grad)
 
 
-def _synchronised(norm: Any, inputs: Tensor) -> Tensor:
+def _synchronised(norm: Any, inputs: Tensor, *others: Any) -> Tensor:
     """A norm in evaluation mode, with the whole batch's moments folded into its scale and shift."""
     if not norm.training:
-        return type(norm).forward(norm, inputs)
+        return type(norm).forward(norm, inputs, *others)
     wide = widened(inputs)
     var, mean = (moment.double() for moment in torch.var_mean(wide, (0, *range(2, inputs.ndim)), correction=0))
     own_sums = torch.stack([torch.ones_like(mean), mean, var + mean.square()]) * (inputs.numel() // len(mean))
@@ -49,6 +47,11 @@ def _synchronised(norm: Any, inputs: Tensor) -> Tensor:
     scale = (var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
     shift = (0 if norm.bias is None else norm.bias) - mean * scale
     scale, shift = scale.to(wide.dtype), shift.to(wide.dtype)
-    return F.batch_norm(
-        inputs, torch.zeros_like(scale), torch.full_like(scale, 1 - norm.eps), scale, shift, eps=norm.eps
-    )
+    zeros, ones = torch.zeros_like(scale), torch.full_like(scale, 1 - norm.eps)
+    if type(norm).forward in {kind.forward for kind in BATCH_NORMS}:
+        return F.batch_norm(inputs, zeros, ones, scale, shift, eps=norm.eps)
+    folded = {"weight": scale, "bias": shift, "running_mean": zeros, "running_var": ones}
+    try:  # a subclass may do more, as timm's activates
+        return torch.func.functional_call(norm.eval(), folded, (inputs, *others))
+    finally:
+        norm.train()
