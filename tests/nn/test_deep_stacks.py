@@ -14,6 +14,7 @@ from capsnets.data.named import SAMPLE, fetch, find_named
 
 pytestmark = pytest.mark.slow
 DEPTHS = range(1, 6)
+FEWEST_STEPS = {"EM": 320, "dynamic, leaky matrices": 320}  # of those that start slowly
 
 
 @cache
@@ -110,4 +111,5 @@ STACKS = {
 @pytest.mark.parametrize("depth", DEPTHS)
 @pytest.mark.parametrize("router", STACKS)
 def test_a_stack_learns_from_its_default_weights(router, depth):
-    assert trained_accuracy(*STACKS[router](depth), steps=max(80 * depth, 320 * (router == "EM"))) > 0.5
+    steps = max(80 * depth, FEWEST_STEPS.get(router, 0))
+    assert trained_accuracy(*STACKS[router](depth), steps) > 0.5

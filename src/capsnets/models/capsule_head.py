@@ -60,7 +60,7 @@ _ROUTERS: dict[str, Callable[[Width, int, Width], Head]] = {
         "activations",
     ),
     "em": lambda own, count, classes: (
-        EMPool(*own, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05),
+        _uneven(EMPool(*own, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05)),
         Activations(),
         "logits",
     ),
@@ -80,6 +80,14 @@ class _LastPooled(nn.Module):
     def forward(self, maps: list[Tensor]) -> Tensor:
         # A map of one cell has no definite layout, and torch.compile would assume another than pooling gives.
         return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
+
+
+def _uneven(layer: EMPool) -> EMPool:
+    """A class layer alone learns sooner if each class has matrices of its own from the start."""
+    router = layer.router
+    children = max(1, router.in_capsules / router.out_capsules)
+    nn.init.normal_(router.weight, std=math.sqrt(children / router.weight.shape[1]))
+    return layer
 
 
 def _small(layer: DynamicLinear) -> DynamicLinear:
