@@ -17,6 +17,15 @@ DEPTHS = range(1, 6)
 FEWEST_STEPS = {"EM": 320, "dynamic, leaky matrices": 320}  # of those that start slowly
 
 
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """Such small steps gain nothing from more, and their rounding then does not depend on the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @cache
 def clothes():
     train = read_idx_folder(fetch(find_named(SAMPLE)))["train"]
