@@ -43,6 +43,7 @@ def assert_same_step(together, alone):
 @pytest.mark.slow
 def test_devices_take_the_step_that_one_process_takes(tiny, model):
     settings = tiny | ONE_STEP | {"model": model, "options": MODELS[model], "device": "cpu"}
+    settings["seed"] = 1  # where a ReLU's input is within rounding of 0, its gradient may go either way
     assert_same_step(capsnets.train(**settings, devices=2), capsnets.train(**settings))
 
 

@@ -9,6 +9,7 @@ from capsnets.nn.routed import Pose, RoutedConv2d, RoutedLinear
 from capsnets.ops.checks import check_positive
 
 _GAIN = 2.5  # below 2, squashing shrinks every signal to nothing over a few layers
+_SPREAD = 0.01  # at 0, very long children have huge gradients; at 0.3, five layers do not learn
 
 
 class DynamicLinear(RoutedLinear):
@@ -43,8 +44,8 @@ class DynamicLinear(RoutedLinear):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Even couplings, at a scale at which the capsules of a deep stack keep their length."""
-        self.start_evenly(_GAIN * (self.out_capsules + self.leaky))
+        """Nearly even couplings, at a scale at which the capsules of a deep stack keep their length."""
+        self.start_evenly(_GAIN * (self.out_capsules + self.leaky), spread=_SPREAD)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 

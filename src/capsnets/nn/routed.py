@@ -67,14 +67,11 @@ class RoutedLinear(nn.Module):
             spread: how far each parent's matrix lies from that one, as a share of its size.
         """
         children, rows, columns, _ = self.weight.shape
-        noise = widened(nn.init.normal_(self.weight))
-        normal = noise[..., 0]
+        normal = widened(nn.init.normal_(self.weight)[..., 0])
         orthogonal, triangular = torch.linalg.qr(normal.mT if rows < columns else normal)
         orthogonal = orthogonal * triangular.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)  # or QR favours a direction
         matrices = orthogonal.mT if rows < columns else orthogonal * math.sqrt(rows / columns)
-        self.weight.copy_(
-            (matrices.unsqueeze(3) + noise * (spread / math.sqrt(columns))) * (gain / math.sqrt(children))
-        )
+        self.weight.mul_(spread / math.sqrt(columns)).add_(matrices.unsqueeze(3)).mul_(gain / math.sqrt(children))
 
     def votes(self, capsules: Tensor, weight: Tensor | None = None) -> ops.Votes:
         """By the layer's weight, or by another of its shape."""
