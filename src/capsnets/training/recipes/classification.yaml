@@ -64,6 +64,7 @@ pt_capsnet:
     epochs: 12
     for_data:
       cifar10:
+        options: {stem_channels: 16, widths: [[16, 4], [16, 8], [24, 8], [16, 8]], class_dim: 4}
         epochs: 40
         batch_size: 64
         optimizer: soap
