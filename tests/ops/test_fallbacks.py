@@ -206,6 +206,7 @@ import sys, torch
 if {how == "no Numba"}:
     sys.modules["numba"] = None
 from capsnets import nn
+torch.set_num_threads(2)
 layers = torch.nn.Sequential(nn.PTConv2d(4, 4, 8, 4, 3), nn.CapsuleBatchNorm(8, activation="relu"), nn.Squash())
 run = torch.compile(layers, fullgraph=True, backend="aot_eager") if {"compile" in how} else layers
 capsules = torch.randn(16, 4, 4, 16, 16)
