@@ -32,7 +32,7 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     from_file = {} if path is None else read_settings(path)
     # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
     given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
-    from_file, given = _images_as_data(from_file), _images_as_data(given)
+    from_file, given = images_as_data(from_file), images_as_data(given)
     if "data" in given:  # the file's masks are those of its own data
         from_file.pop("masks", None)
     if is_a_runs(from_file):
@@ -48,7 +48,8 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     return merged
 
 
-def _images_as_data(settings: dict[str, Any]) -> dict[str, Any]:
+def images_as_data(settings: dict[str, Any]) -> dict[str, Any]:
+    """The same settings, with any `images` as their `data`."""
     if settings.get("images") is None:
         return settings
     if settings.get("data") is not None or settings.get("masks") is None:

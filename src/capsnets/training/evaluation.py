@@ -19,6 +19,7 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.deploy.text import printable
 from capsnets.ops.checks import check_choice
 from capsnets.training.cluster import Cluster
+from capsnets.training.config_file import images_as_data
 from capsnets.training.progress import make_console
 from capsnets.training.run_folder import CONFIG_FILE, read_config
 
@@ -52,13 +53,12 @@ def evaluate(
         include_trained: count every image of the split's files.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
-    if images is not None and (data is not None or masks is None):
-        raise ValueError("images goes with masks, in place of data. For any other layout, give data alone.")
+    data = images_as_data({"data": data, "images": images, "masks": masks})["data"]
     predictor = weights.load(run, device)
     given: dict[str, Any] = {"label_column": label_column, "ignore_label": ignore_label, "group_column": group_column}
     given |= {"masks": masks and os.fspath(masks), "skip_bad": skip_bad or None}
     options = {name: value for name, value in given.items() if value is not None}
-    chosen = open_split(run, predictor, data if images is None else images, split, include_trained, **options)
+    chosen = open_split(run, predictor, data, split, include_trained, **options)
     return measure(predictor, chosen, Cluster(torch.device("cpu")))
 
 
