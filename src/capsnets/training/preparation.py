@@ -166,8 +166,8 @@ def describe(prepared: Preparation) -> str:
         f"{len(data.validation or ()):,} to validate, {len(data.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]
-    if data.validation is None:
-        lines.append("Nothing is validated on, so the last epoch is kept.")
+    if data.validation is None or not config.holdout:
+        lines.append("No validation split chooses the epoch, so the last one is kept.")
     drawn = (split for split in ("validation", "test") if split not in source.splits and getattr(data, split))
     if held_out := " and ".join(drawn):
         pool = "the training images" if unit else "each training class"
