@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.deeplab import DroppedReLU
-from capsnets.models.kits import PTKit
-from capsnets.models.unet import Ascent
+from capsnets.models.parts.capsule_layers import PTLayers
+from capsnets.models.segmentation.deeplab import DroppedReLU
+from capsnets.models.segmentation.unet import Ascent
 from capsnets.nn import CapsuleBatchNorm, PTConv2d, PTLinear, ScalarConv2d
 from capsnets.ops.batch_norm.activations import activate
 
@@ -62,7 +62,7 @@ class PlainConv(nn.Module):
         return torch.conv2d(capsules.squeeze(2), self.weight, None, *self.window).unsqueeze(2)
 
 
-class PlainKit(PTKit):
+class PlainKit(PTLayers):
     """Maps stay contiguous, as `[batch, capsules, dim, H, W]`."""
 
     def on_planes(self, operation: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
@@ -100,8 +100,8 @@ def to_baseline(model: nn.Module) -> nn.Module:
     """A copy of a freshly built model that computes the same with plain layers."""
     model = copy.deepcopy(model)
     for parent in list(model.modules()):
-        if isinstance(getattr(parent, "kit", None), PTKit):
-            parent.kit = PlainKit()
+        if isinstance(getattr(parent, "factory", None), PTLayers):
+            parent.factory = PlainKit()
         for name, layer in parent.named_children():
             if type(layer) in _PLAIN:
                 setattr(parent, name, _PLAIN[type(layer)](layer))

@@ -25,14 +25,14 @@ def prepare(model: nn.Module, images: Tensor, side: int) -> Tensor:
 
 def fine_tune(model: nn.Module, split: Split, count: int, side: int, rate: float) -> None:
     batches = torch.randperm(len(split))[:count].split(BATCH_SIZE)
-    optimiser = torch.optim.Adam(model.parameters(), fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, rate, len(batches), pct_start=WARMUP, anneal_strategy="linear"
+        optimizer, rate, len(batches), pct_start=WARMUP, anneal_strategy="linear"
     )
     for images, labels in zip(split.images(batches), split.targets(batches), strict=True):
         F.cross_entropy(model(prepare(model, images, side)), labels).backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         schedule.step()
 
 

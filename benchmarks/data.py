@@ -13,7 +13,7 @@ import numpy as np
 
 import capsnets
 from benchmarks.harness import peak_megabytes
-from capsnets.training.loop import Loop
+from capsnets.training.engine.loop import Loop
 
 NARROW = {"channels": [8, 8], "widths": [[4, 4]]}
 # side, count, cache_gib, pt_small's options

@@ -11,9 +11,9 @@ import capsnets
 from benchmarks import authors
 from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare
-from capsnets.deploy.folding import fold
-from capsnets.tasks.box_loss import detection_loss
-from capsnets.tasks.segmentation import pixel_losses
+from capsnets.deploy.fusion import fold
+from capsnets.tasks.detection.loss import detection_loss
+from capsnets.tasks.segmentation.task import pixel_losses
 
 # The model, the image's side and the batch. DeepLab's step leaves out the backbone, which has no capsules.
 CASES = {
@@ -40,7 +40,7 @@ def build(case: str, contender: str, checkout: Path | None) -> Workload:
         network = network.eval() if is_plain else fold(network.eval())
         return Workload(network, torch.inference_mode(partial(network, *inputs)), lambda _: None)
 
-    optimiser = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=5e-4)
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=5e-4)
     corners = side * torch.rand(batch, 8, 2, 2).sort(2).values.flatten(2)
     boxes = torch.cat([corners, torch.randint(20, (batch, 8, 1))], dim=2)
     masks = torch.randint(2, (batch, *shapes[-1][1:]), dtype=torch.uint8)
@@ -53,7 +53,7 @@ def build(case: str, contender: str, checkout: Path | None) -> Workload:
 
     def finish(loss: Tensor) -> None:
         loss.backward()
-        optimiser.step()
+        optimizer.step()
         for tensor in (*network.parameters(), *inputs):
             tensor.grad = None
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 import capsnets
 from capsnets import nn, ops
-from capsnets.training.config import TrainConfig
-from capsnets.training.graphs import GraphedStep
-from capsnets.training.optimisation import Optimisation
-from capsnets.training.recipes import Recipe, apply_recipe
+from capsnets.settings.config import TrainConfig
+from capsnets.training.engine.graphs import GraphedStep
+from capsnets.training.optim.optimizers import Optimizers
+from capsnets.training.setup.recipes import Recipe, apply_recipe
 
 TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 0.1}
 """Of the RMS error over the RMS. In bfloat16 some ReLUs tip, and each takes a whole gradient with it."""
@@ -127,20 +127,18 @@ def graph_error(name: str, device: str) -> float:
     for records in (False, True):
         torch.manual_seed(0)
         model = capsnets.create_model(name, 3, 1, 6, **GRAPHED[name]).to(device)
-        start, optimisation = _flat_weights(model), Optimisation(model, recipe, 10, records)
+        start, optimization = _flat_weights(model), Optimizers(model, recipe, 10, records)
 
-        def step(
-            images: Tensor, labels: Tensor, model: Any = model, optimisation: Optimisation = optimisation
-        ) -> Tensor:
+        def step(images: Tensor, labels: Tensor, model: Any = model, optimization: Optimizers = optimization) -> Tensor:
             with ops.use_kernels(gpu=True):
                 loss = nn.binary_cross_entropy_loss(model(images), labels)
             loss.backward()
-            optimisation.step()
+            optimization.step()
             return loss.detach()
 
         run = GraphedStep(step) if records else step
         for steps_done in range(10):
-            optimisation.set_rates(steps_done)
+            optimization.set_rates(steps_done)
             run(torch.randn(4, 1, 6, 6).to(device), torch.randint(3, (4,)).to(device))
         results.append(_flat_weights(model) - start)
     return float((results[1] - results[0]).norm() / results[0].norm())

@@ -14,12 +14,12 @@ import capsnets
 from benchmarks import routing, routing_baseline
 from benchmarks.baseline import PlainNorm, PlainPT, to_baseline
 from capsnets import ops
-from capsnets.models.summary import record_saved_bytes
+from capsnets.models.tools.summary import record_saved_bytes
 from capsnets.ops.batch_norm import gpu as norm_gpu
 from capsnets.ops.mix import gpu as mix_gpu
 from capsnets.ops.pt import pixels_gpu
 from capsnets.ops.votes import gpu as votes_gpu
-from capsnets.training.graphs import WARM_UP_STEPS, GraphedStep
+from capsnets.training.engine.graphs import WARM_UP_STEPS, GraphedStep
 
 Row = dict[str, Any]
 MODELS = {"pt_resnet110": 128, "pt_capsnet": 128, "pt_wrn28": 128, "pt_densenet100": 64}
@@ -60,7 +60,7 @@ def time_step(name: str, contender: str, batch: int, device: str, **options: Any
     for layer in model.modules() if compiles else ():  # a whole network of 110 layers would take many minutes
         if isinstance(layer, PlainPT | PlainNorm):
             layer.compile(dynamic=False)
-    optimiser = torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=graph or None)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=graph or None)
 
     def step(images: Tensor, labels: Tensor) -> Tensor:
         with (
@@ -69,8 +69,8 @@ def time_step(name: str, contender: str, batch: int, device: str, **options: Any
         ):
             loss = F.cross_entropy(model(images), labels)
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         return loss.detach()
 
     images, labels = torch.randn(batch, 3, 32, 32, device=device), torch.randint(10, (batch,), device=device)
@@ -124,8 +124,8 @@ def time_kernels(device: str, batch: int = 8192, side: int = 4096) -> Iterator[R
     mix = random(batch, 16, 16, 32), random(16, 10), random(512, 16)
     kernels = {
         "moments": (partial(norm_gpu.moments, maps), size, 0),
-        "normalise": (partial(norm_gpu.normalise, maps.clone(), *norm_operands), 3 * size, 0),
-        "normalise, backward": (partial(norm_gpu.normalise_backward, maps.clone(), None, *norm_operands), 5 * size, 0),
+        "normalize": (partial(norm_gpu.normalize, maps.clone(), *norm_operands), 3 * size, 0),
+        "normalize, backward": (partial(norm_gpu.normalize_backward, maps.clone(), None, *norm_operands), 5 * size, 0),
         "predict": (partial(pixels_gpu.predict, stored, prediction, norm), 2 * size, 4 * stored.numel()),
         "predict, backward": (
             partial(pixels_gpu.predict_backward, stored.clone(), stored, prediction, norm),

@@ -10,7 +10,7 @@ import capsnets
 from benchmarks import authors
 from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare
-from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy.predictor import Predictor
 
 
@@ -22,7 +22,7 @@ def build(model: str, contender: str, batch_size: int, checkout: Path | None) ->
         forward = partial(Predictor(network, {}, tuple("0123456789"), preprocessing).scores, images)
     else:
         network = authors.load_network(checkout, model) if contender == "authors" else to_baseline(network)
-        forward = torch.inference_mode(partial(network.eval(), preprocessing.normalise(images)))
+        forward = torch.inference_mode(partial(network.eval(), preprocessing.normalize(images)))
     return Workload(network, forward, lambda _: None)
 
 

@@ -15,15 +15,15 @@ FORMS = {"CIFAR-10": {}, "CIFAR-100": {"num_classes": 100, "dim": 36}}
 def build(form: str, batch_size: int, whole: bool) -> Workload:
     model = capsnets.create_model("mixcaps_resnet", **FORMS[form])
     network, images = model if whole else model.features, torch.randn(batch_size, 3, 32, 32)
-    optimiser = torch.optim.SGD(network.parameters(), lr=1e-6, momentum=0.9, weight_decay=5e-4, nesterov=True)
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-6, momentum=0.9, weight_decay=5e-4, nesterov=True)
     grads: list[Tensor] = []
 
     def finish(outputs: Tensor) -> None:
         if not grads:
             grads.append(torch.randn_like(outputs) / batch_size)
         outputs.backward(grads)
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
 
     return Workload(network, partial(network, images), finish)
 

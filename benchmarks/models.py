@@ -29,7 +29,7 @@ def build(model: str, contender: str, batch_size: int, checkout: Path | None, se
             if weight.ndim == 4:
                 weight.data = weight.data.to(memory_format=torch.channels_last)
     images, labels = torch.randn(batch_size, 3, 32, 32), torch.randint(10, (batch_size,))
-    optimiser = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4, nesterov=True)
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4, nesterov=True)
 
     def forward() -> Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=setting == "bfloat16"):
@@ -37,8 +37,8 @@ def build(model: str, contender: str, batch_size: int, checkout: Path | None, se
 
     def finish(loss: Tensor) -> None:
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
 
     return Workload(network, forward, finish)
 

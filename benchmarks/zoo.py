@@ -15,13 +15,13 @@ import torch
 import capsnets
 from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare_here, differentiator
-from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import model_info
 from capsnets.models.registry import resolve_options
 from capsnets.ops import use_kernels
-from capsnets.training.recipes import find_recipe
+from capsnets.training.setup.recipes import find_recipe
 
 USUAL = {"classification": (32, 16), "segmentation": (128, 2), "detection": (256, 2)}  # the side and the batch
 MAX_SECONDS = 0.5  # a case is left out if the usual step suggests that ours would take longer
@@ -47,7 +47,7 @@ def time_scores(predictor: Predictor, batch: int, file: Path | None = None) -> l
     """Ours, the plain network's in inference mode, and the `file`'s in ONNX Runtime."""
     images = torch.randint(256, (batch, 3, *predictor.preprocessing.size), dtype=torch.uint8)
     plain = use_kernels(False)(torch.inference_mode(to_baseline(predictor.model).eval()))
-    runs = [partial(predictor.scores, images), lambda: plain(predictor.preprocessing.normalise(images))]
+    runs = [partial(predictor.scores, images), lambda: plain(predictor.preprocessing.normalize(images))]
     seconds = compare_here([Workload(predictor.model, run, lambda _: None) for run in runs], 1)
     if file is None:
         return seconds

@@ -9,8 +9,8 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
-from capsnets.data.idx import read_idx_folder
 from capsnets.data.named import SAMPLE, fetch, find_named
+from capsnets.data.readers.classification.idx import read_idx_folder
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_the_affine_grid_shows_what_turning_does_to_stripes(stripes_folder, run)
 
 def test_peak_memory_counts_what_is_alive_at_once():
     class Doubling(torch.nn.Linear):
-        problem = capsnets.models.network.Problem("doubling", 1, 1, (500, 500))
+        problem = capsnets.models.base.network.Problem("doubling", 1, 1, (500, 500))
 
         def forward(self, images):
             for _ in range(20):  # none of these is kept

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from capsnets.deploy.weights import load
     from capsnets.explaining import explain
     from capsnets.models import create_model, list_models
-    from capsnets.models.capsulize import capsulize
-    from capsnets.models.summary import summary
+    from capsnets.models.tools.capsulize import capsulize
+    from capsnets.models.tools.summary import summary
     from capsnets.studies import study
     from capsnets.training.evaluation import evaluate
     from capsnets.training.run import train
@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "capsulize": "models.capsulize",
+    "capsulize": "models.tools.capsulize",
     "create_model": "models",
     "evaluate": "training.evaluation",
     "explain": "explaining",
@@ -43,7 +43,7 @@ _HOMES = {
     "load": "deploy.weights",
     "predict": "deploy.prediction",
     "study": "studies",
-    "summary": "models.summary",
+    "summary": "models.tools.summary",
     "train": "training.run",
 }
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import capsnets
 from capsnets.cli import main
-from capsnets.training.config_file import read_settings
+from capsnets.training.setup.config_file import read_settings
 from tests.files import stripes, write_parquet
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from capsnets.data.images import read_image
+from capsnets.data.images.decoding import read_image
 from capsnets.data.source import open_source
 from tests.data.loading import content, expected_content, load, pixels
 from tests.files import encode, stripes, write_class_folders

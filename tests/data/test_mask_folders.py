@@ -5,8 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from capsnets.data.decoding import read_header
-from capsnets.data.images import read_image
+from capsnets.data.images.decoding import read_header, read_image
 from capsnets.data.loading import Loading, load_training_data
 from capsnets.data.source import open_source
 from capsnets.tasks.drawing import mask_picture

@@ -13,8 +13,8 @@ from pycocotools import mask as coco
 
 import capsnets
 from capsnets.cli import main
+from capsnets.data.layouts.tasks import find_task
 from capsnets.data.source import open_source
-from capsnets.data.task_finder import find_task
 from tests.data.loading import content, expected_content, load
 from tests.files import (
     class_mask,

@@ -19,12 +19,12 @@ from PIL import Image
 
 import capsnets
 from capsnets.cli import main
-from capsnets.data.arrays import as_image
-from capsnets.data.decoding import read_header
-from capsnets.data.images import ImageFormat, read_image
-from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.samples import fingerprint
-from capsnets.data.survey import choose_levels, survey
+from capsnets.data.images.arrays import as_image
+from capsnets.data.images.decoding import read_header, read_image
+from capsnets.data.images.image_format import ImageFormat
+from capsnets.data.images.preprocessing import Preprocessing
+from capsnets.data.images.survey import choose_levels, survey
+from capsnets.data.splitting.samples import fingerprint
 from tests.data.loading import load, pixels
 from tests.files import encode, save, stripes, write_class_folders
 
@@ -53,9 +53,9 @@ def all_pixels(data):
 def test_deep_values_arrive_without_an_8_bit_step(images, cache_gib):
     data = load((images, LABELS), cache_gib=cache_gib)
     preprocessing = Preprocessing.fit([torch.from_numpy(all_pixels(data)).movedim(3, 1)])
-    normalised = preprocessing.normalise(torch.from_numpy(all_pixels(data)).movedim(3, 1)).movedim(1, 3)
+    normalized = preprocessing.normalize(torch.from_numpy(all_pixels(data)).movedim(3, 1)).movedim(1, 3)
     expected = (images - images.mean((0, 1, 2))) / images.std((0, 1, 2))
-    np.testing.assert_allclose(normalised, expected, atol=1e-3)
+    np.testing.assert_allclose(normalized, expected, atol=1e-3)
 
 
 def test_8_bit_values_in_any_dtype_are_held_as_bytes():

@@ -6,12 +6,12 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from capsnets.data.holdout import divide, divide_training_rows
-from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.records import Records
-from capsnets.data.samples import find_units, fingerprint
 from capsnets.data.source import Source
-from capsnets.data.training_record import TrainingRecord
+from capsnets.data.splitting.holdout import divide, divide_training_rows
+from capsnets.data.splitting.samples import find_units, fingerprint
+from capsnets.data.splitting.training_record import TrainingRecord
 
 # Each sample is a picture's number, a patient's and a lesion's, where 0 is none, and a label.
 samples = st.lists(
@@ -141,8 +141,8 @@ def test_a_fingerprint_is_of_the_pixels_alone_and_never_changes():
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-def test_normalised_training_images_are_standard(dtype):
+def test_normalized_training_images_are_standard(dtype):
     images = (torch.rand(50, 3, 4, 5) * torch.tensor([255, 40, 0])[:, None, None]).to(dtype)
-    normalised = Preprocessing.fit(images.split(20)).normalise(images)
-    torch.testing.assert_close(normalised.mean((0, 2, 3)), torch.zeros(3))
-    torch.testing.assert_close(normalised.std((0, 2, 3), correction=0), torch.tensor([1.0, 1.0, 0.0]))
+    normalized = Preprocessing.fit(images.split(20)).normalize(images)
+    torch.testing.assert_close(normalized.mean((0, 2, 3)), torch.zeros(3))
+    torch.testing.assert_close(normalized.std((0, 2, 3), correction=0), torch.tensor([1.0, 1.0, 0.0]))

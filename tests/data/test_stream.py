@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.data.stream import ImageStream, in_order
+from capsnets.data.images.stream import ImageStream, in_order
 from tests.data.loading import content, load
 from tests.files import stripes, write_class_folders, write_parquet
 
@@ -22,7 +22,7 @@ def test_a_streamed_run_ends_with_the_same_weights(tiny):
 def test_parquet_too_large_for_memory_goes_through_a_temporary_file(monkeypatch):
     write_parquet(Path("all.parquet"), *stripes(300))
     expected = content(load("all.parquet"))
-    monkeypatch.setattr("capsnets.data.stores.SPOOL_BYTES", 1000)
+    monkeypatch.setattr("capsnets.data.images.stores.SPOOL_BYTES", 1000)
     assert content(load("all.parquet", cache_gib=0)) == expected
 
 

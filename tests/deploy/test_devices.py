@@ -12,8 +12,8 @@ import capsnets
 from capsnets.deploy.devices import choose_device
 from capsnets.ops import products
 from capsnets.ops.pooling import mean_by_products
-from capsnets.training.muon import Muon
-from capsnets.training.soap import Soap
+from capsnets.training.optim.muon import Muon
+from capsnets.training.optim.soap import Soap
 from tests.agreement import assert_near
 from tests.forms import DENSE_MODELS, FORMS, SMALL
 

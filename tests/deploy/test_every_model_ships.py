@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.data.preprocessing import Preprocessing
+from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy import exporting, weights
-from capsnets.deploy.folding import fold
+from capsnets.deploy.fusion import fold
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
@@ -32,12 +32,12 @@ def settled(name, options):
             norm.weight.uniform_(0.5, 1.5)
             norm.bias.normal_(std=0.3)
         # Statistics from three images alone would magnify the rounding of all others a thousandfold.
-        model(PREPROCESSING.normalise(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
+        model(PREPROCESSING.normalize(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
     return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING)
 
 
 def eager_logits(predictor):
-    logits = predictor.model.to_logits(predictor.model(PREPROCESSING.normalise(IMAGES))).detach()
+    logits = predictor.model.to_logits(predictor.model(PREPROCESSING.normalize(IMAGES))).detach()
     assert logits.std(0).max() > 1e-3
     return logits
 
@@ -50,7 +50,7 @@ def test_folded_models_compute_the_same(name, options, kernels):
         folded, expected = fold(predictor.model), eager_logits(predictor)
         assert folded is not predictor.model
         with torch.no_grad():
-            assert_near(predictor.model.to_logits(folded(PREPROCESSING.normalise(IMAGES))), expected, 1e-4)
+            assert_near(predictor.model.to_logits(folded(PREPROCESSING.normalize(IMAGES))), expected, 1e-4)
         assert torch.equal(eager_logits(predictor), expected)
 
 

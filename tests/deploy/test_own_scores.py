@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations, prune
 import capsnets
 from capsnets import nn, ops
 from capsnets.deploy import inference
-from capsnets.deploy.folding import Frozen
+from capsnets.deploy.fusion import Frozen
 from capsnets.models import Classifier, register, registry
 from tests.agreement import assert_near
 from tests.files import stripes, write_masks
@@ -22,7 +22,7 @@ PIXELS = torch.from_numpy(IMAGES)[:, None]
 
 def own_logits(predictor, pixels=PIXELS):
     with torch.no_grad():
-        return predictor.model.to_logits(predictor.model(predictor.preprocessing.normalise(pixels)))
+        return predictor.model.to_logits(predictor.model(predictor.preprocessing.normalize(pixels)))
 
 
 def conv():
@@ -213,11 +213,11 @@ def test_a_copy_that_disagrees_is_not_used(run, monkeypatch):
 
 def test_input_gradients_after_inference_mode():
     predictor = capsnets.load("pt_small-fashion-mnist", "cpu")
-    capsnets.data.preprocessing._levels.cache_clear()
+    capsnets.data.images.preprocessing._levels.cache_clear()
     pixels = 255 * torch.rand(2, 1, 28, 28)
     with torch.inference_mode():
         predictor.scores(pixels)
-    inputs = predictor.preprocessing.normalise(pixels.requires_grad_())
+    inputs = predictor.preprocessing.normalize(pixels.requires_grad_())
     assert torch.autograd.grad(predictor.model(inputs).square().sum(), pixels)[0].any()
 
 

@@ -48,7 +48,7 @@ def test_transparent_parts_are_white(run):
     assert run.predict("drawing.png")[0][1:] == run.predict(IMAGES[0])[0][1:]
 
 
-def test_scores_are_the_models_on_normalised_images(run):
+def test_scores_are_the_models_on_normalized_images(run):
     predictor = capsnets.load(run, "cpu")
     (mean,), (std,) = predictor.preprocessing.mean, predictor.preprocessing.std
     expected = predictor.model((torch.from_numpy(IMAGES[0])[None, None] / 255 - mean) / std).softmax(1).max()

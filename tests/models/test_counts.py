@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 import capsnets
-from capsnets.training.config import TrainConfig
-from capsnets.training.recipes import apply_recipe
+from capsnets.settings.config import TrainConfig
+from capsnets.training.setup.recipes import apply_recipe
 
 CIFAR100 = {"num_classes": 100}
 FASHION = {"in_channels": 1, "image_size": 28}

@@ -9,8 +9,8 @@ import torch
 
 import capsnets
 from benchmarks.baseline import to_baseline
-from capsnets.models.deeplab import DroppedReLU
-from capsnets.models.yolo import Focus
+from capsnets.models.detection.yolo import Focus
+from capsnets.models.segmentation.deeplab import DroppedReLU
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
 from tests.forms import DENSE_MODELS, SMALL

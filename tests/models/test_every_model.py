@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
-from capsnets.models.summary import record_saved_bytes
+from capsnets.models.tools.summary import record_saved_bytes
 from capsnets.nn import CapsuleBatchNorm, P4Conv2d, binary_cross_entropy_loss
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
@@ -165,7 +165,7 @@ def test_class_capsules_are_what_the_scores_come_from(name):
         if activations is None:
             assert torch.equal(model.readout(poses), model(images))
         elif name == "gcaps":
-            assert torch.equal(activations, model.lesson(images, None).activations)
+            assert torch.equal(activations, model.forward_train(images, None).activations)
         else:
             assert torch.equal(activations, model.to_activations(model(images)))
         if not name.startswith(("pt_", "gcaps", "capsule_head")):
@@ -204,7 +204,7 @@ def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder,
     assert run.metrics["validation"]["accuracy"] > 0.8
 
     images = torch.from_numpy(stripes(30, seed=2)[0])[:, None]
-    scores, drawn = run.predictor.model.reconstruct(run.predictor.preprocessing.normalise(images))
+    scores, drawn = run.predictor.model.reconstruct(run.predictor.preprocessing.normalize(images))
     assert_near(run.predictor.model.to_logits(scores), run.predictor.scores(images), 1e-3)
     assert F.mse_loss(drawn, images / 255) < 0.8 * F.mse_loss(torch.full_like(drawn, 0.5), images / 255)
 

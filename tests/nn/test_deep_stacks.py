@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.nn import Conv2d, Flatten, Linear, ReLU, Sequential
 
 from capsnets import nn
-from capsnets.data.idx import read_idx_folder
 from capsnets.data.named import SAMPLE, fetch, find_named
+from capsnets.data.readers.classification.idx import read_idx_folder
 
 pytestmark = pytest.mark.slow
 DEPTHS = range(1, 6)

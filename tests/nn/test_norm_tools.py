@@ -11,7 +11,7 @@ from torch.optim.swa_utils import update_bn
 
 import capsnets
 from capsnets import nn
-from capsnets.training.synchronised_norms import synchronise_norms
+from capsnets.training.distributed.sync_norms import synchronize_norms
 from tests.agreement import assert_near, unsettle
 from tests.forms import SMALL
 
@@ -79,11 +79,11 @@ def test_a_norm_in_training_mode_takes_function_transforms():
     torch.testing.assert_close(torch.func.grad(lambda own: norm(own).pow(3).sum())(capsules), expected)
 
 
-def test_a_subclass_of_a_batch_norm_is_synchronised_with_its_activation(monkeypatch):
+def test_a_subclass_of_a_batch_norm_is_synchronized_with_its_activation(monkeypatch):
     """The other process has the second half of the batch."""
     maps, norm, whole = torch.randn(8, 3, 4, 4), BatchNormAct2d(3), BatchNormAct2d(3)
     other = maps[4:].double().transpose(0, 1).flatten(1)
     sums = torch.stack([other.pow(power).sum(1) for power in range(3)])
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda total: total.add_(sums))
-    synchronise_norms(norm)
+    synchronize_norms(norm)
     torch.testing.assert_close((norm(maps[:4]), norm.running_var), (whole(maps)[:4], whole.running_var))

@@ -20,8 +20,8 @@ from capsnets.deploy.inference import Inference
 from capsnets.ops import _compat, dispatch, use_kernels
 from capsnets.ops.cpu import jit
 from capsnets.studies.costs import peak_megabytes
-from capsnets.training.averaging import Average
-from capsnets.training.muon import Muon
+from capsnets.training.optim.averaging import ModelEma
+from capsnets.training.optim.muon import Muon
 from tests.agreement import assert_near, uneven
 
 SOURCE = Path(capsnets.__file__).parent
@@ -86,7 +86,7 @@ def without_a_private_name(request, monkeypatch):
 def test_the_answers_hold_without_each_private_name():
     layers, capsules = network()
     assert_step_is_exact(layers, capsules)
-    assert dispatch.kernels_take(capsules)
+    assert dispatch.can_use_kernel(capsules)
     jit.Kernel().compile().run(1)
 
     block, tangent = layers[:3].eval(), torch.randn_like(capsules)
@@ -104,7 +104,7 @@ def test_the_answers_hold_without_each_private_name():
 
     weight = torch.nn.Parameter(torch.eye(3))
     average, weight.grad = (
-        Average(torch.nn.ParameterList([weight]), 0.75, torch.nn.ParameterList([torch.ones(3, 3)])),
+        ModelEma(torch.nn.ParameterList([weight]), 0.75, torch.nn.ParameterList([torch.ones(3, 3)])),
         torch.eye(3),
     )
     Muon([{"params": [weight]}], lr=0.1, momentum=0.9, weight_decay=1.0).step()

@@ -51,7 +51,7 @@ def test_kernels_run_by_default_and_can_be_switched_off():
     def step():
         Block()(torch.randn(2, 6, 3, 4, 4)).sum().backward()
 
-    operators = {"predict_and_tune", "preactivated_pt", "normalise"}
+    operators = {"predict_and_tune", "preactivated_pt", "normalize"}
     with use_kernels(False):
         assert kernels_used(step) == set()
     assert kernels_used(step) == {"moments", *operators, *(f"{name}_backward" for name in operators)}
@@ -180,14 +180,14 @@ def loss_curve(model, kernels, before_step=lambda images, labels: None):
     batches = [
         (torch.randn(16, 3, 16, 16, generator=generator), torch.randint(10, (16,), generator=generator)) for _ in "ab"
     ]
-    optimiser, curve = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+    optimizer, curve = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
     for images, labels in batches * 12:
         before_step(images, labels)
         with use_kernels(kernels):
             loss = F.cross_entropy(model(images), labels)
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
         curve.append(loss.item())
     assert curve[-2] < curve[0] - 0.05
     return curve
@@ -226,8 +226,8 @@ def test_operators_follow_torch_library_rules():
         (operators.predict_and_tune, (capsules, *layer)),
         (operators.predict_and_tune, (leaf(2, 3, 2, 5, 6), None, *layer[1:])),
         (operators.moments, (capsules.detach(),)),
-        (operators.normalise, (None, capsules, *norm, "hardswish")),
-        (operators.normalise, (leaf(2, 3, 4, 5, 6), capsules, *norm, "relu")),
+        (operators.normalize, (None, capsules, *norm, "hardswish")),
+        (operators.normalize, (leaf(2, 3, 4, 5, 6), capsules, *norm, "relu")),
         (operators.preactivated_pt, (capsules, *norm, *layer)),
     ):
         assert set(torch.library.opcheck(operator, operands).values()) == {"SUCCESS"}

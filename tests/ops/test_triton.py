@@ -42,7 +42,7 @@ def test_they_run_only_when_asked_for(gpu):
 
     assert operators() == set()
     with ops.use_kernels(gpu=True):
-        assert operators() == {"predict_and_tune", "moments", "normalise", "vote_pass", "mix"}
+        assert operators() == {"predict_and_tune", "moments", "normalize", "vote_pass", "mix"}
 
 
 def test_operators_follow_torch_library_rules_in_half_precision(gpu):
@@ -55,7 +55,7 @@ def test_operators_follow_torch_library_rules_in_half_precision(gpu):
     for operator, operands in (
         (operators.predict_and_tune, (capsules, *layer)),
         (operators.moments, (capsules.detach(),)),
-        (operators.normalise, (None, capsules, *norm, "relu")),
+        (operators.normalize, (None, capsules, *norm, "relu")),
         (operators.preactivated_pt, (capsules, *norm, *layer)),
         (operators.mix, (capsules[..., 0].detach().requires_grad_(), leaf(4, 7), leaf(9, 6))),
     ):

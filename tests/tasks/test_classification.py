@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from capsnets.models.classifier import Classifier
-from capsnets.models.network import Problem
-from capsnets.tasks import classification
+from capsnets.models.base.classifier import Classifier
+from capsnets.models.base.network import Problem
+from capsnets.tasks.classification import task as classification
 
 
 def classifier(score_kind):

@@ -12,12 +12,13 @@ from pycocotools.cocoeval import COCOeval
 from torchvision import ops
 
 import capsnets
-from capsnets.data.augment import Augmentation, recolour
-from capsnets.data.boxes import Objects
-from capsnets.tasks import anchors, task_of
-from capsnets.tasks.box_loss import detection_loss
-from capsnets.tasks.box_metrics import Found, judge, measure_boxes
-from capsnets.tasks.detection import suppress
+from capsnets.data.augment import Augmentation, jitter_colors
+from capsnets.data.readers.detection.boxes import Objects
+from capsnets.tasks import task_of
+from capsnets.tasks.detection import anchors
+from capsnets.tasks.detection.loss import detection_loss
+from capsnets.tasks.detection.metrics import Found, judge, measure_boxes
+from capsnets.tasks.detection.task import suppress
 from tests.forms import SMALL
 
 
@@ -150,7 +151,7 @@ def test_boxes_move_with_their_images(in_mosaic):
 
 def test_colours_change_but_grey_stays_grey():
     images = torch.tensor([[90, 150], [90, 60], [90, 40]], dtype=torch.uint8).expand(50, 3, 2).unsqueeze(2)
-    changed = recolour(images, Augmentation(colour=1).draw_colours(50, torch.Generator().manual_seed(0)))[:, :, 0]
+    changed = jitter_colors(images, Augmentation(colour=1).draw_colours(50, torch.Generator().manual_seed(0)))[:, :, 0]
     assert changed[..., 0].std(1).max() < 1e-3
     assert 0.6 * 90 <= changed[..., 0].min() < 0.7 * 90 < 1.3 * 90 < changed[..., 0].max() <= 1.4 * 90
     assert (changed[:, 0, 1] / changed[:, 1, 1]).std() > 0.3

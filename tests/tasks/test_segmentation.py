@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score, jaccard_score
 
 from capsnets.data.augment import Augmentation
-from capsnets.deploy.tiling import segment_in_tiles
-from capsnets.tasks import segmentation, task_of
-from capsnets.tasks.mask_metrics import count_overlap, measure_masks
+from capsnets.tasks import task_of
+from capsnets.tasks.segmentation import task as segmentation
+from capsnets.tasks.segmentation.metrics import count_overlap, measure_masks
+from capsnets.tasks.segmentation.tiling import segment_in_tiles
 
 
 @settings(max_examples=20)

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.training.checkpoint import EpochRecord
-from capsnets.training.fitting import is_as_good
-from capsnets.training.objective import weigh_classes
+from capsnets.training.engine.fitting import is_as_good
+from capsnets.training.engine.objective import weigh_classes
+from capsnets.training.runs.checkpoint import EpochRecord
 
 
 @pytest.mark.parametrize(("wanted", "expected"), [(None, [1, 1]), ("balanced", [2 / 3, 2]), ({"Dog": 5}, [0.5, 2.5])])

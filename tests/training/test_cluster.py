@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.training import cluster
-from capsnets.training.checkpoint import Checkpoint
+from capsnets.training.distributed import cluster
+from capsnets.training.runs.checkpoint import Checkpoint
 from tests.agreement import assert_near
 from tests.files import stripes
 

@@ -12,9 +12,9 @@ from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
-from capsnets.tasks.detection import suppress
-from capsnets.training import fitting
-from capsnets.training.averaging import Average
+from capsnets.tasks.detection.task import suppress
+from capsnets.training.engine import fitting
+from capsnets.training.optim.averaging import ModelEma
 from tests.files import class_mask, save, shapes, voc_text, write_masks, write_text, write_voc
 from tests.forms import DENSE_MODELS, SMALL
 
@@ -161,7 +161,7 @@ def test_anchors_that_fit_badly_are_refitted_and_stored(settings):
 
 
 def test_the_average_follows_the_weights():
-    average = Average(model := torch.nn.Linear(1, 1), 0.9, torch.nn.Linear(1, 1))
+    average = ModelEma(model := torch.nn.Linear(1, 1), 0.9, torch.nn.Linear(1, 1))
     first = model.weight.item()
     torch.nn.init.constant_(model.weight, 5)
     average.update(10**6)

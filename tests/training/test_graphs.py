@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import capsnets
 from benchmarks import gpu_agreement, routing
-from capsnets.training import graphs
+from capsnets.training.engine import graphs
 from tests.agreement import assert_near
 
 gpu_timing = pytest.importorskip("benchmarks.gpu_timing", reason="needs Triton")
@@ -53,7 +53,7 @@ def recordings(gpu, monkeypatch):
 
     monkeypatch.setattr(graphs, "capture", capture)
     if gpu == "cpu":
-        monkeypatch.setattr("capsnets.training.graphs.warm_up", lambda step, arguments: step(*arguments))
+        monkeypatch.setattr("capsnets.training.engine.graphs.warm_up", lambda step, arguments: step(*arguments))
     return made
 
 

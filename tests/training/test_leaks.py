@@ -171,7 +171,7 @@ def test_evaluate_leaves_out_the_groups_of_training_images_in_other_splits(train
     assert [capsnets.evaluate(run, "more", group_column=column)["count"] for column in (None, "none")] == [9, 15]
 
 
-def test_fine_tuning_standardises_a_new_range_afresh(train):
+def test_fine_tuning_standardizes_a_new_range_afresh(train):
     deep = IMAGES.astype(np.uint16) + 3000
     tuned = train(data=(deep, LABELS), weights=train(data=(IMAGES // 4, LABELS)))
     assert tuned.predictor.preprocessing == train(data=(deep, LABELS)).predictor.preprocessing

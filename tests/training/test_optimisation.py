@@ -3,11 +3,11 @@ import torch
 
 import capsnets
 from capsnets.data.named import find_named
-from capsnets.training.config import TrainConfig
-from capsnets.training.muon import Muon, orthogonalise
-from capsnets.training.optimisation import Optimisation, rate_factor
-from capsnets.training.recipes import Recipe, apply_recipe
-from capsnets.training.soap import Soap
+from capsnets.settings.config import TrainConfig
+from capsnets.training.optim.muon import Muon, orthogonalize
+from capsnets.training.optim.optimizers import Optimizers, rate_factor
+from capsnets.training.optim.soap import Soap
+from capsnets.training.setup.recipes import Recipe, apply_recipe
 
 
 def recipe_for(data=None, **settings):
@@ -16,14 +16,14 @@ def recipe_for(data=None, **settings):
 
 @pytest.mark.parametrize("name", capsnets.list_models())
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_every_parameter_is_in_exactly_one_optimiser(name, recipe):
+def test_every_parameter_is_in_exactly_one_optimizer(name, recipe):
     with torch.device("meta"):
         model = capsnets.create_model(name)
-    optimisers = Optimisation(model, recipe_for(model=name, recipe=recipe), total_steps=10).optimisers
-    optimised = [
-        id(weight) for optimiser in optimisers for group in optimiser.param_groups for weight in group["params"]
+    optimizers = Optimizers(model, recipe_for(model=name, recipe=recipe), total_steps=10).optimizers
+    optimized = [
+        id(weight) for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]
     ]
-    assert sorted(optimised) == sorted(map(id, model.parameters()))
+    assert sorted(optimized) == sorted(map(id, model.parameters()))
 
 
 @pytest.mark.parametrize(
@@ -65,17 +65,17 @@ def test_adam_recipes_decay_by_4_percent_a_period(name, loss, period):
 
 def test_muon_takes_the_primary_convolution_but_not_the_first_layer_or_the_decoder():
     model = capsnets.create_model("capsnet", width=4, decoder="linear")
-    _, muon = Optimisation(model, recipe_for(model="capsnet"), total_steps=10).optimisers
+    _, muon = Optimizers(model, recipe_for(model="capsnet"), total_steps=10).optimizers
     assert [id(weight) for group in muon.param_groups for weight in group["params"]] == [
         id(model.features[-1].conv.weight)
     ]
 
 
-def descend(make_optimiser, weight, grads):
+def descend(make_optimizer, weight, grads):
     weight = torch.nn.Parameter(weight.clone())
-    optimiser = make_optimiser([weight])
+    optimizer = make_optimizer([weight])
     for weight.grad in grads:
-        optimiser.step()
+        optimizer.step()
     return weight.detach()
 
 
@@ -84,7 +84,7 @@ def soap(weights):
 
 
 def test_soap_is_adamw_where_it_does_not_rotate(monkeypatch):
-    monkeypatch.setattr("capsnets.training.soap._MAX_ROTATED", 0)
+    monkeypatch.setattr("capsnets.training.optim.soap._MAX_ROTATED", 0)
     weight, *grads = torch.randn(9, 2, 3, 4).double()
     expected = descend(lambda weights: torch.optim.AdamW(weights, 0.1, (0.9, 0.97), 1e-9, 0.2), weight, grads)
     torch.testing.assert_close(descend(soap, weight, grads), expected)
@@ -102,9 +102,9 @@ def test_soap_turns_with_the_problem():
 def test_a_frozen_layer_is_left_alone(optimizer):
     model = capsnets.create_model("pt_small", channels=[4, 4], widths=[[4, 4]])
     frozen, learning = model.features[2][0].requires_grad_(False).weight, model.features[3][0].tuning_weight
-    before, optimisation = (frozen.clone(), learning.clone()), Optimisation(model, recipe_for(optimizer=optimizer), 10)
+    before, optimization = (frozen.clone(), learning.clone()), Optimizers(model, recipe_for(optimizer=optimizer), 10)
     model(torch.randn(4, 3, 32, 32)).square().sum().backward()
-    optimisation.step()
+    optimization.step()
     assert [torch.equal(*pair) for pair in zip(before, (frozen, learning), strict=True)] == [True, False]
 
 
@@ -132,22 +132,22 @@ def test_cifar100_brings_its_forms_and_options_override_them():
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 40), (2, 30, 5)])
-def test_orthogonalising_is_close_to_the_svds_answer(shape):
+def test_orthogonalizing_is_close_to_the_svds_answer(shape):
     matrices = torch.randn(shape) * 50
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    in_own_basis = left.mT @ orthogonalise(matrices) @ right.mT
+    in_own_basis = left.mT @ orthogonalize(matrices) @ right.mT
     singular_values = in_own_basis.diagonal(dim1=1, dim2=2)
     assert (singular_values - 1).abs().max() < 0.35
     torch.testing.assert_close(in_own_basis, singular_values.diag_embed(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rank", [8, 256])
-def test_a_wide_matrix_is_orthogonalised_as_by_the_plain_iteration(rank):
+def test_a_wide_matrix_is_orthogonalized_as_by_the_plain_iteration(rank):
     matrix = torch.randn(256, rank) @ torch.randn(rank, 1024)
     left, values, right = torch.linalg.svd(matrix.double() / matrix.double().norm(), full_matrices=False)
     for _ in range(5):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
-    torch.testing.assert_close(orthogonalise(matrix[None])[0].double(), (left * values) @ right, atol=1e-4, rtol=0)
+    torch.testing.assert_close(orthogonalize(matrix[None])[0].double(), (left * values) @ right, atol=1e-4, rtol=0)
 
 
 def test_muon_steps_as_torchs_does_on_each_matrix_of_a_stack():

@@ -17,15 +17,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import capsnets
-from capsnets.training.loop import Loop
-from capsnets.training.run_folder import claim_folder
+from capsnets.training.engine.loop import Loop
+from capsnets.training.runs.folder import claim_folder
 from tests.files import stripes, write_idx
 
 
 @pytest.fixture(autouse=True)
 def _frequent_checkpoints(monkeypatch):
-    monkeypatch.setattr("capsnets.training.loop.STEPS_BETWEEN_CHECKS", 3)
-    monkeypatch.setattr("capsnets.training.fitting.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("capsnets.training.engine.loop.STEPS_BETWEEN_CHECKS", 3)
+    monkeypatch.setattr("capsnets.training.engine.fitting.SECONDS_BETWEEN_CHECKPOINTS", 0)
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import torch
 
 import capsnets
 from capsnets.ops import use_kernels
-from capsnets.training import fitting
 from capsnets.training import run as run_module
-from capsnets.training.checkpoint import EpochRecord
-from capsnets.training.config_file import combine_settings, read_settings
+from capsnets.training.engine import fitting
+from capsnets.training.runs.checkpoint import EpochRecord
+from capsnets.training.setup.config_file import combine_settings, read_settings
 from tests.files import stripes, write_class_folders, write_idx, write_parquet
 
 
@@ -87,7 +87,7 @@ def test_a_few_steps_are_enough_for_the_running_statistics(tiny):
 def test_large_images_get_a_batch_that_fits_unless_one_is_given(tiny, monkeypatch):
     with use_kernels(False):
         kept = capsnets.summary("pt_small", 3, 1, 48, batch_size=2, **tiny["options"]).total.saved_bytes / 2
-    monkeypatch.setattr("capsnets.training.sizing.ACTIVATION_BUDGET", 6 * kept)
+    monkeypatch.setattr("capsnets.training.setup.sizing.ACTIVATION_BUDGET", 6 * kept)
     settings = tiny | {"image_size": 48, "epochs": 1, "learning_rate": 0.05}
     fitted, given = (capsnets.train(**settings | {"batch_size": size}).config for size in (None, 256))
     assert (fitted.batch_size, fitted.muon_learning_rate, fitted.learning_rate) == (

@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.cli import evaluate, explain, export, models, predict, study, summary, train
-from capsnets.deploy.text import printable
+from capsnets.utils.text import printable
 
 _COMMANDS = {
     "train": train,

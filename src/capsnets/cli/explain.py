@@ -5,7 +5,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.deploy.text import printable
+from capsnets.utils.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

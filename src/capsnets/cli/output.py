@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from capsnets.deploy.text import printable
+from capsnets.utils.text import printable
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.deploy.atomic import first_free
-from capsnets.deploy.text import csv_line, printable
+from capsnets.utils.files import first_free
+from capsnets.utils.text import csv_line, printable
 
 _FEW_IMAGES = 4  # take less time without the kernels than those take to load
 _COLUMNS = {

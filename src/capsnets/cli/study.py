@@ -6,7 +6,7 @@ from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.cli.output import print_table
-from capsnets.deploy.text import printable
+from capsnets.utils.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.cli.output import headline
-from capsnets.deploy.text import printable
-from capsnets.training.config import TrainConfig
+from capsnets.settings.config import TrainConfig
+from capsnets.utils.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(quiet: bool, **settings: Any) -> None:
-    from capsnets.training.cluster import is_first_process
+    from capsnets.training.distributed.cluster import is_first_process
 
     finished = capsnets.train(progress=not quiet, **settings)
     if not is_first_process():

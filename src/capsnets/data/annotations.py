@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from capsnets.data.listing import folded, some_of
+from capsnets.data.files.names import name_key
+from capsnets.utils.text import some_of
 
 
 class Annotations(ABC):
@@ -39,8 +40,8 @@ class Annotations(ABC):
 
 def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
     """Each name's place in `classes`, if it has one: as it is spelt, or else in any letter case."""
-    places = {name: place for spell in (folded, str) for place, name in enumerate(map(spell, classes))}
-    return [places.get(name, places.get(folded(name))) for name in names]
+    places = {name: place for spell in (name_key, str) for place, name in enumerate(map(spell, classes))}
+    return [places.get(name, places.get(name_key(name))) for name in names]
 
 
 def renumber(own: tuple[str, ...], numbers: Sequence[int | None], classes: tuple[str, ...]) -> list[int | None]:

@@ -49,7 +49,7 @@ class Augmentation(NamedTuple):
         return (1 + value * _VALUE) * (1 / 3 + (1 + saturation * _SATURATION) * chroma)
 
 
-def recolour(images: Tensor, matrices: Tensor) -> Tensor:
+def jitter_colors(images: Tensor, matrices: Tensor) -> Tensor:
     """`[batch, channels, H, W]` from 0 to 255, as float32. Other images than RGB change only in value."""
     if images.shape[1] != 3:
         return (images * matrices[:, :1].sum(2)[..., None, None]).clamp_(0, 255)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from capsnets.data.annotations import find_places
-from capsnets.data.listing import folded, plain_number
+from capsnets.data.files.names import name_key, plain_number
 from capsnets.data.records import Records
 from capsnets.data.source import Source
 
@@ -19,7 +19,7 @@ def find_classes(source: Source) -> tuple[str, ...]:
     if len(classes) < 2:
         raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
     # In a column of names, "Cat" beside "cat" or "01" beside "1" is more often a slip than a class.
-    spellings = [plain_number(folded(name)) if train.labels.dtype.kind == "U" else name for name in classes]
+    spellings = [plain_number(name_key(name)) if train.labels.dtype.kind == "U" else name for name in classes]
     first_seen: dict[str, str] = {}
     for name, spelling in zip(classes, spellings, strict=True):
         if spelling in first_seen:

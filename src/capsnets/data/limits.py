@@ -2,7 +2,7 @@
 
 import math
 
-from capsnets.data.bad_files import BrokenImageError
+from capsnets.data.files.bad_files import BrokenImageError
 
 MAX_WHOLE_FILE_BYTES = 16 * 2**30
 MAX_PIXELS, MAX_VALUES = 2**30, 2**32  # in one image, and in all its channels

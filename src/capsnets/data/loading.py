@@ -10,17 +10,17 @@ import xxhash
 from torch import Tensor
 
 from capsnets.data.annotations import Annotations
-from capsnets.data.holdout import Division, divide
-from capsnets.data.images import ImageFormat, Window
+from capsnets.data.images.image_format import ImageFormat, Window
+from capsnets.data.images.stream import ImageStream
+from capsnets.data.images.survey import choose_levels, survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
-from capsnets.data.listing import some_of
-from capsnets.data.masks import Masks
+from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.source import Source
 from capsnets.data.splits import Split
-from capsnets.data.stream import ImageStream
-from capsnets.data.survey import choose_levels, survey
-from capsnets.data.training_record import TrainingRecord
+from capsnets.data.splitting.holdout import Division, divide
+from capsnets.data.splitting.training_record import TrainingRecord
+from capsnets.utils.text import some_of
 
 _MASKS_PER_TASK = 64
 Targets = tuple[Annotations | None, Tensor | None]

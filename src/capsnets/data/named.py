@@ -89,7 +89,7 @@ def find_named(name: str) -> NamedData | None:
     return next((data for data in NAMED_DATA if letters(data.name) == letters(name.lower())), None)
 
 
-def recognise(records: Records) -> NamedData | None:
+def recognize(records: Records) -> NamedData | None:
     """The named set that a split comes from, judged by its content and never by its path."""
     checksum = zlib.crc32(records.labels.astype("u1").tobytes()) if records.labels.dtype.kind in "iu" else None
     names = records.names or ()

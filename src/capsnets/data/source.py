@@ -7,28 +7,34 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capsnets.data.annotated_objects import read_box_objects, read_mask_objects
-from capsnets.data.bad_files import BadFiles
-from capsnets.data.box_folder import find_coco, read_box_folder
-from capsnets.data.cifar import read_cifar_folder
-from capsnets.data.coco_masks import draw_coco_masks
-from capsnets.data.decoding import read_header
-from capsnets.data.files import find_files
-from capsnets.data.groups import is_group_column, with_given_groups, with_groups_of_files, without_class_columns
-from capsnets.data.idx import read_idx_folder
-from capsnets.data.image_folder import read_image_folder
-from capsnets.data.in_python import read_objects
-from capsnets.data.listing import list_files, some_of
-from capsnets.data.mask_folder import read_masks
-from capsnets.data.mask_pairs import pair_in_folder, pair_two_folders, tell_masks_from_images, voc_masks
-from capsnets.data.masks import Masks
-from capsnets.data.named import NAMED_DATA, NamedData, fetch, find_named, recognise
-from capsnets.data.npz import read_npz
-from capsnets.data.parquet import read_parquet_folder
-from capsnets.data.pixel_table import is_pixel_table, read_pixel_tables
+from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.files.listing import find_files, list_files
+from capsnets.data.files.sheet import column_key, is_table_name
+from capsnets.data.images.decoding import read_header
+from capsnets.data.images.stores import ImageFiles
+from capsnets.data.layouts.mask_pairs import pair_in_folder, pair_two_folders, tell_masks_from_images, voc_masks
+from capsnets.data.named import NAMED_DATA, NamedData, fetch, find_named, recognize
+from capsnets.data.readers.classification.cifar import read_cifar_folder
+from capsnets.data.readers.classification.idx import read_idx_folder
+from capsnets.data.readers.classification.image_folder import read_image_folder
+from capsnets.data.readers.classification.npz import read_npz
+from capsnets.data.readers.classification.parquet import read_parquet_folder
+from capsnets.data.readers.classification.pixel_table import is_pixel_table, read_pixel_tables
+from capsnets.data.readers.detection.box_folder import find_coco, read_box_folder
+from capsnets.data.readers.detection.objects import read_box_objects
+from capsnets.data.readers.objects import read_objects
+from capsnets.data.readers.segmentation.coco import draw_coco_masks
+from capsnets.data.readers.segmentation.mask_folder import read_masks
+from capsnets.data.readers.segmentation.masks import Masks
+from capsnets.data.readers.segmentation.objects import read_mask_objects
 from capsnets.data.records import Records
-from capsnets.data.sheet import column_key, is_table_name
-from capsnets.data.stores import ImageFiles
+from capsnets.data.splitting.groups import (
+    is_group_column,
+    with_given_groups,
+    with_groups_of_files,
+    without_class_columns,
+)
+from capsnets.utils.text import some_of
 
 IN_PYTHON = "<python>"
 """The location of data that was given as objects."""
@@ -101,7 +107,7 @@ def open_source(
     if task == "segmentation":
         splits, notes = _with_background(splits, notes, background)
     elif task == "classification":
-        named = named or recognise(splits.get("train") or next(iter(splits.values())))
+        named = named or recognize(splits.get("train") or next(iter(splits.values())))
     if named and named.classes:
         splits = {split: own if own.names_file else own._replace(names=named.classes) for split, own in splits.items()}
     return Source(location, named, splits, notes, bad)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from capsnets.data.annotations import Annotations
+from capsnets.data.images.stores import origin_of
+from capsnets.data.images.stream import ImageStream, in_order
 from capsnets.data.records import Images
-from capsnets.data.stores import origin_of
-from capsnets.data.stream import ImageStream, in_order
 
 SPLITS = ("train", "validation", "test")
 

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.deploy import weights
-from capsnets.deploy.atomic import write_atomically
-from capsnets.deploy.folding import fold
+from capsnets.deploy.fusion import fold
 from capsnets.deploy.predictor import Predictor
+from capsnets.utils.files import write_atomically
 
 TOLERANCE = 1e-3
 ONNX_OPSET = 18

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from capsnets.deploy.folding import can_fold, fold, folded_tensors
+from capsnets.deploy.fusion import can_fold, fold, folded_tensors
 from capsnets.deploy.snapshot import Snapshot
-from capsnets.models.modules import evaluating
 from capsnets.ops._compat import has_hooks
+from capsnets.utils.modules import evaluating
 
 TOLERANCE = 1e-4
 """How far a folded copy's outputs may lie from the model's, as a share of the largest."""

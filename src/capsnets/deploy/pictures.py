@@ -9,10 +9,10 @@ from typing import Any
 
 from PIL import Image
 
-from capsnets.data.listing import OUTPUT_MARK
-from capsnets.deploy.atomic import require_empty, write_atomically
+from capsnets.data.files.listing import OUTPUT_MARK
 from capsnets.tasks.drawing import draw_boxes, draw_mask, mask_picture
-from capsnets.tasks.segmentation import Segmented
+from capsnets.tasks.segmentation.task import Segmented
+from capsnets.utils.files import require_empty, write_atomically
 
 _MAX_JPEG_SIDE = 65_500
 

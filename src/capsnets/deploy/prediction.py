@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from capsnets.data.inputs import ImageInput
+from capsnets.data.images.inputs import ImageInput
 from capsnets.deploy.weights import load
 
 

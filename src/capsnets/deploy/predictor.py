@@ -11,20 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.bad_files import BrokenImageError
-from capsnets.data.format_1 import Holdout
-from capsnets.data.inputs import ImageInput, expand_inputs, name_of, read_input
-from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.stream import in_order
-from capsnets.data.training_record import TrainingRecord
+from capsnets.data.files.bad_files import BrokenImageError
+from capsnets.data.images.inputs import ImageInput, expand_inputs, name_of, read_input
+from capsnets.data.images.preprocessing import Preprocessing
+from capsnets.data.images.stream import in_order
+from capsnets.data.splitting.format_1 import Holdout
+from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.inference import Inference
 from capsnets.deploy.pictures import PictureFolder
-from capsnets.deploy.tiling import segment_in_tiles
 from capsnets.models import Network
 from capsnets.tasks import Task, task_of
+from capsnets.tasks.base import Reading, Seen
 from capsnets.tasks.drawing import as_picture
-from capsnets.tasks.segmentation import Segmented
-from capsnets.tasks.task import Reading, Seen
+from capsnets.tasks.segmentation.task import Segmented
+from capsnets.tasks.segmentation.tiling import segment_in_tiles
 
 MIN_SCORE, _MIN_TILE = 0.25, 16
 _CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
@@ -98,7 +98,7 @@ class Predictor:
         return map(self._score, batches)
 
     def _score(self, images: Tensor) -> Tensor:
-        outputs = self._inference(self.preprocessing.normalise(images.to(self._device)))
+        outputs = self._inference(self.preprocessing.normalize(images.to(self._device)))
         return self.model.to_logits(outputs).to(images.device)
 
     @property

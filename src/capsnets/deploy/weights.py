@@ -13,14 +13,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from capsnets.data.format_1 import Holdout
-from capsnets.data.preprocessing import Preprocessing
-from capsnets.data.training_record import TrainingRecord
-from capsnets.deploy.atomic import write_atomically
+from capsnets.data.images.preprocessing import Preprocessing
+from capsnets.data.splitting.format_1 import Holdout
+from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import create_model
 from capsnets.models.limits import TooLargeError, at_most_parameters
+from capsnets.utils.files import write_atomically
 
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.safetensors"

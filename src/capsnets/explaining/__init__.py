@@ -10,19 +10,18 @@ from typing import Any
 import torch
 from PIL import Image
 
-from capsnets.data.inputs import ImageInput, expand_inputs, name_of, read_input
-from capsnets.data.listing import OUTPUT_MARK
+from capsnets.data.files.listing import OUTPUT_MARK
+from capsnets.data.images.inputs import ImageInput, expand_inputs, name_of, read_input
 from capsnets.data.named import SAMPLE
 from capsnets.deploy import weights
-from capsnets.deploy.atomic import first_free, require_empty, write_atomically
 from capsnets.explaining import complement, couplings, focus, poses
 from capsnets.explaining.sheets import to_picture
 from capsnets.explaining.tracing import trace
 from capsnets.models import Classifier
 from capsnets.ops.checks import check_positive
 from capsnets.training.evaluation import open_split
-from capsnets.training.report import render
-from capsnets.training.report.parts import picture_address
+from capsnets.utils.files import first_free, require_empty, write_atomically
+from capsnets.utils.html import picture_url, render
 
 PAGE_FILE, MAX_IMAGES = "index.html", 32
 
@@ -66,7 +65,7 @@ def explain(
         pixels, names = next(chosen.images([torch.arange(len(chosen))])), chosen.origins()
 
     model, files = predictor.model, dict[str, Image.Image]()
-    batch = own.normalise(pixels.to(next(model.parameters()).device))
+    batch = own.normalize(pixels.to(next(model.parameters()).device))
     pictures = [to_picture(image / 255) for image in pixels]
     with torch.no_grad():
         maps, routings = trace(model, batch)
@@ -78,11 +77,11 @@ def explain(
 
     def keep(name: str, picture: Image.Image) -> str:
         files[f"{name}.png"] = picture
-        return picture_address(picture, "png")
+        return picture_url(picture, "png")
 
     page = render(
         "explain.html",
-        __name__,
+        [__name__],
         model=model.problem.model_name,
         images=[(name, answers and predictor.classes[answers[index]]) for index, name in enumerate(names)],
         pictures=pictures,

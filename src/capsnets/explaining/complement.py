@@ -9,7 +9,7 @@ from PIL import Image
 from capsnets.data.splits import Split
 from capsnets.deploy.predictor import Predictor
 from capsnets.explaining.sheets import to_picture
-from capsnets.models.mixcaps import Paths
+from capsnets.models.classification.mixcaps import Paths
 
 _EXAMPLES = 6
 
@@ -32,7 +32,7 @@ def count(predictor: Predictor, split: Split) -> Complement:
     batches, device = torch.arange(len(split)).split(predictor.batch_size), next(model.parameters()).device
     counts, examples = Counter[tuple[bool, ...]](), []
     for images, labels in zip(split.images(batches), split.targets(batches), strict=True):
-        poses = model.class_capsules(predictor.preprocessing.normalise(images.to(device))).poses
+        poses = model.class_capsules(predictor.preprocessing.normalize(images.to(device))).poses
         is_matrix = torch.arange(poses.shape[2], device=device) < poses.shape[2] // 2
         answers = torch.stack(
             [model.readout(own).argmax(1) for own in (poses * is_matrix, poses * ~is_matrix, poses)], 1

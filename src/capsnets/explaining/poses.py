@@ -55,7 +55,7 @@ def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split
     return Drawn(reconstructions, grids, len(rows), CHANGES.tolist(), is_fitted)
 
 
-class _Standardised(nn.Module):
+class _Standardized(nn.Module):
     """A decoder on poses that are centred and scaled, since models' poses differ much in size."""
 
     def __init__(self, decoder: LinearDecoder, kept: Tensor) -> None:
@@ -74,7 +74,7 @@ def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
     size = LinearDecoder.drawn_size_for(predictor.preprocessing.size)
     with torch.no_grad():
         for pixels, labels in zip(split.images(batches), split.targets(batches), strict=True):
-            poses = model.class_capsules(predictor.preprocessing.normalise(pixels.to(device))).poses
+            poses = model.class_capsules(predictor.preprocessing.normalize(pixels.to(device))).poses
             kept.append(poses[torch.arange(len(poses)), labels])
             images.append(adaptive_mean(pixels.to(device) / 255, size))
     poses, targets, labels = torch.cat(kept), torch.cat(images), split.labels.to(device)
@@ -82,15 +82,15 @@ def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         linear = LinearDecoder(len(predictor.classes), poses.shape[1] + 1, targets.shape[1], size, _HIDDEN)
-        decoder = _Standardised(linear, poses).to(device)
-        optimiser = torch.optim.Adam(decoder.parameters(), fused=True)
+        decoder = _Standardized(linear, poses).to(device)
+        optimizer = torch.optim.Adam(decoder.parameters(), fused=True)
         steps = min(_STEPS, 50 * math.ceil(len(poses) / _BATCH_SIZE))
         for step in range(steps):
             places = torch.randint(len(poses), (_BATCH_SIZE,))
-            optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
             # The decoder keeps only the label's capsule, so the same pose can stand for all.
             drawn = decoder(poses[places, None].expand(-1, len(predictor.classes), -1), labels[places])
             F.mse_loss(drawn, targets[places]).backward()
-            optimiser.step()
-            optimiser.zero_grad()
+            optimizer.step()
+            optimizer.zero_grad()
     return decoder.eval()

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
-from capsnets.models.classifier import Classifier
-from capsnets.models.network import Network, PlainNetwork, Problem
-from capsnets.models.timm_backbone import timm_backbones
+from capsnets.models.base.classifier import Classifier
+from capsnets.models.base.network import Network, PlainNetwork, Problem
+from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.ops.checks import as_pair, check_choice, check_positive
 
 Builder = TypeVar("Builder", bound=Callable[..., nn.Module])

@@ -16,7 +16,7 @@ from capsnets.ops.checks import check_above_zero, check_capsule_map, check_posit
 from capsnets.ops.precision import widened
 
 _MIN_COUNT = 1e-6
-_NORMALISED_COUNT = 100
+_NORMALIZED_COUNT = 100
 _GAIN = 2  # at 1, five layers hardly learn
 
 
@@ -110,7 +110,7 @@ class EMLinear(RoutedLinear):
         variances = scatter.clamp(min=0) / (counts + _MIN_COUNT) + self.min_variance
         costs = moments.counts * (self.child_cost[:, None] + 0.5 * variances.log()).sum(2)
         if self.normalise_cost:
-            costs = costs * (_NORMALISED_COUNT * self.out_capsules / children)
+            costs = costs * (_NORMALIZED_COUNT * self.out_capsules / children)
         sharpness = self.inverse_temperature * (1 - 0.95 ** (step + 1))
         return Parents(means, variances, sharpness * (self.activation_bias - costs))
 

@@ -85,7 +85,7 @@ class SteeredConv2d(nn.Module):
 
 
 class GroupPool2d(nn.Module):
-    """Routes each 2x2 block to parents by weighted means of rotations. Nothing is normalised over the parents.
+    """Routes each 2x2 block to parents by weighted means of rotations. Nothing is normalized over the parents.
 
     Maps poses `[batch, in_capsules, 2, H, W]` and activations `[batch, in_capsules, H, W]`, as one pair with even
     sides, to the same for `out_capsules` on a map of half the size.

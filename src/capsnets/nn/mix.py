@@ -29,7 +29,7 @@ class MixLayer(nn.Module):
         self.norm = nn.GroupNorm(math.gcd(out_capsules, 2), out_capsules)
         check_several_parents(name, out_capsules)
         if out_capsules * self.links.shape[1] == self.norm.num_groups:
-            raise ValueError(f"{name} would normalise single numbers to a constant. Give it an out_dim of at least 2.")
+            raise ValueError(f"{name} would normalize single numbers to a constant. Give it an out_dim of at least 2.")
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -1,4 +1,4 @@
-"""Normalising each pose by itself."""
+"""Normalizing each pose by itself."""
 
 import torch
 from torch import Tensor, nn

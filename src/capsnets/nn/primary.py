@@ -60,7 +60,7 @@ class ActivatedPrimaryCapsules(nn.Module):
     `[batch, capsules, H', W']`.
 
     Args:
-        batch_norm: normalise each channel, in place of a bias.
+        batch_norm: normalize each channel, in place of a bias.
     """
 
     def __init__(

@@ -65,7 +65,7 @@ def building(device: str = "cpu") -> Iterator[None]:
 
 
 def retry_without_kernels(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that asks `kernels_take`, which declines once a kernel could not be built."""
+    """For a function that asks `can_use_kernel`, which declines once a kernel could not be built."""
 
     @wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -94,7 +94,7 @@ def is_on_gpu(tensor: Tensor) -> bool:
     return tensor.device.type == GPU_TYPE
 
 
-def kernels_take(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_gpu: bool = True) -> bool:
+def can_use_kernel(first: Tensor, *others: Tensor | None, unrolled: int = 0, fits_gpu: bool = True) -> bool:
     """Whether kernels can stand in for a definition on these operands.
 
     Args:

@@ -55,7 +55,7 @@ def _as_planes(capsules: Tensor) -> Tensor:
 
 
 def new_capsule_map(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """An uninitialised `[batch, capsules, dim, H, W]` in storage order, with the dtype and device of `like`."""
+    """An uninitialized `[batch, capsules, dim, H, W]` in storage order, with the dtype and device of `like`."""
     return torch.empty_permuted(shape, TO_STORAGE_ORDER, dtype=like.dtype, device=like.device)
 
 

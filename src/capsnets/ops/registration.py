@@ -11,9 +11,9 @@ from torch import Tensor
 from capsnets.ops._compat import needs_dispatcher
 from capsnets.ops.dispatch import (
     building,
+    can_use_kernel,
     differentiate_definition,
     is_on_gpu,
-    kernels_take,
     retry_backward_without_kernels,
     retry_without_kernels,
 )
@@ -89,7 +89,7 @@ def define_primitive(
         operands: the schema's, with the tensors first.
         cpu_module: has a function of `definition`'s name, and one with `_backward` after it, which takes the
             output's gradient and the operands, and returns a list of the tensors' gradients. All are contiguous.
-        limits: from the operands, what `kernels_take` is to be told.
+        limits: from the operands, what `can_use_kernel` is to be told.
     """
     name, count = definition.__name__, operands.count("Tensor")
     backward = define_operator(
@@ -115,6 +115,6 @@ def define_primitive(
 
     @retry_without_kernels
     def run(*inputs: Any) -> Tensor:
-        return (forward if kernels_take(*inputs[:count], **limits(*inputs)) else definition)(*inputs)
+        return (forward if can_use_kernel(*inputs[:count], **limits(*inputs)) else definition)(*inputs)
 
     return run

@@ -67,7 +67,7 @@ class Windows:
         return from_storage_order(by_row.movedim(1, 3).flatten(3, 4))
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Normalise `[batch * H' * W', taps * capsules]` over all the windows that hold the same child."""
+        """Normalize `[batch * H' * W', taps * capsules]` over all the windows that hold the same child."""
         check_shape("Windows.softmax", scores, windows=None, children=None)
         cells, count = self._cells(scores.device), math.prod(self.grid)
         by_cell = scores.reshape(scores.shape[0] // count, count * self.taps, scores.shape[1] // self.taps)

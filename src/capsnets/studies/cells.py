@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import torch
 import yaml
 
-from capsnets.data.listing import list_files
-from capsnets.deploy.atomic import require_empty, write_atomically
-from capsnets.deploy.text import printable
+from capsnets.data.files.listing import list_files
 from capsnets.deploy.weights import FORMAT_VERSION
 from capsnets.models.registry import model_info, resolve_options
 from capsnets.studies.costs import estimate_seconds
-from capsnets.training.config_file import SettingsLoader
-from capsnets.training.progress import make_console
-from capsnets.training.recipes import find_recipe
+from capsnets.training.engine.progress import make_console
 from capsnets.training.run import Run, train
+from capsnets.training.setup.config_file import SettingsLoader
+from capsnets.training.setup.recipes import find_recipe
+from capsnets.utils.files import require_empty, write_atomically
+from capsnets.utils.text import printable
 
 CELLS_FOLDER, MARK_FILE = "cells", "study.txt"
 Row = dict[str, Any]

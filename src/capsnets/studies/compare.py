@@ -4,7 +4,7 @@ import copy
 from itertools import product
 
 from capsnets.deploy.devices import choose_device
-from capsnets.models.summary import summary
+from capsnets.models.tools.summary import summary
 from capsnets.studies.cells import Cell, Request, Row, read_data, read_model, training_columns
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread

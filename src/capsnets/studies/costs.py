@@ -11,10 +11,10 @@ from torch import Tensor
 
 from capsnets.deploy.devices import choose_device
 from capsnets.ops._compat import watch_tensors
-from capsnets.training.cluster import Cluster
-from capsnets.training.config import TrainConfig
-from capsnets.training.preparation import prepare
+from capsnets.settings.config import TrainConfig
+from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.run import make_loop, own_random_state
+from capsnets.training.setup.preparation import prepare
 
 _TIMED_STEPS = 3
 

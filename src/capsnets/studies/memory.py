@@ -10,11 +10,11 @@ from capsnets.data.named import find_named
 from capsnets.deploy.devices import choose_device
 from capsnets.models import create_model
 from capsnets.ops.checks import check_positive
+from capsnets.settings.config import TrainConfig
 from capsnets.studies.cells import Cell, Request, Row, read_model
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, grouped
-from capsnets.training.config import TrainConfig
-from capsnets.training.recipes import apply_recipe
+from capsnets.training.setup.recipes import apply_recipe
 
 UNUSED = ("data", "seeds", "epochs", "max_images", "run")
 _MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capsnets.deploy.atomic import write_atomically
-from capsnets.deploy.text import csv_line, printable
 from capsnets.studies.cells import Row
-from capsnets.training.report import render
+from capsnets.utils.files import write_atomically
+from capsnets.utils.html import render
+from capsnets.utils.text import csv_line, printable
 
 _MARKUP = re.compile(r"[\\`*|<>\[\]&~]|(?<!\w)_|_(?!\w)")
 
@@ -58,7 +58,7 @@ def write_tables(folder: Path, description: str, protocol: str, rows: list[Row],
     lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
     write_atomically(folder / "results.csv", "".join(map(csv_line, lines)).encode("utf-8-sig", "backslashreplace"))
     write_atomically(folder / "results.md", "\n".join(map(_markdown, tables)).encode())
-    page = render("study.html", "capsnets.studies", description=description, protocol=protocol, tables=tables)
+    page = render("study.html", ["capsnets.studies"], description=description, protocol=protocol, tables=tables)
     write_atomically(folder / "results.html", page.encode())
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from capsnets.models import model_info
-from capsnets.tasks.classification import Classification
-from capsnets.tasks.detection import Detection
-from capsnets.tasks.segmentation import Segmentation
-from capsnets.tasks.task import Task
+from capsnets.tasks.base import Task
+from capsnets.tasks.classification.task import Classification
+from capsnets.tasks.detection.task import Detection
+from capsnets.tasks.segmentation.task import Segmentation
 
 __all__ = ["Task", "task_of", "task_with"]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from capsnets.data.mask_values import IGNORE
-from capsnets.tasks.detection import Detected
+from capsnets.data.readers.segmentation.mask_values import IGNORE
+from capsnets.tasks.detection.task import Detected
 
 _GOLDEN = 0.618034  # steps of hue that never come close to one another
 _OPACITY = 96

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from capsnets.data import format_1
-from capsnets.data.holdout import with_test_split
 from capsnets.data.loading import find_targets, load_split
-from capsnets.data.samples import UNREADABLE
-from capsnets.data.selection import choose_files, choose_rows
 from capsnets.data.source import IN_PYTHON, Source, open_source
 from capsnets.data.splits import SPLITS, Split
-from capsnets.data.training_record import TrainingRecord
+from capsnets.data.splitting import format_1
+from capsnets.data.splitting.holdout import with_test_split
+from capsnets.data.splitting.samples import UNREADABLE
+from capsnets.data.splitting.selection import choose_files, choose_rows
+from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
-from capsnets.deploy.text import printable
 from capsnets.ops.checks import check_choice
-from capsnets.training.cluster import Cluster
-from capsnets.training.config_file import images_as_data
-from capsnets.training.progress import make_console
-from capsnets.training.run_folder import CONFIG_FILE, read_config
+from capsnets.training.distributed.cluster import Cluster
+from capsnets.training.engine.progress import make_console
+from capsnets.training.runs.folder import CONFIG_FILE, read_config
+from capsnets.training.setup.config_file import images_as_data
+from capsnets.utils.text import printable
 
 _OPTIONS_OF_ANY_DATA = ("label_column", "ignore_label", "background")
 _OPTIONS_OF_OWN_DATA = ("masks", "group_column", "skip_bad")
@@ -112,7 +112,7 @@ def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, S
 
 
 def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
-    return predictor.task.summarise(examine(predictor, split, cluster), predictor.classes)
+    return predictor.task.summarize(examine(predictor, split, cluster), predictor.classes)
 
 
 def examine(predictor: Predictor, split: Split, cluster: Cluster) -> list[Any]:

@@ -11,31 +11,31 @@ from typing import Any, Self
 
 import torch
 
-from capsnets.data.inputs import ImageInput
+from capsnets.data.images.inputs import ImageInput
+from capsnets.data.layouts.tasks import find_task
 from capsnets.data.source import IN_PYTHON
 from capsnets.data.splits import Split
-from capsnets.data.task_finder import find_task
 from capsnets.deploy import weights
-from capsnets.deploy.atomic import write_atomically
 from capsnets.deploy.predictor import Predictor
-from capsnets.deploy.text import printable
 from capsnets.models.registry import resolve_options
-from capsnets.training.checkpoint import CHECKPOINT_FILE, Checkpoint, EpochRecord
-from capsnets.training.cluster import Cluster, launch
-from capsnets.training.config import TrainConfig
-from capsnets.training.config_file import combine_settings
+from capsnets.settings.config import TrainConfig
+from capsnets.tasks.report import Tested
+from capsnets.training.distributed.cluster import Cluster, launch
+from capsnets.training.engine.fitting import Fitting
+from capsnets.training.engine.loop import Loop
+from capsnets.training.engine.objective import Objective, weigh_classes
+from capsnets.training.engine.progress import TrainingProgress, make_console
 from capsnets.training.evaluation import examine
-from capsnets.training.fine_tuning import inherit_settings
-from capsnets.training.fitting import Fitting
-from capsnets.training.loop import Loop
-from capsnets.training.objective import Objective, weigh_classes
-from capsnets.training.preparation import Preparation, describe, prepare
-from capsnets.training.progress import TrainingProgress, make_console
-from capsnets.training.recipes import Recipe, check_for_task, find_recipe
-from capsnets.training.report import write_report
-from capsnets.training.report.parts import Tested
-from capsnets.training.resuming import resumed_settings
-from capsnets.training.run_folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
+from capsnets.training.runs.checkpoint import CHECKPOINT_FILE, Checkpoint, EpochRecord
+from capsnets.training.runs.folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
+from capsnets.training.runs.report import write_report
+from capsnets.training.runs.resuming import resumed_settings
+from capsnets.training.setup.config_file import combine_settings
+from capsnets.training.setup.fine_tuning import inherit_settings
+from capsnets.training.setup.preparation import Preparation, describe, prepare
+from capsnets.training.setup.recipes import Recipe, check_for_task, find_recipe
+from capsnets.utils.files import write_atomically
+from capsnets.utils.text import printable
 
 _DEFAULT_MODELS = {"classification": TrainConfig.model, "segmentation": "pt_unet", "detection": "pt_yolo"}
 _MODELS_ON_BACKBONES = {"classification": "capsule_head", "segmentation": "pt_deeplabv3plus"}
@@ -169,7 +169,7 @@ def make_loop(prepared: Preparation, cluster: Cluster) -> Loop:
 def _test(folder: Path, test: Split | None, checkpoint: Checkpoint, cluster: Cluster) -> None:
     chosen = weights.load(folder, str(cluster.device))
     tested = None if test is None else Tested(chosen, test, examine(chosen, test, cluster))
-    metrics = checkpoint.best | {"test": tested and chosen.task.summarise(tested.findings, chosen.classes)}
+    metrics = checkpoint.best | {"test": tested and chosen.task.summarize(tested.findings, chosen.classes)}
     cluster.on_first(partial(write_report, folder, checkpoint, metrics, chosen, tested))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))

@@ -22,7 +22,7 @@ def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     return mean, var
 
 
-def normalise(
+def normalize(
     shortcut: Tensor | None,
     capsules: Tensor,
     weight: Tensor,
@@ -35,12 +35,12 @@ def normalise(
 ) -> Tensor:
     workers, arguments = _prepare(capsules, weight=weight, bias=bias, mean=mean, var=var)
     output, added = allocate_map(*capsules.shape), None if shortcut is None else in_storage_order(shortcut)
-    compiled = kernels.compile_normalise(activation, shortcut is not None)
+    compiled = kernels.compile_normalize(activation, shortcut is not None)
     compiled.run(workers, output=output, shortcut=added, eps=eps, **arguments)
     return output
 
 
-def normalise_backward(
+def normalize_backward(
     output_grad: Tensor,
     output: Tensor | None,
     capsules: Tensor,

@@ -22,7 +22,7 @@ def batch_norm(
     eps: float,
     activation: str | None,
 ) -> Tensor:
-    """`activation(normalised + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
+    """`activation(normalized + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
     operands = (running_mean, running_var, weight, bias, training, momentum, eps)
     if is_exporting():
         result = F.batch_norm(capsules, *operands)
@@ -36,11 +36,11 @@ def batch_norm(
 def apply_norm(norm: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:
     """Apply a norm of images, which sees `[batch, capsules, H, W * dim]`, to `[batch, capsules, dim, H, W]`."""
     stored = to_storage_order(capsules)
-    normalised = norm(stored.flatten(2, 3).permute(0, 3, 1, 2))
-    return from_storage_order(normalised.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
+    normalized = norm(stored.flatten(2, 3).permute(0, 3, 1, 2))
+    return from_storage_order(normalized.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
 
 
-def normalise(
+def normalize(
     capsules: Tensor,
     weight: Tensor,
     bias: Tensor,

@@ -6,7 +6,7 @@ from torch import Tensor
 from capsnets.ops.batch_norm import definition, operator
 from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
 from capsnets.ops.checks import check_capsules, check_choice
-from capsnets.ops.dispatch import is_on_gpu, kernels_take, retry_without_kernels
+from capsnets.ops.dispatch import can_use_kernel, is_on_gpu, retry_without_kernels
 
 _FUSED_ON_CPU = ("leaky_relu", "hardswish")
 
@@ -25,7 +25,7 @@ def capsule_batch_norm(
     shortcut: Tensor | None = None,
     activation: str | None = None,
 ) -> Tensor:
-    """Normalise each capsule type over the batch, the pose and the positions; add `shortcut`; activate.
+    """Normalize each capsule type over the batch, the pose and the positions; add `shortcut`; activate.
 
     Args:
         capsules: `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`, like `shortcut` and the result.
@@ -41,11 +41,11 @@ def capsule_batch_norm(
         capsules = capsules[..., None, None]
         shortcut = None if shortcut is None else shortcut[..., None, None]
 
-    if kernels_take(capsules, weight, bias, running_mean, running_var, shortcut):
+    if can_use_kernel(capsules, weight, bias, running_mean, running_var, shortcut):
         mean, var = take_moments(capsules, running_mean, running_var, training)
         fuses = activation == "relu" or (activation in _FUSED_ON_CPU and shortcut is None and not is_on_gpu(capsules))
         norm = (weight, bias, mean, var, training, eps)
-        result = operator.normalise(shortcut, capsules, *norm, activation if fuses else None)
+        result = operator.normalize(shortcut, capsules, *norm, activation if fuses else None)
         result = result if fuses else activate(result, activation)
         if training:
             track_moments(capsules, running_mean, running_var, mean, var, momentum)
@@ -71,7 +71,7 @@ def check_norm(
 
 
 def take_moments(capsules: Tensor, running_mean: Tensor, running_var: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-    """The mean and variance that the kernels normalise with."""
+    """The mean and variance that the kernels normalize with."""
     if training:
         return operator.moments(capsules.detach())
     # A training call may update these before backward reads them.

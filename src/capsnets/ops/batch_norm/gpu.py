@@ -99,7 +99,7 @@ def _finish_moments(
 
 
 @triton.jit
-def _normalise(
+def _normalize(
     values: tl.tensor,
     shortcut: tl.tensor,
     output: tl.tensor,
@@ -225,7 +225,7 @@ def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     return mean, var
 
 
-def normalise(
+def normalize(
     shortcut: Tensor | None,
     capsules: Tensor,
     weight: Tensor,
@@ -238,11 +238,11 @@ def normalise(
 ) -> Tensor:
     output, (grid, rows, sizes) = new_capsule_map(capsules, capsules.shape), _tiling(capsules)
     added, norm = None if shortcut is None else stored(shortcut), as_norm(weight, bias, mean, var, eps)
-    launch(_normalise, grid, stored(capsules), added, output, *norm, rows, RELU=activation == "relu", **sizes)
+    launch(_normalize, grid, stored(capsules), added, output, *norm, rows, RELU=activation == "relu", **sizes)
     return output
 
 
-def normalise_backward(
+def normalize_backward(
     output_grad: Tensor,
     output: Tensor | None,
     capsules: Tensor,

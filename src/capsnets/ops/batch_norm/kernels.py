@@ -72,13 +72,13 @@ def compile_finish_moments() -> Compiled:
 
 
 @cached_kernel
-def compile_normalise(activation: str | None, adds_shortcut: bool) -> Compiled:
+def compile_normalize(activation: str | None, adds_shortcut: bool) -> Compiled:
     writer = _Writer()
     writer.tabulate_norm()
     arrays = map(writer.kernel.argument, ("values", "output", "shortcut"))
     for table, (value, output, shortcut) in writer.each_vector(*arrays):
-        normalised = _normalised(value[0], table)
-        output[0] = _ACTIVATIONS[activation].apply(normalised + shortcut[0] if adds_shortcut else normalised)
+        normalized = _normalized(value[0], table)
+        output[0] = _ACTIVATIONS[activation].apply(normalized + shortcut[0] if adds_shortcut else normalized)
     return writer.kernel.compile()
 
 
@@ -90,7 +90,7 @@ def compile_sum_gradients(activation: str | None, has_output: bool) -> Compiled:
     arrays = map(writer.kernel.argument, ("values", "grad", "output", "gated"))
     for table, (value, grad, output, gated) in writer.each_vector(*arrays, sums=True):
         centred = value[0] - table[_MEAN]
-        passed = _ACTIVATIONS[activation].pass_back(output[0] if has_output else _normalised(value[0], table), grad[0])
+        passed = _ACTIVATIONS[activation].pass_back(output[0] if has_output else _normalized(value[0], table), grad[0])
         table[_SUMS] += passed
         table[_SUMS + 1] += passed * centred
         if has_output:
@@ -111,14 +111,14 @@ def compile_propagate(activation: str | None, batch_moments: bool) -> Compiled:
         writer.tabulate(capsule, {_GRAD_OFFSET: scale * share * total, _GRAD_SLOPE: slope})
     arrays = map(writer.kernel.argument, ("values", "grad", "input_grad"))
     for table, (value, grad, input_grad) in writer.each_vector(*arrays):
-        passed = table[_SCALE] * _ACTIVATIONS[activation].pass_back(_normalised(value[0], table), grad[0])
+        passed = table[_SCALE] * _ACTIVATIONS[activation].pass_back(_normalized(value[0], table), grad[0])
         if batch_moments:
             passed -= table[_GRAD_OFFSET] + table[_GRAD_SLOPE] * (value[0] - table[_MEAN])
         input_grad[0] = passed
     return writer.kernel.compile()
 
 
-def _normalised(value: Vector, table: Array) -> Vector:
+def _normalized(value: Vector, table: Array) -> Vector:
     return (value - table[_MEAN]) * table[_SCALE] + table[_SHIFT]
 
 

@@ -31,8 +31,8 @@ def _gradients_like(_output_grad: Tensor, output: Tensor | None, capsules: Tenso
 
 
 moments = define_operator("moments", "(Tensor capsules) -> (Tensor, Tensor)", _KERNELS, _moments_like)
-_normalise_backward = define_operator(
-    "normalise_backward",
+_normalize_backward = define_operator(
+    "normalize_backward",
     f"(Tensor output_grad, Tensor? output, {_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor)",
     _KERNELS,
     _gradients_like,
@@ -52,14 +52,14 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled():
         shortcut_grad = output_grad if output is None else output_grad * (output > 0)
         options = {"batch_moments": batch_moments, "eps": eps, "activation": activation if output is None else None}
-        layer = partial(definition.normalise, mean=mean, var=var, **options)
+        layer = partial(definition.normalize, mean=mean, var=var, **options)
         grads = differentiate_definition(layer, (capsules, weight, bias), shortcut_grad)
     else:
-        gated_grad, *grads = _normalise_backward(output_grad, *saved, *ctx.options)
+        gated_grad, *grads = _normalize_backward(output_grad, *saved, *ctx.options)
         shortcut_grad = output_grad if output is None else gated_grad
     return shortcut_grad if ctx.needs_input_grad[0] else None, *grads, None, None, None, None, None
 
 
-normalise = define_operator(
-    "normalise", f"(Tensor? shortcut, {_OPERANDS}) -> Tensor", _KERNELS, _output_like, Gradient(_save, _backward)
+normalize = define_operator(
+    "normalize", f"(Tensor? shortcut, {_OPERANDS}) -> Tensor", _KERNELS, _output_like, Gradient(_save, _backward)
 )

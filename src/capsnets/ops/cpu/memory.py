@@ -14,7 +14,7 @@ _pool = Pool()
 
 
 def allocate(*shape: int) -> Tensor:
-    """Uninitialised, contiguous, and starting on a cache line."""
+    """Uninitialized, contiguous, and starting on a cache line."""
     size = math.prod(shape)
     if size < _MIN_POOLED_FLOATS:
         return _FLOATS.new_empty(shape)
@@ -22,7 +22,7 @@ def allocate(*shape: int) -> Tensor:
 
 
 def allocate_map(*shape: int) -> Tensor:
-    """An uninitialised `[batch, capsules, dim, H, W]` in storage order. It is no view, so it may change in place."""
+    """An uninitialized `[batch, capsules, dim, H, W]` in storage order. It is no view, so it may change in place."""
     batch, capsules, dim, height, width = shape
     size, pixel = math.prod(shape), dim * capsules
     if size < _MIN_POOLED_FLOATS:

@@ -1,1 +1,1 @@
-"""Normalising each pose by itself."""
+"""Normalizing each pose by itself."""

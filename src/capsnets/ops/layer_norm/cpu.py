@@ -45,8 +45,8 @@ def _arguments(poses: Tensor, weight: Tensor) -> dict[str, Any]:
 def _compile_forward(shape: _Shape) -> Compiled:
     kernel = Kernel()
     weight, bias = kernel.argument("weight"), kernel.argument("bias")
-    for standardised, _, (output,) in _each_run(kernel, shape, "output"):
-        for h, value in standardised.items():
+    for standardized, _, (output,) in _each_run(kernel, shape, "output"):
+        for h, value in standardized.items():
             output[h] = value * weight.repeated(h) + bias.repeated(h)
     return kernel.compile()
 
@@ -58,11 +58,11 @@ def _compile_backward(shape: _Shape) -> Compiled:
     weight_grad, bias_grad = (
         kernel.argument(name, shape.dim, LANES).at(kernel.worker) for name in ("weight_grad", "bias_grad")
     )
-    for standardised, scale, (upstream, poses_grad) in _each_run(kernel, shape, "output_grad", "poses_grad"):
-        grads = {h: upstream[h] * weight.repeated(h) for h in standardised}
+    for standardized, scale, (upstream, poses_grad) in _each_run(kernel, shape, "output_grad", "poses_grad"):
+        grads = {h: upstream[h] * weight.repeated(h) for h in standardized}
         mean = add_up(grads.values()) * (1 / len(grads))
-        slope = add_up(grads[h] * value for h, value in standardised.items()) * (1 / len(grads))
-        for h, value in standardised.items():
+        slope = add_up(grads[h] * value for h, value in standardized.items()) * (1 / len(grads))
+        for h, value in standardized.items():
             weight_grad[h] += upstream[h] * value
             bias_grad[h] += upstream[h]
             poses_grad[h] = (grads[h] - mean - value * slope) * scale
@@ -70,7 +70,7 @@ def _compile_backward(shape: _Shape) -> Compiled:
 
 
 def _each_run(kernel: Kernel, shape: _Shape, *names: str) -> Iterator[tuple[dict[int, Vector], Vector, list[Array]]]:
-    """Loop over the runs: their standardised components, what those were scaled by, and their place in `names`."""
+    """Loop over the runs: their standardized components, what those were scaled by, and their place in `names`."""
     size = shape.dim // shape.groups
     for poses, *others in each_pose(kernel, shape.dim, shape.spare, "poses", *names):
         for first in range(0, shape.dim, size):

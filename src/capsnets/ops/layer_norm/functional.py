@@ -32,6 +32,6 @@ def pose_norm(capsules: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, e
 
 
 def check_groups(owner: str, dim: int, groups: int) -> None:
-    """A run of one number would be normalised to a constant."""
+    """A run of one number would be normalized to a constant."""
     if groups < 1 or dim % groups or dim < 2 * groups:
-        raise ValueError(f"{owner} cannot normalise poses of size {dim} in {groups} equal runs of at least 2 numbers.")
+        raise ValueError(f"{owner} cannot normalize poses of size {dim} in {groups} equal runs of at least 2 numbers.")

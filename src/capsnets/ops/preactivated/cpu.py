@@ -1,4 +1,4 @@
-"""The PT programs, told to normalise their input as they read it, and batch norm's own backward passes."""
+"""The PT programs, told to normalize their input as they read it, and batch norm's own backward passes."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def preactivated_pt_backward(
     """The gradients of the input, the norm's weight and bias, and the two PT weights."""
     affine = torch.stack(scale_and_shift(weight, bias, mean, var, eps))
     activated_grad, *layer_grads = pt_cpu.predict_and_tune_backward(output_grad, True, capsules, *layer, affine=affine)
-    _, *norm_grads = norm_cpu.normalise_backward(
+    _, *norm_grads = norm_cpu.normalize_backward(
         activated_grad, None, capsules, weight, bias, mean, var, batch_moments, eps, "relu", overwrite_grad=True
     )
     return *norm_grads, *layer_grads

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from capsnets.ops.batch_norm.functional import capsule_batch_norm, check_norm, take_moments, track_moments
 from capsnets.ops.checks import Size
-from capsnets.ops.dispatch import kernels_take, retry_without_kernels
+from capsnets.ops.dispatch import can_use_kernel, retry_without_kernels
 from capsnets.ops.preactivated import operator
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt.functional import check_layer, check_window, pt_conv2d
@@ -32,7 +32,7 @@ def preactivated_pt_conv2d(
     Maps `[batch, in_capsules, in_dim, H, W]` to `[batch, out_capsules, out_dim, H', W']`.
     """
     norm = (running_mean, running_var, weight, bias)
-    if prediction_weight.shape[3:] != (1, 1) or not kernels_take(capsules, *norm, prediction_weight, tuning_weight):
+    if prediction_weight.shape[3:] != (1, 1) or not can_use_kernel(capsules, *norm, prediction_weight, tuning_weight):
         activated = capsule_batch_norm(
             capsules, *norm, training=training, momentum=momentum, eps=eps, activation="relu"
         )

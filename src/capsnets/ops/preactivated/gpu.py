@@ -1,4 +1,4 @@
-"""The GPU's PT layer, told to normalise its input as it reads it."""
+"""The GPU's PT layer, told to normalize its input as it reads it."""
 
 from typing import Any
 

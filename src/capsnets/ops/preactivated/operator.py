@@ -51,7 +51,7 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     norm = (mean, var, ctx.batch_moments, ctx.eps)
 
     def both(capsules: Tensor, weight: Tensor, bias: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
-        activated = norm_definition.normalise(capsules, weight, bias, *norm, activation="relu")
+        activated = norm_definition.normalize(capsules, weight, bias, *norm, activation="relu")
         return pt_definition.predict_and_tune(activated, prediction, tuning, *ctx.geometry)
 
     if torch.is_grad_enabled():

@@ -10,7 +10,7 @@ from torch import Size, Tensor
 
 from capsnets.ops._compat import is_exporting
 from capsnets.ops.checks import Pair, check_capsule_map
-from capsnets.ops.dispatch import building, kernels_take, retry_without_kernels
+from capsnets.ops.dispatch import building, can_use_kernel, retry_without_kernels
 from capsnets.ops.layout import to_capsule_map
 from capsnets.ops.pt import definition
 from capsnets.ops.pt.functional import check_window
@@ -47,7 +47,7 @@ class FrozenPT:
     @retry_without_kernels
     def __call__(self, capsules: Tensor) -> Tensor:
         """`[batch, in_capsules, in_dim, H, W]` -> `[batch, out_capsules, out_dim, H', W']`, without gradients."""
-        if not kernels_take(capsules, self.tuning, fits_gpu=False):
+        if not can_use_kernel(capsules, self.tuning, fits_gpu=False):
             return self._by_definition(capsules)
         key = capsules.shape, torch.get_num_threads()
         if (kernel := self._kernels.get(key)) is None:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
-from capsnets.ops.dispatch import is_on_gpu, kernels_take, retry_without_kernels
+from capsnets.ops.dispatch import can_use_kernel, is_on_gpu, retry_without_kernels
 from capsnets.ops.layout import from_scalars, from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
@@ -95,7 +95,7 @@ def pt_linear(
     if prediction_bias is None and tuning_bias is None and not tune_first:
         sizes = {"capsules": capsules.shape[1], "in_dim": None, "out_dim": tuning_weight.shape[0]}
         check_shape("prediction_weight", prediction_weight, **sizes)
-        takes = kernels_take(capsules, prediction_weight, tuning_weight)
+        takes = can_use_kernel(capsules, prediction_weight, tuning_weight)
         least = _MIN_BATCH_TO_PACK if tuning_weight.numel() > _SLOW_TO_PACK else _MIN_PIXELS
         if not takes or (capsules.shape[0] < least and not is_on_gpu(capsules)):
             return definition.predict_and_tune_set(capsules, prediction_weight, tuning_weight)
@@ -122,7 +122,7 @@ def _predict_and_tune(
     capsules: Tensor, matrices: Tensor | None, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
     geometry = check_window(capsules, tuning, stride, padding, dilation)
-    if not kernels_take(capsules, matrices, tuning):
+    if not can_use_kernel(capsules, matrices, tuning):
         return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
     if not is_on_gpu(capsules):
         batch, (rows, columns) = capsules.shape[0], map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)

@@ -129,7 +129,7 @@ class _Layer:
         poses, prediction, filters, groups = self.values, self.prediction, self.tuning, len(self.tuning)
         if self.norm is not None and way != "fused":
             poses = stored(
-                norm_gpu.normalise(None, from_storage_order(poses), *self.norm[:4], False, self.norm[4], "relu")
+                norm_gpu.normalize(None, from_storage_order(poses), *self.norm[:4], False, self.norm[4], "relu")
             )
         inputs = poses
         if prediction is not None and way == "folded":
@@ -148,7 +148,7 @@ class _Layer:
             return (from_storage_order(grad),)
         if sums is not None:
             return norm_gpu.propagate(grad, capsules, sums, norm, batch_moments, relu=False)
-        return norm_gpu.normalise_backward(
+        return norm_gpu.normalize_backward(
             from_storage_order(grad), None, capsules, *norm[:4], batch_moments, norm[4], "relu"
         )[1:]
 

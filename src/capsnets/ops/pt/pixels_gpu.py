@@ -1,4 +1,4 @@
-"""The per-pixel pass of a PT layer in Triton: normalise, activate and predict, with nothing stored between them.
+"""The per-pixel pass of a PT layer in Triton: normalize, activate and predict, with nothing stored between them.
 
 Maps are contiguous `[batch, H, W, dim, capsules]`. A tile's axes are pixels, input pose, output pose and capsules.
 """

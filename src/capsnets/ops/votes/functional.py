@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops.checks import check_capsule_set, check_shape
-from capsnets.ops.dispatch import kernels_take, retry_without_kernels
+from capsnets.ops.dispatch import can_use_kernel, retry_without_kernels
 from capsnets.ops.precision import widened
 from capsnets.ops.votes import definition, operator
 
@@ -124,7 +124,7 @@ class Votes:
     def _run(self, result: str, leaky: bool = False, /, **given: Tensor) -> Tensor:
         optional = [widened(given[name]) if name in given else None for name in operator.OPTIONAL_OPERANDS]
         fits_gpu = self.parents * self.out_dim <= _MAX_GPU_VOTES and self._weight.shape[1] <= _MAX_GPU_TERMS
-        if not kernels_take(self._children, self._weight, *optional, unrolled=self.out_dim, fits_gpu=fits_gpu):
+        if not can_use_kernel(self._children, self._weight, *optional, unrolled=self.out_dim, fits_gpu=fits_gpu):
             return definition.vote_pass_in_pieces(self._children, self._weight, *optional, result=result, leaky=leaky)
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():
             return operator.vote_pass(self._children, self._weight, *optional, result, leaky)

@@ -1,0 +1,1 @@
+"""Listing files, and reading the text files and tables beside a data set."""

@@ -1,0 +1,136 @@
+"""From an image's file to its pixels, with all their bits and bands."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
+
+from capsnets.data.files.bad_files import BrokenImageError
+from capsnets.data.images import medical, tiff
+from capsnets.data.limits import MAX_TRANSPARENT_PIXELS
+
+_JPEG_START, _PNG_START, _PNG_DEPTH_AT = b"\xff\xd8", b"\x89PNG", 24
+_JPEG_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d{1,2} extraneous)")  # cameras do leave a few spare bytes
+_PILLOW_ERRORS = (OSError, SyntaxError, Image.DecompressionBombError)
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """The height and width that decoding would give."""
+    is_turned: bool = False
+    """Whether EXIF data turns or mirrors the stored pixels."""
+
+
+def decode_image(content: bytes, origin: str) -> np.ndarray:
+    """`[H, W, channels]`, upright and on white: grey, RGB, or a TIFF's pages and bands. `origin` names it in errors."""
+    if content.startswith(_JPEG_START):
+        image = _decode_jpeg(content, origin)
+    elif tiff.is_tiff(content):
+        image = tiff.decode_bands(content, origin)
+    else:
+        image = None
+    return _decode_picture(content, origin) if image is None else image
+
+
+def read_header(path: Path) -> Header:
+    if medical.is_medical(path.name):
+        return Header(medical.read_size(path))
+    try:
+        with Image.open(path) as image:
+            orientation = _orientation(image)
+            # Pillow gives a TIFF's size upright already.
+            is_sideways = orientation in (5, 6, 7, 8) and image.format != "TIFF"
+            return Header(image.size if is_sideways else (image.height, image.width), orientation in range(2, 9))
+    except _PILLOW_ERRORS as error:
+        if path.suffix.lower() in tiff.SUFFIXES:  # Pillow opens few that have many bands
+            return Header(tiff.read_size(path))
+        raise OSError(f"Could not decode {path} ({error}).") from error
+
+
+def on_white(image: Image.Image) -> np.ndarray:
+    """Upright uint8 `[H, W, 3]`."""
+    layers = ImageOps.exif_transpose(image).convert("RGBA")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", layers.size, "white"), layers).convert("RGB"))
+
+
+def _orientation(image: Image.Image) -> int:
+    # The base class's method, since PNG's decodes the image in case more metadata follows it.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _decode_jpeg(content: bytes, origin: str) -> np.ndarray | None:
+    """A usual JPEG, or `None` for one that needs OpenCV. Only this decoder tells when a file is damaged inside."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        if height * width > MAX_TRANSPARENT_PIXELS:  # which is as far as Pillow reads EXIF data
+            return None
+        image = simplejpeg.decode_jpeg(content, "GRAY" if colours == "Gray" else "RGB")
+        is_upright = b"Exif\0\0" not in content or _orientation(Image.open(io.BytesIO(content))) == 1
+    except (ValueError, KeyError, *_PILLOW_ERRORS) as error:
+        if _JPEG_DAMAGE.search(str(error)):
+            raise BrokenImageError(f"{origin} is damaged inside ({error}).") from error
+        return None
+    return image if is_upright and colours not in ("CMYK", "YCCK") else None
+
+
+def _decode_picture(content: bytes, origin: str) -> np.ndarray:
+    """As a viewer shows it."""
+    header = None if content.startswith(_JPEG_START) else _open_header(content, origin)
+    may_be_transparent = header is not None and header.has_transparency_data
+    if header is not None and may_be_transparent and header.width * header.height > MAX_TRANSPARENT_PIXELS:
+        raise _too_large(origin)
+    encoded = np.frombuffer(content, np.uint8)
+    try:
+        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+    except cv2.error:  # empty, or past OpenCV's limits by its header
+        image = None
+    if image is None:
+        raise BrokenImageError(
+            f"Could not decode {origin}. It must be a whole PNG, JPEG, BMP, TIFF, WebP or GIF image "
+            "of at most a gigapixel."
+        )
+    if header is not None and may_be_transparent:
+        if header.format == "PNG" and image.ndim == 2 and "transparency" in header.info:
+            return _whiten_level(image, header.info["transparency"], content[_PNG_DEPTH_AT])[..., None]
+        # OpenCV gives alpha only without EXIF rotation, and for TIFF premultiplied.
+        layered: Any = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+        if layered.shape[2:] != (4,) or (~layered[..., 3]).any():
+            try:
+                return on_white(header)
+            except _PILLOW_ERRORS as error:
+                raise BrokenImageError(f"Could not decode {origin}, which has transparent parts ({error}).") from error
+    return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def _open_header(content: bytes, origin: str) -> ImageFile.ImageFile | None:
+    try:
+        is_png = content.startswith(_PNG_START)  # opened by its class, it may be of any size
+        return PngImagePlugin.PngImageFile(io.BytesIO(content)) if is_png else Image.open(io.BytesIO(content))
+    except Image.DecompressionBombError:
+        raise _too_large(origin) from None
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+def _too_large(origin: str) -> BrokenImageError:
+    return BrokenImageError(
+        f"{origin} has more than {MAX_TRANSPARENT_PIXELS // 10**6} million pixels, "
+        "which only a JPEG, or a PNG or TIFF without transparency, may have."
+    )
+
+
+def _whiten_level(image: np.ndarray, level: int, depth: int) -> np.ndarray:
+    """A grey PNG's one transparent level. With 2 or 4 bits, Pillow gives it as stored or, from version 13, scaled."""
+    if depth in (2, 4) and level < 2**depth:
+        level *= 255 // (2**depth - 1)
+    return np.where(image == level, np.iinfo(image.dtype).max, image)
+
+
+def read_image(path: Path) -> np.ndarray:
+    """`decode_image` of a file, which may also be a DICOM or NIfTI slice."""
+    return medical.read_slice(path) if medical.is_medical(path.name) else decode_image(path.read_bytes(), str(path))

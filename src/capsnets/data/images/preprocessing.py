@@ -1,0 +1,83 @@
+"""From images with values of 0 to 255 to what a model takes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from capsnets.data.images.image_format import FULL_WHITE, ImageFormat, Window
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Images are brought to `image_format`, scaled to [0, 1], and standardized with each channel's `mean` and `std`.
+
+    The other fields are those of `ImageFormat`.
+    """
+
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    white: int = FULL_WHITE
+    letterbox: bool = False
+    window: Window | None = None
+    deep: bool = False
+    always_averages: bool = True
+
+    @classmethod
+    def fit(cls, batches: Iterable[Tensor]) -> Self:
+        """Measure batches of `[batch, channels, H, W]` from 0 to 255."""
+        count, sums = 0, torch.zeros((), dtype=torch.float64)
+        for images in batches:
+            count += images[:, 0].numel()
+            sums = sums + torch.stack([_sum_powers(channel) for channel in images.unbind(1)], dim=1)
+        mean, squares = sums / count
+        least = 1 if images.dtype == torch.uint8 else 1e-3  # a channel may be blank
+        std = (squares - mean.square()).clamp(min=least**2).sqrt()
+        return cls((images.shape[2], images.shape[3]), tuple((mean / 255).tolist()), tuple((std / 255).tolist()))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, from weights of any format."""
+        tuples = {name: tuple(stored[name]) for name in ("size", "mean", "std")}
+        window = stored.get("window") and tuple(map(tuple, stored["window"]))
+        values: dict[str, Any] = {"always_averages": False} | stored | tuples | {"window": window}
+        return cls(**values)
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @cached_property
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(**{field.name: getattr(self, field.name) for field in fields(ImageFormat)})
+
+    def with_format(self, image_format: ImageFormat) -> Self:
+        return replace(self, **{name: value for name, value in vars(image_format).items() if name != "channels"})
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """`[batch, channels, H, W]` with values from 0 to 255 -> float32 of the same shape."""
+        mean, std = self.levels(images.device)
+        return (images - mean) / std
+
+    def levels(self, device: torch.device) -> tuple[Tensor, ...]:
+        """The mean and the deviation out of 255, each `[channels, 1, 1]`."""
+        return _levels(self.mean, self.std, device)
+
+
+def _sum_powers(values: Tensor) -> Tensor:
+    """The sum of the values and that of their squares, in float64."""
+    if values.dtype != torch.uint8:
+        return torch.stack([values.sum(dtype=torch.float64), values.double().square().sum()])
+    counts, levels = values.flatten().bincount(minlength=256).double(), torch.arange(256.0, dtype=torch.float64)
+    return torch.stack([counts @ levels, counts @ levels.square()])
+
+
+@lru_cache
+@torch.inference_mode(False)  # or a first call in inference mode would rule out gradients for all later ones
+def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, ...]:
+    """Kept on the device, so that a step copies nothing from the host."""
+    return (255 * torch.tensor([mean, std], dtype=torch.float32, device=device)[..., None, None]).unbind()

@@ -1,0 +1,37 @@
+"""Resizing images, with or without keeping their proportions."""
+
+import cv2
+import numpy as np
+
+LETTERBOX_GREY = 114
+
+
+def letterbox_scales(shape: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
+    """What letterboxing an image of `shape` multiplies a box's left, top, right and bottom by."""
+    height, width = letterbox_size(shape, size)
+    return np.array([width / shape[1], height / shape[0]] * 2)
+
+
+def letterbox_size(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
+    scale = min(size[0] / shape[0], size[1] / shape[1])
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+def pad_to_size(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if image.shape[:2] == size:
+        return image
+    margins = ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0))
+    return np.pad(image, margins, constant_values=LETTERBOX_GREY)
+
+
+def resize(image: np.ndarray, size: tuple[int, int], always_averages: bool = True) -> np.ndarray:
+    """Means along an axis that shrinks, and linear interpolation along one that grows."""
+    if image.shape[:2] == size:
+        return image
+    if image.shape[2] > 4:  # OpenCV's limit for area resampling
+        return np.dstack([resize(plane, size, always_averages) for plane in np.dsplit(image, image.shape[2])])
+    smaller = min(size[0], image.shape[0]), min(size[1], image.shape[1])
+    if always_averages and smaller not in (size, image.shape[:2]):  # OpenCV takes means only if no side grows
+        return resize(resize(image, smaller), size)
+    interpolation = cv2.INTER_LINEAR if smaller == image.shape[:2] else cv2.INTER_AREA
+    return cv2.resize(image, size[::-1], interpolation=interpolation).reshape(*size, -1)

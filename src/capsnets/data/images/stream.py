@@ -1,0 +1,111 @@
+"""Decoding and resizing on worker threads, a bounded number of batches ahead."""
+
+import os
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsnets.data.files.bad_files import BadFiles, BrokenImageError
+from capsnets.data.images.image_format import ImageFormat
+from capsnets.data.images.stores import origin_of
+from capsnets.data.records import Images
+from capsnets.data.splitting.samples import UNREADABLE, fingerprint
+from capsnets.utils.text import some_of
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MAX_WORKERS, _ROWS_PER_TASK = 16, 64
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
+    """`map`, run ahead on threads. Reading, decoding and resizing all release the interpreter's lock."""
+    workers = workers or min(os.cpu_count() or 1, _MAX_WORKERS)
+    pool, pending = ThreadPoolExecutor(workers, "capsnets-data"), deque[Future[Result]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _Batch(NamedTuple):
+    pixels: Tensor
+    fingerprints: list[int]
+    errors: dict[str, ValueError | OSError]
+
+
+@dataclass(frozen=True)
+class ImageStream:
+    """Images as `[count, channels, H, W]`, read again whenever they are needed."""
+
+    images: Images
+    image_format: ImageFormat
+    workers: int | None = None
+
+    def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The images at each batch of rows."""
+        return in_order(self._read, batches, self.workers)
+
+    def scan(self, holds: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:
+        """Decode every image once. Returns all of them if it `holds` them, or else a stream; and their fingerprints."""
+        if holds and self._is_ready():
+            fingerprints = np.fromiter(map(fingerprint, self.images), np.int64)
+            return torch.tensor(self.images).movedim(3, 1), fingerprints
+        held, channels, found, errors = list[Tensor](), 0, array("q"), dict[str, ValueError | OSError]()
+        starts = range(0, len(self.images), _ROWS_PER_TASK)
+        for batch in in_order(self._scan_from, starts, self.workers):
+            channels = max(channels, batch.pixels.shape[1])
+            found.extend(batch.fingerprints)
+            errors |= batch.errors
+            if holds:
+                held.append(batch.pixels)
+        _report(errors, bad)
+        if not holds:
+            return replace(self, image_format=replace(self.image_format, channels=channels)), np.array(found)
+        pixels = held[0].new_empty(len(self.images), *self.image_format.size, channels).movedim(3, 1)
+        for rows in reversed(pixels.split(_ROWS_PER_TASK)):  # a batch is freed as its copy is made
+            rows.copy_(held.pop())
+        return pixels, np.array(found)
+
+    def _is_ready(self) -> bool:
+        images, wanted = self.images, self.image_format
+        is_bytes = isinstance(images, np.ndarray) and images.dtype == wanted.dtype == np.uint8 and not wanted.window
+        return is_bytes and np.shape(images)[1:] == (*wanted.size, wanted.channels or 1)
+
+    def _read(self, rows: Tensor) -> Tensor:
+        images, image_format = self.images, self.image_format
+        return image_format.stack(image_format.prepare(images[row], origin_of(images, row)) for row in rows.tolist())
+
+    def _scan_from(self, start: int) -> _Batch:
+        image_format, prepared, fingerprints = self.image_format, [], []
+        errors: dict[str, ValueError | OSError] = {}
+        for row in range(start, min(start + _ROWS_PER_TASK, len(self.images))):
+            origin = origin_of(self.images, row)
+            try:
+                prepared.append(image_format.prepare(image := self.images[row], origin))
+                fingerprints.append(fingerprint(image))
+            except (BrokenImageError, OSError) as error:
+                prepared.append(np.zeros((*image_format.size, image_format.channels or 1), image_format.dtype))
+                fingerprints.append(UNREADABLE)
+                errors[origin] = error.with_traceback(None)  # which would hold the image
+        return _Batch(image_format.stack(prepared), fingerprints, errors)
+
+
+def _report(errors: dict[str, ValueError | OSError], bad: BadFiles) -> None:
+    """All at once, or the user would find them a run at a time."""
+    if len(errors) > 1 and not bad.skip:
+        first, *others = errors
+        bad.report(ValueError(f"{errors[first]} Nor could {some_of(others, 20)} be read."))
+    for origin, error in errors.items():
+        bad.report(error, origin)

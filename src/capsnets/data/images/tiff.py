@@ -1,0 +1,79 @@
+"""TIFF files with pages, bands, signs or floats, of which OpenCV and Pillow would keep only a part."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capsnets.data.files.bad_files import BrokenImageError
+from capsnets.data.limits import MAX_TRANSPARENT_PIXELS, check_pixels
+
+SUFFIXES = (".tif", ".tiff")
+_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PLAIN_SAMPLES = {1: 1, 2: 3}  # of black-is-zero and of RGB, by their photometric tags
+_ALPHAS, _ORIENTATION_TAG = ((1,), (2,)), 274
+
+
+def is_tiff(content: bytes) -> bool:
+    return content.startswith(_STARTS)
+
+
+def decode_bands(content: bytes, origin: str) -> np.ndarray | None:
+    """`[H, W, pages * bands]` as they are stored, or `None` for one picture that takes a viewer's care."""
+    with _opened(io.BytesIO(content), origin) as file:
+        first = file.pages.first
+        size = first.imagelength, first.imagewidth
+        # Smaller ones are previews, or the levels of a pyramid.
+        stacks = [own for own in file.series if (own.keyframe.imagelength, own.keyframe.imagewidth) == size]
+        check_pixels(origin, size, sum(own.size for own in stacks) // (size[0] * size[1]))
+        if _is_picture(first):
+            if len(stacks) > 1 or stacks[0].size > first.size:
+                raise BrokenImageError(
+                    f"{origin} has several pages with a palette, transparency or a turn. Save them as grey or RGB."
+                )
+            return None
+        image = np.concatenate([_channels_last(own.asarray(), own.axes, size) for own in stacks], axis=2)
+    if image.dtype.kind not in "iuf":
+        raise BrokenImageError(f"{origin} holds {image.dtype}, but must hold whole or real numbers.")
+    return image
+
+
+def read_size(path: Path) -> tuple[int, int]:
+    with _opened(path, str(path)) as file:
+        return file.pages.first.imagelength, file.pages.first.imagewidth
+
+
+@contextmanager
+def _opened(source: Path | io.BytesIO, origin: str) -> Iterator[Any]:
+    import tifffile  # slow to import
+
+    try:
+        with tifffile.TiffFile(source) as file:
+            yield file
+    except (BrokenImageError, MemoryError):
+        raise
+    except Exception as error:  # each codec has errors of its own
+        raise BrokenImageError(f"Could not decode {origin} ({error!r:.200}). It must be a whole TIFF file.") from error
+
+
+def _is_picture(page: Any) -> bool:
+    samples = _PLAIN_SAMPLES.get(page.photometric)
+    has_alpha = page.extrasamples in _ALPHAS and page.samplesperpixel - 1 == samples and page.dtype.kind == "u"
+    if samples is None or page.bitspersample < 8 or page.tags.valueof(_ORIENTATION_TAG, 1) != 1:
+        return True
+    return has_alpha and (page.imagelength * page.imagewidth > MAX_TRANSPARENT_PIXELS or _is_transparency(page))
+
+
+def _is_transparency(page: Any) -> bool:
+    """Writers tag any fourth band as alpha, such as near infrared. True alpha is mostly clear or opaque, or even."""
+    band = _channels_last(page.asarray(), page.axes, (page.imagelength, page.imagewidth))[..., -1]
+    is_even = band.dtype == np.uint8 and band.min() == band.max()
+    return bool(is_even or ((band == 0) | (band == np.iinfo(band.dtype).max)).mean() >= 0.5)
+
+
+def _channels_last(values: np.ndarray, axes: str, size: tuple[int, int]) -> np.ndarray:
+    places = [axes.index(axis) for axis in "YX" if axis in axes]
+    return np.moveaxis(values, places, range(len(places))).reshape(*size, -1)

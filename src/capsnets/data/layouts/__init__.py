@@ -1,0 +1,1 @@
+"""All guessing of how a folder is laid out: its task, its splits, and which files belong together."""

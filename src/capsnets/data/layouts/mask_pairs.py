@@ -1,0 +1,149 @@
+"""Finding which of a folder's files are masks, and each one's image."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.files.listing import Listing, list_from, without_suffix
+from capsnets.data.files.names import name_key
+from capsnets.data.layouts.pairing import (
+    find_lists,
+    pair_files,
+    shared_folders,
+    splits_by_folder,
+    splits_by_list,
+    stem_of,
+)
+from capsnets.utils.text import some_of
+
+_MASK_WORDS = r"masks?|labels?|gt|ground[-_ ]?truths?|annotations?"
+_MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])|annot$|^(segmentations?|segs?|trimaps?)$")
+_MASK_SUFFIX = re.compile(rf"[-_. ]({_MASK_WORDS}|segmentation|seg|l)$")
+_PLAIN_MASK_SUFFIX = re.compile(r"[-_](mask(_\d)?|segmentation)\.\w+$", re.IGNORECASE)
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+
+
+class Pairs(NamedTuple):
+    folder: Path
+    """That the files' names start from."""
+    masks: dict[str, str]
+    """Each image's mask."""
+    splits: dict[str, str]
+    """Each image's split."""
+    others: list[str]
+    """The files that are no images."""
+    notes: list[str]
+
+
+def voc_masks(files: list[str]) -> list[str]:
+    return [name for name in files if _lies_in(name, "segmentationclass")]
+
+
+def tell_masks_from_images(files: list[str]) -> tuple[list[str], list[str]]:
+    """The images and the masks, by their folders' names or else by their own."""
+    start = shared_folders(files)
+    folders = {name: name[start:].rpartition("/")[0] for name in files}
+    mask_folders = {own for own in {*folders.values()} if any(map(_MASK_FOLDER.search, name_key(own).split("/")))}
+    masks = {name for name in files if folders[name] in mask_folders}
+    if len(masks) in (0, len(files)):
+        masks = {name for name in files if _MASK_SUFFIX.search(stem_of(name))}
+    return [name for name in files if name not in masks], [name for name in files if name in masks]
+
+
+def masks_beside_images(files: list[str]) -> list[str]:
+    """Those named like `a_mask.png` that lie beside an `a.jpg`."""
+    masks = [name for name in files if _PLAIN_MASK_SUFFIX.search(name)]
+    images = {without_suffix(name) for name in files} if masks else set()
+    return [name for name in masks if _PLAIN_MASK_SUFFIX.sub("", name) in images]
+
+
+def stem_of_its_image(images: list[str]) -> Callable[[str], str]:
+    stems = set(map(stem_of, images))
+    return lambda mask: stem_of(mask) if stem_of(mask) in stems else _MASK_SUFFIX.sub("", stem_of(mask))
+
+
+def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> Pairs:
+    if masks := voc_masks(listing.images):  # most of VOC's images have boxes alone
+        images = [name for name in listing.images if _lies_in(name, "jpegimages")]
+        pairs, spare = pair_files(folder, images, masks)
+        _require_partners(folder, [], spare, bad)
+    else:
+        images, masks = tell_masks_from_images(listing.images)
+        if not images or not masks:
+            raise FileNotFoundError(
+                f"{folder} holds no {'masks' if images else 'images with masks'}. It needs folders such as images/ "
+                "and masks/ whose files have the same names, masks named like X_mask.png, Pascal VOC's layout or a "
+                "COCO file. For any two folders, give --images and --masks."
+            )
+        pairs, spare = pair_files(folder, images, masks, stem_of_its_image(images))
+        _require_partners(folder, [image for image in images if image not in pairs], spare, bad)
+    listed = splits_by_list(folder, find_lists(listing.others, "segmentation"), images, bad)
+    _require_partners(folder, [image for image in listed if image not in pairs], [], bad)
+    splits = {image: split for image, split in listed.items() if image in pairs} or splits_by_folder(folder, pairs)
+    unused = [image for image in images if image not in splits and image not in bad.skipped]
+    notes = [f"Images with no mask or in no list, which are not used: {some_of(unused, 2)}."] if unused else []
+    return Pairs(folder, {image: pairs[image] for image in splits}, splits, listing.others, notes)
+
+
+def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Pairs:
+    """By their names, or else by what is left of those without the words that only one folder uses."""
+    folder = Path(os.path.commonpath([image_folder, mask_folder]))
+    (images, beside_images), (masks, beside_masks) = (list_from(folder, own) for own in (image_folder, mask_folder))
+    if not images or not masks:
+        raise FileNotFoundError(f"{mask_folder if images else image_folder} holds no images.")
+    if image_folder == mask_folder:
+        return pair_in_folder(folder, Listing(images, beside_images), bad)
+    if image_folder == folder:
+        images = sorted({*images} - {*masks})
+    elif mask_folder == folder:
+        masks = sorted({*masks} - {*images})
+    pairs, spare = pair_files(folder, images, masks, stem_of_its_image(images))
+    if len(pairs) < min(len(images), len(masks)):
+        ids = _shared_ids(images, masks)
+        by_id = pair_files(folder, images, masks, ids.__getitem__, ids.__getitem__)
+        pairs, spare = by_id if len(by_id[0]) > len(pairs) else (pairs, spare)
+    _require_partners(folder, [image for image in images if image not in pairs], spare, bad)
+    # The two folders' own names say nothing of the splits.
+    inner = {image: (folder / image).relative_to(image_folder).as_posix() for image in pairs}
+    splits = splits_by_folder(image_folder, {name: name for name in inner.values()})
+    others = [*beside_images, *beside_masks, *(path.name for path in folder.iterdir() if path.is_file())]
+    return Pairs(folder, pairs, {image: splits[name] for image, name in inner.items()}, others, [])
+
+
+def _shared_ids(images: list[str], masks: list[str]) -> dict[str, str]:
+    """`21_training` and `21_manual1` both become `21`, and `img007` and `gt_7` both `7`."""
+    sides = [_without_common_ends(names) for names in (images, masks)]
+    ours, theirs = ({word for words in side.values() for word in words} for side in sides)
+    shared = ours & theirs
+    return {
+        name: " ".join(word.lstrip("0") for word in words if word.isdecimal() or word in shared)
+        for side in sides
+        for name, words in side.items()
+    }
+
+
+def _without_common_ends(names: list[str]) -> dict[str, list[str]]:
+    """Each name's words and numbers, less those that all of the names start or end with."""
+    words = [_WORD.findall(stem_of(name)) for name in names]
+    if len(names) > 1:
+        start = len(os.path.commonprefix(words))  # noqa: RUF071 (of lists, not of paths)
+        end = len(os.path.commonprefix([own[start:][::-1] for own in words]))  # noqa: RUF071
+        words = [own[start : len(own) - end] for own in words]
+    return dict(zip(names, words, strict=True))
+
+
+def _lies_in(name: str, folders: str) -> bool:
+    return f"/{name_key(name)}".rpartition("/")[0].endswith(f"/{folders}")
+
+
+def _require_partners(folder: Path, images: list[str], masks: list[str], bad: BadFiles) -> None:
+    problems = [f"no {kind} for {some_of(names)}" for kind, names in (("mask", images), ("image", masks)) if names]
+    if problems:
+        error = FileNotFoundError(
+            f"{folder} has {', and '.join(problems)}. Give each pair one name, "
+            "or name the two folders with --images and --masks."
+        )
+        bad.report(error, *images, *masks)

@@ -1,0 +1,1 @@
+"""Readers of data sets, in a package for each task."""

@@ -1,0 +1,110 @@
+"""COCO's JSON file for a whole split."""
+
+import json
+import re
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.files.sheet import ImageFinder
+from capsnets.data.files.text import read_text
+from capsnets.data.images.decoding import read_header
+from capsnets.data.layouts.pairing import find_image, split_in_path
+from capsnets.data.layouts.split_names import split_of
+from capsnets.data.readers.detection.boxes import Annotated, Box, as_number, check_stated_size, checked_corners
+from capsnets.utils.text import some_of
+
+_CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
+
+
+def read_coco_file(
+    path: Path, finder: ImageFinder, takes_scores: bool, bad: BadFiles
+) -> tuple[dict[str, Annotated], list[str]] | None:
+    """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
+
+    Args:
+        takes_scores: boxes with scores are annotations, as where a model helped to draw them.
+    """
+    text, entries = read_text(path), list[Any]()
+
+    def remember(entry: Any) -> Any:
+        entries.append(entry)
+        return entry
+
+    try:
+        content = json.loads(text, object_hook=remember)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"Line {error.lineno} of {path} is not valid JSON: {error.msg}.") from None
+    if not isinstance(content, dict) or not {"images", "annotations", "categories"} <= content.keys():
+        return None
+    entry, names, images = content, dict[str, str](), dict[str, tuple[str, Annotated]]()
+    skipped = set[str]()
+    try:
+        for entry in content["categories"]:
+            if entry["name"] is None or not str(entry["name"]).strip():
+                raise ValueError("an empty name")
+            names[_new_id(entry, names)] = str(entry["name"]).strip()
+        for entry in content["images"]:
+            key = _new_id(entry, images)
+            try:
+                image = _find_image(str(entry["file_name"]), path, finder)
+                size = read_header(finder.folder / image).size
+                check_stated_size((entry.get("height"), entry.get("width")), size, image)
+                images[key] = image, Annotated(image, size, [])
+            except (ValueError, OSError) as error:
+                if not bad.skip:
+                    raise
+                bad.report(ValueError(f"{path} has {error}"), str(entry["file_name"]))
+                skipped.add(key)
+        for entry in content["annotations"]:
+            if "score" in entry and not takes_scores:
+                return None
+            if str(entry["image_id"]) in skipped:
+                continue
+            for key, known in (("image_id", images), ("category_id", names)):
+                if str(entry[key]) not in known:
+                    raise ValueError(f"the {key} {entry[key]!r}, which is not listed")
+            if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
+                raise ValueError("a bbox that is not four numbers")
+            (x, y, width, height), own = map(as_number, entry["bbox"]), images[str(entry["image_id"])][1]
+            corners, flags = checked_corners((x, y, x + width, y + height), own.size), ("ignore", "iscrowd")
+            is_difficult, is_crowd = (entry.get(flag) in (1, "1") for flag in flags)
+            name, outline = names[str(entry["category_id"])], entry.get("segmentation")
+            own.boxes.append(Box(name, corners, is_difficult, is_crowd, outline))
+    except (KeyError, TypeError, ValueError) as error:
+        problem = {KeyError: f"no {error}", TypeError: "a part that is not in COCO's form"}.get(type(error), error)
+        raise ValueError(
+            f"The entry that ends at line {_line_of(entry, entries, text)} of {path} has {problem}."
+        ) from None
+
+    found: dict[str, Annotated] = {}
+    for image, own in images.values():
+        if found.setdefault(image, own) is not own:
+            raise ValueError(f"{path} lists the image {image} twice. Keep one.")
+    return found, [names[key] for key in sorted(names, key=lambda key: (len(key), key))]
+
+
+def _new_id(entry: dict[str, Any], known: dict[str, Any]) -> str:
+    if str(entry["id"]) in known:
+        raise ValueError(f"the id {entry['id']!r}, which another has too")
+    return str(entry["id"])
+
+
+def _find_image(name: str, path: Path, finder: ImageFinder) -> str:
+    """Of several with that name, the one in the file's own split."""
+    found = find_image(finder, name)
+    if len(found) > 1:
+        found = [image for image in found if split_in_path(image) == split_of(path)] or found
+    if len(found) != 1:
+        raise ValueError(
+            f"the image {name!r}, which " + (f"could be {some_of(found)}" if found else f"is not in {finder.folder}")
+        )
+    return found[0]
+
+
+def _line_of(entry: Any, entries: list[Any], text: str) -> int:
+    """The parser finishes objects in the order of their closing braces."""
+    index = next((index for index, own in enumerate(entries) if own is entry), len(entries) - 1)
+    braces = (found.start() for found in _CLOSING_BRACE.finditer(text) if found[1])
+    return text.count("\n", 0, next(islice(braces, index, None))) + 1

@@ -1,0 +1,159 @@
+"""Data sets that are given as Python objects."""
+
+import io
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from capsnets.data.images.arrays import as_image
+from capsnets.data.images.stores import ImageFiles, ImageStore, SpooledImages
+from capsnets.data.layouts.split_names import split_named
+from capsnets.data.records import Images, Records
+
+_FORMS = "a path, a name, a pair (images, labels), a Dataset of (image, label) pairs, or a dict of those two by split"
+_REPEATED_ITEMS = 16
+
+
+class Items(NamedTuple):
+    """One split of Python objects."""
+
+    name: str
+    """For a person."""
+    images: Images
+    target: Callable[[int], Any]
+    """From a row to its label, mask or boxes, as they were given."""
+    classes: tuple[str, ...] | None = None
+
+
+def read_objects(data: Any) -> dict[str, Records]:
+    """`data` is a pair `(images, labels)` or a Dataset, or a mapping from split names to those."""
+    return {
+        split: Records(own.images, _as_labels(map(own.target, range(len(own.images))), own.name), own.classes)
+        for split, own in read_items(data).items()
+    }
+
+
+def read_items(data: Any) -> dict[str, Items]:
+    if not isinstance(data, Mapping):
+        return {"train": _read_split(data, "the data")}
+    splits = {split_named(str(name)): part for name, part in data.items()}
+    if None in splits or len(splits) < max(len(data), 1):
+        raise ValueError(f"The keys of the data must be train, validation and test, but are {list(data)}.")
+    return {str(split): _read_split(part, f"the {split} data") for split, part in splits.items()}
+
+
+def first_target(data: Any) -> Any:
+    """`None` where there is none, or where looking would use it up."""
+    part: Any = next(iter(data.values()), None) if isinstance(data, Mapping) else data
+    if _is_pair_of_columns(part):
+        return next(iter(part[1]), None)
+    return _as_pair(part[0], "the data")[1] if _is_dataset(part) and hasattr(part, "__len__") and len(part) else None
+
+
+def _is_pair_of_columns(data: Any) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, Sized) for part in data)
+
+
+def _is_dataset(data: Any) -> bool:
+    """One that can be read in any order."""
+    return hasattr(data, "__getitem__") and not isinstance(data, np.ndarray | Tensor | IterableDataset | str)
+
+
+class _Items(ImageStore):
+    """Reads one item at a time, since a Dataset need not be safe for threads."""
+
+    def __init__(self, items: Any, pick: Callable[[Any], Any], name: str) -> None:
+        self._items, self._pick, self._name, self._lock = items, pick, name, threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return as_image(self._pick(self.item(index)), self.origin(index))
+
+    def item(self, index: Any) -> Any:
+        with self._lock:
+            return self._items[int(index)]
+
+    def origin(self, index: int) -> str:
+        return f"item {index} of {self._name}"
+
+
+def _read_split(data: Any, name: str) -> Items:
+    if _is_pair_of_columns(data):
+        images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)  # pandas indexes by label
+        if len(images) != len(targets):
+            raise ValueError(f"There are {len(images)} images but {len(targets)} labels in {name}.")
+        if len(images) and isinstance(images[0], str | os.PathLike):
+            return Items(name, ImageFiles(Path(), list(map(os.fspath, images))), targets.__getitem__)
+        return Items(name, _Items(images, lambda image: image, name), targets.__getitem__)
+    names = getattr(data, "classes", None)
+    names = tuple(map(str, names)) if isinstance(names, list | tuple) else None
+    if isinstance(data, IterableDataset):
+        spool = SpooledImages(lambda content, _: np.load(io.BytesIO(content)))
+        return Items(name, spool, list(_spool_images(data, spool, name)).__getitem__, names)
+    if not _is_dataset(data):
+        raise ValueError(f"The data must be {_FORMS}, but {name} is a {type(data).__name__}.")
+    items = _Items(data, lambda item: _as_pair(item, name)[0], name)
+    _check_repeats(items, name)
+    return Items(name, items, lambda row: _as_pair(items.item(row), name)[1], names)
+
+
+def _check_repeats(images: Images, name: str) -> None:
+    """Images are read once and some are held out, so a random transform would be frozen, and would be tested on."""
+    if not all(
+        np.array_equal(images[index], images[index], equal_nan=True)
+        for index in range(min(len(images), _REPEATED_ITEMS))
+    ):
+        raise ValueError(
+            f"An item of {name} is another image each time. Leave out its random transforms, "
+            "and ask for shift, rotate, zoom or flip instead."
+        )
+
+
+def _spool_images(items: Iterable[Any], spool: SpooledImages, name: str) -> Iterator[Any]:
+    """Yields the targets."""
+    spool.start_part(name)
+    for item in items:
+        (image, label), content = _as_pair(item, name), io.BytesIO()
+        np.save(content, as_image(image, spool.origin(len(spool))))
+        spool.append(content.getvalue())
+        yield label
+
+
+def _as_pair(item: Any, name: str) -> tuple[Any, Any]:
+    if isinstance(item, Mapping) and "image" in item:
+        if "boxes" in item:
+            return item["image"], item
+        if key := next((key for key in ("label", "mask") if key in item), None):
+            return item["image"], item[key]
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise ValueError(f"Each item of {name} must be a pair (image, label), or a dict with those keys.")
+    return item[0], item[1]
+
+
+def _as_labels(labels: Iterable[Any], name: str) -> np.ndarray:
+    values: list[int | str] = []
+    for label in labels:
+        value = label.item() if hasattr(label, "item") and math.prod(label.shape) == 1 else label
+        if isinstance(value, int | float) and float(value).is_integer():
+            value = int(value)
+        elif not isinstance(value, str) or not value.strip():
+            raise ValueError(f"Label {len(values)} of {name} must be one whole number or a name, but is {value!r}.")
+        values.append(value)
+    return np.array(values)
+
+
+def class_names_of(splits: dict[str, Items]) -> tuple[str, ...] | None:
+    return next((items.classes for items in splits.values() if items.classes), None)
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)

@@ -1,0 +1,1 @@
+"""Dividing samples into splits, and knowing which of them a model has seen."""

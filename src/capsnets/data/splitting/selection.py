@@ -1,0 +1,91 @@
+"""Which of a data set's samples a trained model is measured on."""
+
+import numpy as np
+
+from capsnets.data.records import Records
+from capsnets.data.source import Source
+from capsnets.data.splitting.samples import UNREADABLE, find_units, fingerprint, fingerprints_of, with_their_units
+from capsnets.data.splitting.training_record import TrainingRecord
+
+
+def choose_files(source: Source, split: str | None) -> str:
+    """Which of the source's splits holds the samples of `split`. By default that is the test split, or the only one."""
+    if split is None and len(source.splits) == 1:
+        return next(iter(source.splits))
+    files = next((name for name in (split or "test", "train") if name in source.splits), None)
+    if files is None:
+        raise ValueError(f"{source.location} has no {split} files. Ask for the split {' or '.join(source.splits)}.")
+    return files
+
+
+def choose_rows(
+    source: Source, files: str, split: str | None, record: TrainingRecord, is_own: bool
+) -> tuple[np.ndarray, list[str]]:
+    """The rows of `files` to measure, with notes. Only the split "train" has any that the model was trained on.
+
+    Args:
+        is_own: the source lies where the model's training data did.
+    """
+    records = source.splits[files]
+    fingerprints = fingerprints_of(records)
+    is_readable = fingerprints != UNREADABLE
+    if split == "train":
+        is_trained = np.isin(fingerprints, record.trained)
+        return np.flatnonzero(is_trained if is_trained.any() else is_readable), []
+    if files == "train":
+        wanted = record.validated if split == "validation" else record.held_out
+        # Among the model's own files, one that it does not know may be a training image that was edited.
+        has_most = len(wanted) and np.isin(wanted, fingerprints).mean() > 0.5
+        if has_most or is_own or split:
+            return _recorded_rows(source, np.isin(fingerprints, wanted), split or "test", record)
+    return _unseen_rows(source, files, record.trained if files == "validation" == split else record.seen)
+
+
+def _recorded_rows(
+    source: Source, is_wanted: np.ndarray, split: str, record: TrainingRecord
+) -> tuple[np.ndarray, list[str]]:
+    fingerprints = fingerprints_of(source.splits["train"])
+    if not is_wanted.any():
+        if np.isin(fingerprints, record.trained).any():
+            raise ValueError(
+                f"{source.location} has no {split} files, and no images that the model held out for that. "
+                "Give other data, or ask for the split train."
+            )
+        raise ValueError(
+            f"{source.location} has no {split} files, and is not the data that the model was trained on. "
+            f"Ask for the split {' or '.join(source.splits)}."
+        )
+    new = (~np.isin(fingerprints, np.concatenate([*record, [UNREADABLE]]))).sum()
+    note = (
+        f"This is the model's training data, so only its {split} split counts. "
+        f"To measure the {new:,} images that are new or changed, give them alone."
+    )
+    return np.flatnonzero(is_wanted), [note] if new else []
+
+
+def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    records = source.splits[files]
+    fingerprints = fingerprints_of(records)
+    is_seen = np.isin(fingerprints, seen)
+    for others in (own for split, own in source.splits.items() if split != files):
+        is_seen |= _in_seen_groups(records, others, seen)
+    is_seen = with_their_units(is_seen, find_units(records))
+    rows = np.flatnonzero(~is_seen & (fingerprints != UNREADABLE))
+    if not len(rows):
+        raise ValueError(
+            f"The model has seen all of these images of {source.location} in training. "
+            "To count them, give --include-trained."
+        )
+    note = f"Left out {is_seen.sum():,} images that the model, or their group, has seen in training."
+    return rows, [f"{note} --include-trained counts them."] if is_seen.any() else []
+
+
+def _in_seen_groups(records: Records, others: Records, seen: np.ndarray) -> np.ndarray:
+    """bool `[count]`: those of `records` whose group has a seen image among `others`."""
+    found = np.zeros(len(records.labels), bool)
+    for column in records.groups.keys() & others.groups.keys():
+        ours, theirs = records.groups[column], others.groups[column]
+        rows = np.flatnonzero(np.isin(theirs, ours) & (theirs != ""))
+        is_seen = np.isin(np.array([fingerprint(others.images[row]) for row in rows.tolist()], np.int64), seen)
+        found |= np.isin(ours, theirs[rows[is_seen]])
+    return found

@@ -1,0 +1,109 @@
+"""The MixCaps networks: matrix and vector capsules, routed apart and joined for the logits."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capsnets.models.base.classifier import Classifier
+from capsnets.models.base.network import Problem
+from capsnets.models.classification.backbones import shared_backbone
+from capsnets.models.classification.heads import build_decoder, shared_linear
+from capsnets.models.parts.options import check_square
+from capsnets.models.registry import register
+from capsnets.nn import InvertedConv2d, MixConv2d, MixLinear, PoseNorm, PrimaryCapsules
+from capsnets.ops import Windows
+from capsnets.ops.checks import check_choice
+
+_KERNEL_SIZE, _STRIDE = 3, 2
+
+
+class Paths(nn.ModuleDict):
+    """Runs each path on the primary capsules, and joins their class poses."""
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        return torch.cat([path(capsules) for path in self.values()], dim=2)
+
+    def couplings(self, capsules: Tensor) -> Tensor:
+        """`[batch, children, classes]`, with the matrix path's children first."""
+        paths: list[Any] = list(self.values())
+        return torch.cat([path[-1].couplings(path[:-1](capsules)) for path in paths], dim=1)
+
+
+def _mixcaps(
+    problem: Problem,
+    backbone: str,
+    width: int,
+    capsules: int,
+    dim: int,
+    paths: str,
+    decoder: str | None,
+    hybrid: bool = False,
+) -> Classifier:
+    check_choice(problem.model_name, "paths", paths, ("both", "matrix", "vector"))
+    layers, channels, grid = shared_backbone(problem, backbone, width).fitted(_KERNEL_SIZE)
+    features, head = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim)), Paths()
+    if paths != "vector":
+        sizes = (capsules, dim, capsules, dim, _KERNEL_SIZE, _STRIDE)
+        if hybrid:
+            check_square(problem.model_name, dim)
+        conv = InvertedConv2d(*sizes, iterations=1) if hybrid else MixConv2d(*sizes, input_size=grid)
+        children = capsules * math.prod(Windows(grid, _KERNEL_SIZE, _STRIDE).grid)
+        head["matrix"] = nn.Sequential(PoseNorm(dim), conv, MixLinear(children, dim, problem.num_classes, dim))
+    if paths != "matrix":
+        children = capsules * math.prod(grid)
+        head["vector"] = nn.Sequential(PoseNorm(dim, groups=2), MixLinear(children, dim, problem.num_classes, dim))
+    joined = dim * len(head)
+    return Classifier(
+        problem, features, head, shared_linear(joined), None, decoder=build_decoder(problem, decoder, joined)
+    )
+
+
+@register("classification")
+def mixcaps_simple(
+    problem: Problem,
+    width: int = 256,
+    capsules: int = 32,
+    dim: int = 16,
+    paths: str = "both",
+    decoder: str | None = None,
+) -> Classifier:
+    """MixCaps on one convolution.
+
+    `paths` is "both", "matrix" or "vector"; `decoder` is "linear" or "transposed". The CIFAR-100 form has `dim=36`
+    and `width=128`.
+    """
+    return _mixcaps(problem, "simple", width, capsules, dim, paths, decoder)
+
+
+@register("classification")
+def mixcaps_resnet(
+    problem: Problem,
+    width: int = 128,
+    capsules: int = 32,
+    dim: int = 16,
+    paths: str = "both",
+    decoder: str | None = None,
+) -> Classifier:
+    """MixCaps on the first seven blocks of a ResNet-34.
+
+    The options are those of `mixcaps_simple`. The CIFAR-100 form has `dim=36`.
+    """
+    return _mixcaps(problem, "resnet", width, capsules, dim, paths, decoder)
+
+
+@register("classification")
+def mixcaps_hybrid(
+    problem: Problem,
+    width: int = 256,
+    capsules: int = 32,
+    dim: int = 16,
+    paths: str = "both",
+    decoder: str | None = None,
+) -> Classifier:
+    """mixcaps_simple with one pass of inverted routing as its convolutional layer.
+
+    The CIFAR-100 form has `dim=36`. The paper's parameter counts are those of `paths="matrix"`.
+    """
+    return _mixcaps(problem, "simple", width, capsules, dim, paths, decoder, hybrid=True)

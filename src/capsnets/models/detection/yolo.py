@@ -1,0 +1,181 @@
+"""PT-YOLO and its CNN twin: a cross-stage partial backbone, and a neck that runs down the scales and up again."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capsnets.models.base.detector import ANCHORS_PER_CELL, STRIDES, Detector
+from capsnets.models.base.network import Problem
+from capsnets.models.parts.capsule_layers import PTLayers
+from capsnets.models.parts.cnn_layers import CNNLayers
+from capsnets.models.parts.factory import LayerFactory, Width, unit
+from capsnets.models.parts.options import scaled
+from capsnets.models.registry import register
+from capsnets.ops.checks import check_above_zero
+from capsnets.ops.layout import from_storage_order
+
+_unit = partial(unit, activation="hardswish")
+_POOL_SIZE, _POOLS = 5, 3
+_EXPECTED_OBJECTS = 8
+_FIRST_SHIFT = 0.1
+
+
+class Focus(nn.Module):
+    """The four phases of a 2x2 grid become types, with the channels as their pose: `[batch, 4, channels, H/2, W/2]`."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = F.pad(images, (0, images.shape[3] % 2, 0, images.shape[2] % 2))
+        phases = images.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 2, 4, 1, 5, 3)
+        return from_storage_order(phases.flatten(4))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, factory: LayerFactory, width: Width, residual: bool) -> None:
+        super().__init__()
+        self.residual, self.units = (
+            residual,
+            nn.Sequential(_unit(factory, width, width, 1), _unit(factory, width, width, 3)),
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs + self.units(inputs) if self.residual else self.units(inputs)
+
+
+class CrossStage(nn.Module):
+    """Two paths of half the size, of which one runs through `depth` bottlenecks."""
+
+    def __init__(self, factory: LayerFactory, source: Width, target: Width, depth: int, residual: bool = False) -> None:
+        super().__init__()
+        half = _halved(target)
+        joined, blocks = _joined(half, half), (Bottleneck(factory, half, residual) for _ in range(depth))
+        self.factory, self.side = factory, factory.conv(source, half, 1)
+        self.main = nn.Sequential(_unit(factory, source, half, 1), *blocks, factory.conv(half, half, 1))
+        self.merge = nn.Sequential(factory.norm(joined, "leaky_relu"), _unit(factory, joined, target, 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.merge(self.factory.concatenate([self.main(inputs), self.side(inputs)]))
+
+
+class PyramidPool(nn.Module):
+    """Max pools of 5, 9 and 13 pixels, each as a pool of 5 on the one before."""
+
+    def __init__(self, factory: LayerFactory, width: Width) -> None:
+        super().__init__()
+        self.factory, self.narrow = factory, _unit(factory, width, _halved(width), 1)
+        self.merge = _unit(factory, factory.stacked_width(_halved(width), _POOLS + 1), width, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        maps, pool = [self.narrow(inputs)], partial(F.max_pool2d, kernel_size=_POOL_SIZE, stride=1, padding=2)
+        for _ in range(_POOLS):
+            maps.append(self.factory.on_planes(pool, maps[-1]))
+        return self.merge(self.factory.stack(maps))
+
+
+class YOLOFeatures(nn.Module):
+    """From the output of `focus`, which has the width `source`, to maps of the last three `widths`."""
+
+    def __init__(
+        self, factory: LayerFactory, focus: nn.Module, source: Width, widths: list[Width], depth: float
+    ) -> None:
+        super().__init__()
+        stem, early, fine, middle, coarse = widths
+        short, long = (max(1, round(blocks * depth)) for blocks in (1, 3))
+
+        def stage(source: Width, target: Width, blocks: int) -> list[nn.Module]:
+            return [_unit(factory, source, target, 3, 2), CrossStage(factory, target, target, blocks, residual=True)]
+
+        self.factory, first = factory, _unit(factory, source, stem, 3)
+        # Blank images would otherwise have no variance in any norm, and gradients that overflow.
+        nn.init.constant_(first[1].get_parameter("bias"), _FIRST_SHIFT)
+        self.to_fine = nn.Sequential(focus, first, *stage(stem, early, short), *stage(early, fine, long))
+        self.to_middle = nn.Sequential(*stage(fine, middle, long))
+        self.to_coarse = nn.Sequential(
+            _unit(factory, middle, coarse, 3, 2),
+            PyramidPool(factory, coarse),
+            CrossStage(factory, coarse, coarse, short),
+            _unit(factory, coarse, middle, 1),
+        )
+        self.down_to_middle = nn.Sequential(
+            CrossStage(factory, _joined(middle, middle), middle, short), _unit(factory, middle, fine, 1)
+        )
+        self.down_to_fine = CrossStage(factory, _joined(fine, fine), fine, short)
+        self.from_fine = _unit(factory, fine, fine, 3, 2)
+        self.up_to_middle = CrossStage(factory, _joined(fine, fine), middle, short)
+        self.from_middle = _unit(factory, middle, middle, 3, 2)
+        self.up_to_coarse = CrossStage(factory, _joined(middle, middle), coarse, short)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        fine = self.to_fine(images)
+        middle = self.to_middle(fine)
+        coarse = self.to_coarse(middle)
+        middle = self.down_to_middle(self._enlarge_and_join(coarse, middle))
+        fine = self.down_to_fine(self._enlarge_and_join(middle, fine))
+        middle = self.up_to_middle(self.factory.concatenate([self.from_fine(fine), middle]))
+        return [fine, middle, self.up_to_coarse(self.factory.concatenate([self.from_middle(middle), coarse]))]
+
+    def _enlarge_and_join(self, small: Tensor, large: Tensor) -> Tensor:
+        doubled = self.factory.on_planes(partial(F.interpolate, scale_factor=2.0), small)
+        return self.factory.concatenate([doubled[..., : large.shape[-2], : large.shape[-1]], large])
+
+
+def _halved(width: Width) -> Width:
+    return Width(math.ceil(width.capsules / 2), math.ceil(width.dim / 2))
+
+
+def _joined(first: Width, second: Width) -> Width:
+    return Width(first.capsules + second.capsules, first.dim)
+
+
+def _detector(
+    problem: Problem,
+    features: Callable[[list[Width], float], nn.Module],
+    head: Callable[[Width, Width], tuple[nn.Module, Any]],
+    widths: list[Width],
+    depth: float,
+    prior: bool,
+) -> Detector:
+    """`head` returns a layer and its last bias. With `prior`, that starts where objects are rare and classes alike."""
+    check_above_zero(problem.model_name, depth=depth)
+    body, outputs = features(widths, depth), Width(ANCHORS_PER_CELL, 5 + problem.num_classes)
+    heads, biases = zip(*(head(width, outputs) for width in widths[2:]), strict=True)
+    for bias, stride in zip(biases, STRIDES, strict=True) if prior else ():
+        cells = ANCHORS_PER_CELL * math.prod(problem.image_size) / stride**2
+        with torch.no_grad():
+            bias.view(outputs)[:, 4] -= math.log1p(cells / _EXPECTED_OBJECTS)
+            bias.view(outputs)[:, 5:] -= math.log(max(problem.num_classes - 1, 1))
+    return Detector(problem, body, list(heads))
+
+
+@register("detection")
+def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
+    """PT-YOLO, the paper's capsule form of YOLOv5s.
+
+    `width` multiplies the capsules and `depth` the bottlenecks. `prior` starts the scores low; the paper does not.
+    """
+    factory, widths = PTLayers(), [Width(16, 8), Width(32, 8), Width(64, 8), Width(64, 16), Width(128, 16)]
+
+    def head(source: Width, target: Width) -> tuple[nn.Module, Any]:
+        layer = factory.conv(source, target, 1, bias=True)
+        return layer, layer.tuning_bias
+
+    features = partial(YOLOFeatures, factory, Focus(), Width(4, problem.in_channels))
+    return _detector(problem, features, head, scaled(problem.model_name, width, widths), depth, prior)
+
+
+@register("detection")
+def yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
+    """The CNN twin of pt_yolo, of the size of YOLOv5s."""
+    factory, widths = CNNLayers(), [Width(channels) for channels in (32, 64, 128, 256, 512)]
+
+    def head(source: Width, target: Width) -> tuple[nn.Module, Any]:
+        layer = nn.Conv2d(source.capsules, math.prod(target), 1)
+        return nn.Sequential(layer, nn.Unflatten(1, tuple(target))), layer.bias
+
+    focus = nn.Sequential(Focus(), nn.Flatten(1, 2), factory.entry())
+    features = partial(YOLOFeatures, factory, focus, Width(4 * problem.in_channels))
+    return _detector(problem, features, head, scaled(problem.model_name, width, widths), depth, prior)

@@ -1,0 +1,104 @@
+"""Any network of timm's as the front of a model."""
+
+import difflib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capsnets.models.base.network import Problem
+from capsnets.ops.convolution import is_unsafe
+
+_PATCHES = 32  # a side that nearly every network divides
+
+
+class TimmBackbone(nn.Module):
+    """Maps images `[batch, in_channels, H, W]` to feature maps `[batch, channels, H', W']`, the finest first.
+
+    It starts with random weights; `load_pretrained` brings timm's.
+
+    Args:
+        name: such as "resnet18", or "resnet18.a1_in1k" for one set of its weights.
+        output_stride: that of the last map, which dilation then keeps from shrinking further.
+    """
+
+    def __init__(self, problem: Problem, name: str, output_stride: int | None = None) -> None:
+        super().__init__()
+        import timm  # slow to import
+
+        if not isinstance(name, str) or not timm.is_model(name):
+            guesses = difflib.get_close_matches(str(name), timm.list_models(), n=1)
+            raise ValueError(f"timm has no backbone {name!r}." + "".join(f" Did you mean {one}?" for one in guesses))
+        self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
+        self._size: list[int] | None = None
+        if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
+            self._size = self._arguments["img_size"] = [
+                _PATCHES * math.ceil(side / _PATCHES) for side in problem.image_size
+            ]
+        if output_stride:
+            self._arguments["output_stride"] = output_stride
+        try:
+            self.network: Any = timm.create_model(name, **self._arguments)
+            self._survey(problem)
+        except (TypeError, RuntimeError, AssertionError) as error:
+            height, width = problem.image_size
+            raise ValueError(
+                f"{name} cannot be the backbone of {problem.model_name} at {height}x{width}: {error!r:.200}"
+            ) from error
+
+    def _survey(self, problem: Problem) -> None:
+        network = self.network
+        self.channels: list[int] = network.feature_info.channels()
+        self.strides: list[int] = network.feature_info.reduction()
+        self._gives_channels_last = getattr(network, "output_fmt", None) == "NHWC"
+        convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+        any_unsafe = any(is_unsafe(conv.weight, conv.stride) for conv in convolutions)
+        self._layout = torch.contiguous_format if any_unsafe else torch.channels_last
+        network.to(memory_format=self._layout)
+        # A trial shows whether the size suits, and which weights play no part. DDP would wait for their gradients.
+        with torch.inference_mode(False), torch.enable_grad():
+            last = self.eval()(torch.zeros(1, problem.in_channels, *self._size or (2 * _PATCHES,) * 2))[-1]
+        used, pending = set(), [last.grad_fn]
+        for node in pending:
+            if node is not None and node not in used:
+                used.add(node)
+                pending += [earlier for earlier, _ in node.next_functions]
+        weights = {getattr(node, "variable", None) for node in used}
+        for weight in self.train().parameters():
+            weight.requires_grad_(weight in weights)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        # Without enough pixels an unpadded network would have no cell left.
+        size = self._size or [max(side, self.strides[-1]) for side in images.shape[2:]]
+        if list(images.shape[2:]) != size:
+            images = F.interpolate(images, size, mode="bilinear")
+        maps = self.network(images.contiguous(memory_format=self._layout))
+        return [features.movedim(3, 1) if self._gives_channels_last else features for features in maps]
+
+    def load_pretrained(self, file: str | None = None) -> None:
+        """From the Hugging Face Hub, or from a `file` of the whole classifier's weights."""
+        import timm
+
+        overlay = {"file": str(Path(file).expanduser())} if file else None
+        try:
+            with torch.random.fork_rng(devices=[]):
+                trained = timm.create_model(self.name, True, pretrained_cfg_overlay=overlay, **self._arguments)
+        except Exception as error:  # the hub's client and the file's reader have errors of their own
+            raise OSError(
+                f"Could not load the pretrained weights of {self.name} from {file or 'the Hugging Face Hub'} "
+                f"({error!r:.200}). Give their file as --pretrained, or do without with --pretrained false."
+            ) from error
+        self.network.load_state_dict(trained.state_dict())
+
+    @property
+    def levels(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the deviation of R, G and B that the pretrained weights expect, from 0 to 1."""
+        return tuple(self.network.pretrained_cfg["mean"]), tuple(self.network.pretrained_cfg["std"])
+
+
+def timm_backbones(model: nn.Module) -> Iterator[TimmBackbone]:
+    return (layer for layer in model.modules() if isinstance(layer, TimmBackbone))

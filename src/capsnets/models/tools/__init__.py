@@ -1,0 +1,1 @@
+"""Functions on whole models: summaries, and conversion to PT layers."""

@@ -1,0 +1,98 @@
+"""The detector's loss. All boxes of a batch are assigned at once, in tensors whose shapes do not depend on them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsnets.models.base.detector import STRIDES, grid_sizes
+from capsnets.tasks.detection.anchors import suit
+
+_BOX_WEIGHT, _CLASS_WEIGHT, _LEVEL_WEIGHTS = 0.05, 0.5 / 80, (4.0, 1.0, 0.4)
+_EPS = 1e-7
+
+
+class Matches(NamedTuple):
+    """Pairs of a box and a candidate on one level, each `[batch, boxes, 3 cells, anchors]`."""
+
+    candidates: Tensor
+    """Places among the level's candidates of one image."""
+    holds: Tensor
+
+
+def assign(boxes: Tensor, anchors: Tensor, stride: int, grid: tuple[int, int]) -> Matches:
+    """A box goes to each anchor that it suits, in its centre's cell and the nearer neighbour across and down.
+
+    Args:
+        boxes: `[batch, boxes, 5]`: centre x and y, width, height, and the class or -1.
+        anchors: `[anchors, 2]`.
+    """
+    (rows, columns), centres = grid, boxes[..., :2] / stride
+    x, y = centres.floor().long().unbind(2)
+    step_x, step_y = torch.where(centres.frac() < 0.5, -1, 1).unbind(2)
+    xs, ys = torch.stack([x, x + step_x, x], dim=2), torch.stack([y, y, y + step_y], dim=2)
+    exists = (xs >= 0) & (xs < columns) & (ys >= 0) & (ys < rows) & (boxes[..., 4:] >= 0)
+    cells = (ys * columns + xs).where(exists, 0).unsqueeze(3)
+    candidates = cells * len(anchors) + torch.arange(len(anchors), device=boxes.device)
+    return Matches(candidates, exists.unsqueeze(3) & suit(boxes[..., 2:4], anchors).unsqueeze(2))
+
+
+def complete_iou(first: Tensor, second: Tensor) -> Tensor:
+    """CIoU (Zheng et al., 2020) of boxes `[count, 4]` as centre x and y, width and height: `[count]`."""
+    (centre, size), (other_centre, other_size) = first.chunk(2, dim=1), second.chunk(2, dim=1)
+    distance, mean_size = (centre - other_centre).abs(), (size + other_size) / 2
+    shared = (mean_size - distance).minimum(size.minimum(other_size)).clamp(min=0)
+    enclosing = (mean_size + distance).maximum(size.maximum(other_size))
+    iou = _area(shared) / (_area(size) + _area(other_size) - _area(shared) + _EPS)
+    skew = 4 / math.pi**2 * (_angle(size) - _angle(other_size)).square()
+    weight = (skew / (1 - iou + skew + _EPS)).detach()
+    return iou - distance.square().sum(1) / (enclosing.square().sum(1) + _EPS) - weight * skew
+
+
+def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: Sequence[int]) -> Tensor:
+    """The batch's mean.
+
+    Args:
+        candidates: a `Detector`'s `[batch, candidates, 5 + classes]`, for images of `size`.
+        targets: `[batch, boxes, 5]`: left, top, right, bottom, and the class or -1.
+        anchors: `[levels, anchors, 2]`.
+    """
+    starts, ends, labels = targets.split([2, 2, 1], dim=2)
+    boxes, grids = torch.cat([(starts + ends) / 2, (ends - starts).clamp(min=_EPS), labels], dim=2), grid_sizes(*size)
+    levels = candidates.float().split([anchors.shape[1] * rows * columns for rows, columns in grids], dim=1)
+    losses = [
+        _level_loss(own, boxes, assign(boxes, own_anchors, stride, grid), weight)
+        for own, own_anchors, stride, grid, weight in zip(levels, anchors, STRIDES, grids, _LEVEL_WEIGHTS, strict=True)
+    ]
+    return torch.stack(losses).sum()
+
+
+def _level_loss(candidates: Tensor, boxes: Tensor, matches: Matches, objectness_weight: float) -> Tensor:
+    (batch, count, width), holds = candidates.shape, matches.holds.flatten()
+    # Leaving out the pairs that do not hold would make a GPU wait for the host.
+    pairs = holds.nonzero().squeeze(1) if holds.is_cpu else torch.arange(len(holds), device=holds.device)
+    places = matches.candidates.flatten()[pairs] + pairs // (len(holds) // batch) * count
+    holds, actual = holds[pairs], boxes.flatten(0, 1)[pairs // math.prod(matches.holds.shape[2:])]
+    candidates, matched = candidates.flatten(0, 1), holds.sum().clamp(min=1)
+    predicted, classes = candidates.index_select(0, places), width - 5
+
+    overlaps = complete_iou(predicted[:, :4], actual[:, :4])
+    loss = _BOX_WEIGHT * ((1 - overlaps) * holds).sum() / matched
+    objectness = candidates.new_zeros(len(candidates)).scatter_reduce_(0, places, overlaps.detach() * holds, "amax")
+    loss = loss + objectness_weight * F.binary_cross_entropy_with_logits(candidates[:, 4], objectness)
+    if classes == 1:
+        return loss
+    one_hot = (actual[:, 4:] == torch.arange(classes, device=actual.device)).float()
+    class_losses = F.binary_cross_entropy_with_logits(predicted[:, 5:], one_hot, reduction="none").sum(1)
+    return loss + _CLASS_WEIGHT * (class_losses * holds).sum() / matched
+
+
+def _area(size: Tensor) -> Tensor:
+    return size[:, 0] * size[:, 1]
+
+
+def _angle(size: Tensor) -> Tensor:
+    return torch.atan2(size[:, 0], size[:, 1] + _EPS)

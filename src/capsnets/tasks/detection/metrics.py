@@ -1,0 +1,96 @@
+"""ModelEma precision as COCO defines it, with precision and recall at one score."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from capsnets.data.readers.detection.boxes import Objects
+from capsnets.tasks.base import mean_of, ratio
+
+IOU_THRESHOLDS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+READING_SCORE = 0.1  # at which the paper reads precision and recall
+
+
+class Found(NamedTuple):
+    """One image's detections, the best first."""
+
+    corners: np.ndarray
+    """`[count, 4]`: left, top, right and bottom."""
+    scores: np.ndarray
+    labels: np.ndarray
+
+
+class Judged(NamedTuple):
+    """Detections beside the truth."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    outcomes: np.ndarray
+    """`[count, thresholds]`: 1 if right, -1 if wrong, and 0 if it found a box that does not count."""
+    actual: np.ndarray
+    """The classes of the boxes that count."""
+
+
+def judge(found: Found, truth: Objects) -> Judged:
+    """At each IoU threshold, each detection in turn takes the free box of its class that it overlaps most.
+
+    Difficult boxes and crowds are taken only if no other is left. A crowd can be taken again and again.
+    """
+    counts = ~(truth.difficult | truth.crowd)
+    overlaps = _overlaps(found.corners, truth.corners, truth.crowd) * (found.labels[:, None] == truth.labels)
+    outcomes = np.full((len(overlaps), len(IOU_THRESHOLDS)), -1, np.int8)
+    free = np.ones((len(IOU_THRESHOLDS), len(counts)), bool)
+    for index in np.flatnonzero((overlaps >= IOU_THRESHOLDS[0]).any(1)):
+        ranks = (overlaps[index] + counts) * (free & (overlaps[index] >= IOU_THRESHOLDS[:, None]))
+        levels = np.flatnonzero(ranks.any(1))
+        taken = len(counts) - 1 - ranks[levels, ::-1].argmax(1)  # of equals the last, as in COCO's own code
+        outcomes[index, levels], free[levels, taken] = counts[taken], truth.crowd[taken]
+    return Judged(found.scores, found.labels, outcomes, truth.labels[counts])
+
+
+def precision_curves(images: Sequence[Judged], classes: int) -> list[np.ndarray | None]:
+    """For each class that has boxes, `[thresholds, recalls]`: the best precision at that recall or a higher one."""
+    scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
+    order, curves = np.lexsort((-scores, labels)), []
+    by_class = np.split(outcomes[order], np.bincount(labels, minlength=classes).cumsum()[:-1])
+    for own, count in zip(by_class, np.bincount(actual, minlength=classes), strict=True):
+        right, judged = (own > 0).cumsum(0).T, (own != 0).cumsum(0).T
+        best = np.maximum.accumulate(np.pad(right / judged.clip(min=1), ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
+        rows = (row[np.searchsorted(hits / count, RECALLS)] for row, hits in zip(best, right, strict=True))
+        curves.append(np.stack(list(rows)) if count else None)
+    return curves
+
+
+def measure_boxes(images: Sequence[Judged], classes: Sequence[str]) -> dict[str, Any]:
+    """The overall scores are means over the classes that have boxes."""
+    scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
+    read = np.where(scores >= READING_SCORE, outcomes[:, 0], 0)
+    right, judged, counts = (
+        np.bincount(own, minlength=len(classes)).tolist() for own in (labels[read > 0], labels[read != 0], actual)
+    )
+    per_class = {
+        name: {
+            "map50": None if curve is None else float(curve[0].mean()),
+            "map": None if curve is None else float(curve.mean()),
+            "precision": ratio(hits, guesses),
+            "recall": ratio(hits, count),
+            "count": count,
+        }
+        for name, curve, hits, guesses, count in zip(
+            classes, precision_curves(images, len(classes)), right, judged, counts, strict=True
+        )
+    }
+    present = [entry for entry in per_class.values() if entry["count"]]
+    means = {
+        key: mean_of([entry[key] or 0.0 for entry in present]) or 0.0 for key in ("map50", "map", "precision", "recall")
+    }
+    return means | {"count": len(images), "per_class": per_class}
+
+
+def _overlaps(found: np.ndarray, actual: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+    """IoU `[found, actual]`; with a crowd, the share of the detection that lies in it."""
+    sides = np.minimum(found[:, None, 2:], actual[:, 2:]) - np.maximum(found[:, None, :2], actual[:, :2])
+    shared = sides.clip(min=0).prod(2)
+    own, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, actual))
+    return shared / (own[:, None] + np.where(crowd, 0, other - shared)).clip(min=np.finfo(float).tiny)

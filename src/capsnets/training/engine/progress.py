@@ -1,0 +1,61 @@
+"""The progress bar, and the lines above it, on standard error."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from capsnets.training.runs.checkpoint import EpochRecord
+
+
+def make_console(enabled: bool) -> Console:
+    """For plain text on standard error."""
+    return Console(stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class TrainingProgress:
+    """A terminal shows a live bar. A log file gets the time left with each epoch's line."""
+
+    def __init__(self, epochs: int, total_steps: int, steps_done: int, second_title: str, enabled: bool) -> None:
+        self._second_title = second_title
+        self._console = make_console(enabled)
+        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+        live = enabled and (self._console.is_terminal or self._console.is_jupyter)
+        self._bar = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=4)
+        self._task = self._bar.add_task("starting", total=total_steps, completed=steps_done)
+        self._epochs, self._steps_to_do, self._steps_done, self._first_step_ended = (
+            epochs,
+            total_steps - steps_done,
+            0,
+            0.0,
+        )
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line)
+
+    def after_step(self) -> None:
+        self._steps_done += 1
+        if self._steps_done == 1:  # it includes compilation, so the estimate leaves it out
+            self._first_step_ended = time.monotonic()
+        self._bar.update(self._task, advance=1, description=self._time_left())
+
+    def after_epoch(self, record: EpochRecord) -> None:
+        parts = [f"epoch {record.epoch:{len(str(self._epochs))}}/{self._epochs}", f"loss {record.train_loss:.4f}"]
+        if record.validation_loss is not None:
+            parts += [f"validation {record.first_score:.2%}", f"{self._second_title} {record.second_score:.2%}"]
+        self.say("  ".join([*parts, f"{record.seconds:.1f} s", self._time_left()]))
+
+    def _time_left(self) -> str:
+        if self._steps_done < 2:
+            return ""
+        seconds_per_step = (time.monotonic() - self._first_step_ended) / (self._steps_done - 1)
+        return f"{timedelta(seconds=round(seconds_per_step * (self._steps_to_do - self._steps_done)))} left"

@@ -1,0 +1,65 @@
+"""What a person looks at after a run: one self-contained page, and a table of the test images."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from capsnets.deploy.predictor import Predictor
+from capsnets.tasks.classification import report as classification
+from capsnets.tasks.detection import report as detection
+from capsnets.tasks.report import Tested
+from capsnets.utils.html import figure_url
+from capsnets.tasks.segmentation import report as segmentation
+from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
+from capsnets.utils.files import write_atomically
+from capsnets.utils.text import csv_line, printable
+from capsnets.utils.html import render
+
+REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
+_PARTS = {"classification": classification, "segmentation": segmentation, "detection": detection}
+
+
+def write_report(
+    folder: Path, checkpoint: Checkpoint, metrics: dict[str, Any], predictor: Predictor, tested: Tested | None
+) -> None:
+    task, values = predictor.task, dict[str, Any]()
+    if tested:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
+            table, values = _PARTS[task.name].describe(tested)
+        content = "".join(map(csv_line, table)).encode("utf-8-sig", "backslashreplace")
+        write_atomically(folder / PREDICTIONS_FILE, content)
+    page = render(
+        "report.html" if tested else "run.html",
+[f"capsnets.tasks.{task.name}", "capsnets.tasks"],
+        settings={name: value for name, value in checkpoint.settings.items() if value is not None},
+        task=task,
+        metrics=metrics,
+        history=checkpoint.history,
+        curves=_curves(checkpoint.history, metrics["epoch"], list(task.scores.values())),
+        classes=predictor.classes,
+        **values,
+    )
+    write_atomically(folder / REPORT_FILE, page.encode())
+
+
+def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) -> str:
+    from matplotlib.figure import Figure  # slow to import
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    figure, epochs = Figure((9, 3), layout="constrained"), [record.epoch for record in history]
+    panels = {
+        "Loss": {"training": "train_loss", "validation": "validation_loss"},
+        "Validation": {titles[0]: "first_score", titles[1]: "second_score"},
+    }
+    for axes, (title, lines) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for label, name in lines.items():
+            axes.plot(epochs, [getattr(record, name) for record in history], ".-", label=label)
+        axes.axvline(chosen_epoch, color="grey", linestyle=":", label="chosen epoch")
+        axes.set(title=title, xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(frameon=False)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure_url(figure)
