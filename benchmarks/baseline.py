@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.models.parts.capsule_layers import PTLayers
-from capsnets.models.segmentation.deeplab import DroppedReLU
-from capsnets.models.segmentation.unet import Ascent
+from capsnets.models.segmentation.deeplab import ReLUDropout
+from capsnets.models.segmentation.unet import UpBlock
 from capsnets.nn import CapsuleBatchNorm, PTConv2d, PTLinear, ScalarConv2d
 from capsnets.ops.batch_norm.activations import activate
 
@@ -78,7 +78,7 @@ class PlainKit(PTLayers):
 class PlainAscent(nn.Module):
     """Resizes first, as the paper's U-Net does."""
 
-    def __init__(self, level: Ascent) -> None:
+    def __init__(self, level: UpBlock) -> None:
         super().__init__()
         self.parts = level
 
@@ -91,8 +91,8 @@ _PLAIN = {
     PTLinear: PlainPT,
     CapsuleBatchNorm: PlainNorm,
     ScalarConv2d: PlainConv,
-    Ascent: PlainAscent,
-    DroppedReLU: lambda layer: nn.Sequential(nn.ReLU(inplace=True), nn.Dropout(layer.p)),
+    UpBlock: PlainAscent,
+    ReLUDropout: lambda layer: nn.Sequential(nn.ReLU(inplace=True), nn.Dropout(layer.p)),
 }
 
 

@@ -13,7 +13,7 @@ from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare
 from capsnets.deploy.fusion import fold
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.segmentation.task import pixel_losses
+from capsnets.tasks.segmentation.loss import pixel_losses
 
 # The model, the image's side and the batch. DeepLab's step leaves out the backbone, which has no capsules.
 CASES = {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import capsnets
 from capsnets import nn, ops
-from capsnets.settings.config import TrainConfig
+from capsnets.settings import TrainConfig
 from capsnets.training.engine.graphs import GraphedStep
 from capsnets.training.optim.optimizers import Optimizers
 from capsnets.training.setup.recipes import Recipe, apply_recipe
@@ -59,7 +59,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    **{f"PT, {way}": Case(lambda: Block(5, 3, 4, 2), (5, 3, 7, 6), way) for way in ("fused", "grouped", "folded")},
+    **{f"PT, {way}": Case(lambda: Block(5, 3, 4, 2), (5, 3, 7, 6), way) for way in ("fused", "grouped", "dense")},
     "PT, wide, in evaluation": Case(lambda: Block(66, 2, 3, 1).eval(), (66, 2, 3, 3)),
     "PT, large poses": Case(lambda: Block(2, 4, 17, 1), (2, 4, 3, 3)),
     "scalar convolution": Case(lambda: nn.ScalarConv2d(3, 5, 3, padding=1), (3, 1, 5, 4)),

@@ -14,12 +14,12 @@ import capsnets
 from benchmarks import routing, routing_baseline
 from benchmarks.baseline import PlainNorm, PlainPT, to_baseline
 from capsnets import ops
-from capsnets.models.tools.summary import record_saved_bytes
 from capsnets.ops.batch_norm import gpu as norm_gpu
 from capsnets.ops.mix import gpu as mix_gpu
 from capsnets.ops.pt import pixels_gpu
 from capsnets.ops.votes import gpu as votes_gpu
 from capsnets.training.engine.graphs import WARM_UP_STEPS, GraphedStep
+from capsnets.utils.memory import record_saved_bytes
 
 Row = dict[str, Any]
 MODELS = {"pt_resnet110": 128, "pt_capsnet": 128, "pt_wrn28": 128, "pt_densenet100": 64}

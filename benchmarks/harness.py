@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.tools.summary import record_saved_bytes
+from capsnets.utils.memory import record_saved_bytes
 
 
 class Workload(NamedTuple):

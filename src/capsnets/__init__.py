@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from capsnets.explaining import explain
     from capsnets.models import create_model, list_models
     from capsnets.models.tools.capsulize import capsulize
+    from capsnets.models.tools.routing import trace_routing
     from capsnets.models.tools.summary import summary
     from capsnets.studies import study
     from capsnets.training.evaluation import evaluate
@@ -30,10 +31,11 @@ __all__ = [
     "predict",
     "study",
     "summary",
+    "trace_routing",
     "train",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "capsulize": "models.tools.capsulize",
     "create_model": "models",
     "evaluate": "training.evaluation",
@@ -44,14 +46,15 @@ _HOMES = {
     "predict": "deploy.prediction",
     "study": "studies",
     "summary": "models.tools.summary",
+    "trace_routing": "models.tools.routing",
     "train": "training.run",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"capsnets.{_HOMES[name]}"), name)
-    if name in ("models", "nn", "ops"):
+    if name in _MODULE_OF:
+        return getattr(import_module(f"capsnets.{_MODULE_OF[name]}"), name)
+    if name in ("data", "models", "nn", "ops", "tasks"):
         return import_module(f"capsnets.{name}")
     raise AttributeError(f"module 'capsnets' has no attribute {name!r}")
 

@@ -2,8 +2,18 @@
 
 import torch
 
+from capsnets.data import source
 from capsnets.data.loading import Loading, load_training_data
-from capsnets.data.source import open_source
+from capsnets.data.readers.classification.reader import ClassificationReader
+from capsnets.data.readers.detection.reader import DetectionReader
+from capsnets.data.readers.segmentation.reader import SegmentationReader
+from capsnets.settings import DataSettings
+
+READERS = {reader.task: reader() for reader in (ClassificationReader, SegmentationReader, DetectionReader)}
+
+
+def open_source(data, label_column=None, task="classification", groups=None, **settings):
+    return source.open_source(data, READERS[task], DataSettings(label_column=label_column, **settings), groups)
 
 
 def load(data, label_column=None, *, task="classification", group_column=None, groups=None, **loading):

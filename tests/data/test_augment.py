@@ -2,11 +2,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from capsnets.data.augment import Augmentation, warp
+from capsnets.data.augment import draw_warps, warp
+from capsnets.settings import AugmentationSettings
 
 
 def draw(count, **limits):
-    return Augmentation(**limits).draw(count, torch.Generator().manual_seed(0))
+    return draw_warps(AugmentationSettings(**limits), count, torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("flip", [False, True])

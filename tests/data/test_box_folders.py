@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from capsnets.data.loading import Loading, load_training_data
-from capsnets.data.source import open_source
+from tests.data.loading import open_source
 from tests.files import save, voc_text, write_coco, write_text, write_voc, write_yolo
 
 DATA = Path("data")

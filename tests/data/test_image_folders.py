@@ -11,8 +11,7 @@ import pytest
 from PIL import Image
 
 from capsnets.data.images.decoding import read_image
-from capsnets.data.source import open_source
-from tests.data.loading import content, expected_content, load, pixels
+from tests.data.loading import content, expected_content, load, open_source, pixels
 from tests.files import encode, stripes, write_class_folders
 
 TRAIN, TEST = stripes(30), stripes(9, seed=1)

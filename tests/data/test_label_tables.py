@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from capsnets.data.source import open_source
-from tests.data.loading import content, expected_content, load
+from tests.data.loading import content, expected_content, load, open_source
 from tests.files import stripes, write_class_folders
 
 IMAGES, LABELS = stripes(12)

@@ -7,8 +7,8 @@ from PIL import Image
 
 from capsnets.data.images.decoding import read_header, read_image
 from capsnets.data.loading import Loading, load_training_data
-from capsnets.data.source import open_source
-from capsnets.tasks.drawing import mask_picture
+from capsnets.tasks.segmentation.drawing import mask_picture
+from tests.data.loading import open_source
 from tests.files import save, write_masks, write_text
 
 DATA, COLOURS = Path("data"), np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], np.uint8)

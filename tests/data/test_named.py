@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from capsnets.data import named
-from capsnets.data.source import open_source
+from tests.data.loading import open_source
 from tests.files import stripes, write_cifar, write_parquet
 
 

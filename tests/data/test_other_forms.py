@@ -14,8 +14,7 @@ from pycocotools import mask as coco
 import capsnets
 from capsnets.cli import main
 from capsnets.data.layouts.tasks import find_task
-from capsnets.data.source import open_source
-from tests.data.loading import content, expected_content, load
+from tests.data.loading import content, expected_content, load, open_source
 from tests.files import (
     class_mask,
     save,

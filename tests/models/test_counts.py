@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import capsnets
-from capsnets.settings.config import TrainConfig
+from capsnets.settings import TrainConfig
 from capsnets.training.setup.recipes import apply_recipe
 
 CIFAR100 = {"num_classes": 100}

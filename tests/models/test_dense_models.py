@@ -10,7 +10,7 @@ import torch
 import capsnets
 from benchmarks.baseline import to_baseline
 from capsnets.models.detection.yolo import Focus
-from capsnets.models.segmentation.deeplab import DroppedReLU
+from capsnets.models.segmentation.deeplab import ReLUDropout
 from capsnets.ops import use_kernels
 from tests.agreement import assert_near
 from tests.forms import DENSE_MODELS, SMALL
@@ -89,7 +89,7 @@ def test_the_phases_of_the_focus_layer():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_dropped_relu_is_a_relu_and_dropout(dtype):
     inputs = torch.randn(20_000).to(dtype).requires_grad_()
-    outputs = DroppedReLU(0.2)(inputs)
+    outputs = ReLUDropout(0.2)(inputs)
     kept = outputs > 0
     assert kept.sum() / (inputs > 0).sum() == pytest.approx(0.8, abs=0.02)
     torch.testing.assert_close(outputs, 1.25 * inputs * kept)

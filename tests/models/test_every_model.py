@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
-from capsnets.models.tools.summary import record_saved_bytes
 from capsnets.nn import CapsuleBatchNorm, P4Conv2d, binary_cross_entropy_loss
 from capsnets.ops import use_kernels
+from capsnets.utils.memory import record_saved_bytes
 from tests.agreement import assert_near
 from tests.files import stripes
 from tests.forms import FORMS, SMALL

@@ -6,7 +6,7 @@ import torch
 
 import capsnets
 from benchmarks.baseline import to_baseline
-from capsnets.models.tools.summary import record_saved_bytes
+from capsnets.utils.memory import record_saved_bytes
 
 
 def test_lists_the_papers_classifiers_and_their_twins():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capsnets import nn, ops
-from capsnets.models.tools.summary import record_saved_bytes
+from capsnets.utils.memory import record_saved_bytes
 from tests import routing_oracles as oracles
 from tests.agreement import assert_agrees, assert_near, layouts, uneven
 

@@ -12,13 +12,13 @@ from pycocotools.cocoeval import COCOeval
 from torchvision import ops
 
 import capsnets
-from capsnets.data.augment import Augmentation, jitter_colors
+from capsnets.data.augment import jitter_colors
 from capsnets.data.readers.detection.boxes import Objects
 from capsnets.tasks import task_of
 from capsnets.tasks.detection import anchors
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.detection.metrics import Found, judge, measure_boxes
-from capsnets.tasks.detection.task import suppress
+from capsnets.tasks.detection.metrics import ScoredBoxes, box_metrics, match_boxes
+from capsnets.tasks.detection.results import non_max_suppression
 from tests.forms import SMALL
 
 
@@ -48,10 +48,10 @@ def test_average_precision_equals_pycocotools(seed):
         truth = Objects((60, 60), corners, labels, *generator.random((2, count)) < 0.15)
         near = np.tile(corners, (2, 1)) + generator.uniform(-0.9, 0.9, (2 * count, 4))
         order, scores = generator.permutation(2 * count + 3), -np.sort(-generator.random(2 * count + 3).round(1))
-        found = Found(
+        found = ScoredBoxes(
             np.vstack([near, random_corners(generator, 3)])[order], scores, np.r_[labels, labels, 0, 1, 3][order]
         )
-        judged.append(judge(found, truth))
+        judged.append(match_boxes(found, truth))
         # An area outside every range is how pycocotools is told to ignore a box that is no crowd.
         flags = [{"iscrowd": crowd, "area": -1 if hard else 1} for hard, crowd in zip(*truth[3:], strict=True)]
         actual += zip(itertools.repeat(image), labels, corners, flags)
@@ -59,15 +59,15 @@ def test_average_precision_equals_pycocotools(seed):
     oracle = COCOeval(as_coco(actual, 6), as_coco(guessed, 6), "bbox")
     for stage in (oracle.evaluate, oracle.accumulate, oracle.summarize):
         stage()
-    metrics = measure_boxes(judged, "abcd")
+    metrics = box_metrics(judged, "abcd")
     assert [metrics["map"], metrics["map50"]] == pytest.approx(oracle.stats[:2], abs=1e-9)
 
 
 def test_precision_and_recall_by_hand():
     corners = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9], [60, 0, 69, 9.0]])
     truth = Objects((9, 70), corners, np.zeros(4, int), np.arange(4) == 3, np.zeros(4, bool))
-    found = Found(corners[[0, 0, 3, 1]], np.array([0.9, 0.8, 0.7, 0.05]), np.zeros(4, int))
-    metrics = measure_boxes([judge(found, truth)], "a")
+    found = ScoredBoxes(corners[[0, 0, 3, 1]], np.array([0.9, 0.8, 0.7, 0.05]), np.zeros(4, int))
+    metrics = box_metrics([match_boxes(found, truth)], "a")
     assert (metrics["precision"], metrics["recall"], metrics["per_class"]["a"]["count"]) == (1 / 2, 1 / 3, 3)
 
 
@@ -84,9 +84,9 @@ def literal_loss(candidates, targets, all_anchors, size):
                 continue
             for column, row in ((x, y), (x + (-1 if x % 1 < 0.5 else 1), y), (x, y + (-1 if y % 1 < 0.5 else 1))):
                 if 0 <= column < columns and 0 <= row < rows:
-                    own = level[place := (image, int(row), int(column), anchor)]
+                    own = level[index := (image, int(row), int(column), anchor)]
                     miss = ops.complete_box_iou_loss(ops.box_convert(own[:4], "cxcywh", "xyxy"), box)
-                    objectness[place] = max(objectness[place], 1 - miss.item())
+                    objectness[index] = max(objectness[index], 1 - miss.item())
                     wrong = F.binary_cross_entropy_with_logits(own[5:], torch.eye(classes)[label])
                     losses.append(0.05 * miss + 0.5 * classes / 80 * wrong * (classes > 1))
         total += weight * F.binary_cross_entropy_with_logits(level[..., 4], objectness)
@@ -123,13 +123,13 @@ def test_a_candidate_is_decoded_from_its_own_cell_and_anchor():
 
 def test_suppression_equals_torchvisions_in_the_images_own_pixels():
     boxes, scores = torch.tensor(random_corners(np.random.default_rng(0), 150)).float(), torch.rand(150, 2)
-    places, labels = (scores > 0.3).nonzero().T
-    kept = ops.batched_nms(boxes[places], scores[places, labels], labels, 0.6)
-    found = suppress(boxes, scores, (120, 120), (60, 90), 0.3)
-    assert len(kept) < len(places)
+    indices, labels = (scores > 0.3).nonzero().T
+    kept = ops.batched_nms(boxes[indices], scores[indices, labels], labels, 0.6)
+    found = non_max_suppression(boxes, scores, (120, 120), (60, 90), 0.3)
+    assert len(kept) < len(indices)
     assert found.labels.tolist() == labels[kept].tolist()
-    np.testing.assert_allclose(found.corners, 2 * boxes[places[kept]])
-    assert not len(suppress(boxes, scores, (120, 120), (60, 90), 1).scores)
+    np.testing.assert_allclose(found.corners, 2 * boxes[indices[kept]])
+    assert not len(non_max_suppression(boxes, scores, (120, 120), (60, 90), 1).scores)
 
 
 @pytest.mark.parametrize("in_mosaic", [False, True])
@@ -151,7 +151,7 @@ def test_boxes_move_with_their_images(in_mosaic):
 
 def test_colours_change_but_grey_stays_grey():
     images = torch.tensor([[90, 150], [90, 60], [90, 40]], dtype=torch.uint8).expand(50, 3, 2).unsqueeze(2)
-    changed = jitter_colors(images, Augmentation(colour=1).draw_colours(50, torch.Generator().manual_seed(0)))[:, :, 0]
+    changed = jitter_colors(images, Augmentation(color=1).draw_colours(50, torch.Generator().manual_seed(0)))[:, :, 0]
     assert changed[..., 0].std(1).max() < 1e-3
     assert 0.6 * 90 <= changed[..., 0].min() < 0.7 * 90 < 1.3 * 90 < changed[..., 0].max() <= 1.4 * 90
     assert (changed[:, 0, 1] / changed[:, 1, 1]).std() > 0.3

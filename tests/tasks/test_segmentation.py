@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, jaccard_score
 
-from capsnets.data.augment import Augmentation
 from capsnets.tasks import task_of
 from capsnets.tasks.segmentation import task as segmentation
-from capsnets.tasks.segmentation.metrics import count_overlap, measure_masks
+from capsnets.tasks.segmentation.metrics import count_overlap, mask_metrics
 from capsnets.tasks.segmentation.tiling import segment_in_tiles
 
 
@@ -23,7 +22,7 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
         predicted = np.where(generator.random(shape) < generator.random(), actual, noise)
         actual[generator.random(shape) < 0.1] = 255
         pairs.append((predicted, actual))
-    metrics = measure_masks(np.stack([count_overlap(*pair, classes) for pair in pairs]), "abcde"[:classes])
+    metrics = mask_metrics(np.stack([count_overlap(*pair, classes) for pair in pairs]), "abcde"[:classes])
 
     counted = [(actual[actual != 255], predicted[actual != 255]) for predicted, actual in pairs]
     together = [np.concatenate(part) for part in zip(*counted, strict=True)]
@@ -38,7 +37,7 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
 
 def test_an_absent_class_has_no_score():
     mask = np.eye(4, dtype=np.uint8)
-    metrics = measure_masks(count_overlap(mask, mask, 3)[None], "abc")
+    metrics = mask_metrics(count_overlap(mask, mask, 3)[None], "abc")
     assert (metrics["miou"], metrics["per_class"]["c"]["iou"]) == (1, None)
 
 

@@ -3,19 +3,19 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.training.engine.fitting import is_as_good
-from capsnets.training.engine.objective import weigh_classes
+from capsnets.training.engine.objective import make_class_weights
+from capsnets.training.engine.trainer import is_as_good
 from capsnets.training.runs.checkpoint import EpochRecord
 
 
 @pytest.mark.parametrize(("wanted", "expected"), [(None, [1, 1]), ("balanced", [2 / 3, 2]), ({"Dog": 5}, [0.5, 2.5])])
 def test_weights_have_a_mean_of_one_over_the_images(wanted, expected):
-    assert weigh_classes(wanted, ("cat", "dog"), torch.tensor([3, 1])).tolist() == pytest.approx(expected)
+    assert make_class_weights(wanted, ("cat", "dog"), torch.tensor([3, 1])).tolist() == pytest.approx(expected)
 
 
 def test_an_unknown_class_is_refused():
     with pytest.raises(ValueError, match="names 'cow', which is not among the classes: cat, dog"):
-        weigh_classes({"cow": 2}, ("cat", "dog"), torch.tensor([0, 1]))
+        make_class_weights({"cow": 2}, ("cat", "dog"), torch.tensor([0, 1]))
 
 
 def test_on_images_that_say_nothing_the_weights_decide(tiny):

@@ -12,8 +12,8 @@ from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
-from capsnets.tasks.detection.task import suppress
-from capsnets.training.engine import fitting
+from capsnets.tasks.detection.results import suppress
+from capsnets.training.engine import trainer
 from capsnets.training.optim.averaging import ModelEma
 from tests.files import class_mask, save, shapes, voc_text, write_masks, write_text, write_voc
 from tests.forms import DENSE_MODELS, SMALL
@@ -135,14 +135,14 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(name, recipe, settings, monk
     """With dropout, mosaics and averaged weights."""
     own, measure, before = (
         settings(name, recipe=recipe, epochs=2, batch_size=16),
-        fitting.measure,
+        trainer.measure,
         torch.get_rng_state(),
     )
     capsnets.train(**own, out="whole")
     assert torch.equal(torch.get_rng_state(), before)
     with monkeypatch.context() as patch:
         calls = iter([measure, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)])
-        patch.setattr(fitting, "measure", lambda *arguments: next(calls)(*arguments))
+        patch.setattr(trainer, "measure", lambda *arguments: next(calls)(*arguments))
         with pytest.raises(KeyboardInterrupt):
             capsnets.train(**own, out="broken")
     torch.manual_seed(5)

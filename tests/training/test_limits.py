@@ -10,8 +10,8 @@ import torch
 
 import capsnets
 from capsnets.data.images.stream import ImageStream
-from capsnets.data.source import open_source
 from capsnets.training.setup import memory
+from tests.data.loading import open_source
 from tests.files import write_text, write_yolo
 
 NINE_TO_THE_TENTH = f"[&a0 [x,x,x,x,x,x,x,x,x],{','.join(f'&a{n} [' + f'*a{n - 1},' * 9 + ']' for n in range(1, 10))}]"

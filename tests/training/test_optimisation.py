@@ -3,9 +3,10 @@ import torch
 
 import capsnets
 from capsnets.data.named import find_named
-from capsnets.settings.config import TrainConfig
+from capsnets.settings import TrainConfig
 from capsnets.training.optim.muon import Muon, orthogonalize
-from capsnets.training.optim.optimizers import Optimizers, rate_factor
+from capsnets.training.optim.optimizers import Optimizers
+from capsnets.training.optim.schedule import rate_factor
 from capsnets.training.optim.soap import Soap
 from capsnets.training.setup.recipes import Recipe, apply_recipe
 

@@ -25,7 +25,7 @@ from tests.files import stripes, write_idx
 @pytest.fixture(autouse=True)
 def _frequent_checkpoints(monkeypatch):
     monkeypatch.setattr("capsnets.training.engine.loop.STEPS_BETWEEN_CHECKS", 3)
-    monkeypatch.setattr("capsnets.training.engine.fitting.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("capsnets.training.engine.trainer.SECONDS_BETWEEN_CHECKPOINTS", 0)
 
 
 @pytest.fixture

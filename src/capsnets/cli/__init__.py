@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         _fail("Out of memory. Use a smaller --batch-size or --image-size, or a smaller model.")
     except KeyboardInterrupt:
-        _fail("Interrupted." + " Add --resume to go on." * (parsed.command == "train"), status=130)
+        _fail("Interrupted. Add --resume to go on." if parsed.command == "train" else "Interrupted.", status=130)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

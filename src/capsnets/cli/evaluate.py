@@ -6,38 +6,43 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli.output import headline, percent, print_table
+from capsnets.cli.arguments import add_device, add_flag, add_run
+from capsnets.cli.output import headline, print_table
+from capsnets.utils.text import percent
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", help="A run folder or a weights file.")
+    add_run(parser)
     parser.add_argument("--data", help="A data set's name or path. By default the run's own.")
     parser.add_argument("--split", help="train, validation or test. By default test, or all of data that has one.")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
-    parser.add_argument("--label-column", "--label_column", help="Of a table. By default as in training.")
-    parser.add_argument("--ignore-label", "--ignore_label", type=int, help="In masks. By default as in training.")
+    add_device(parser)
+    add_flag(parser, "label_column", help="Of a table. By default as in training.")
+    add_flag(parser, "ignore_label", type=int, help="In masks. By default as in training.")
     parser.add_argument("--images", help="With --masks, in place of --data: any folder of images.")
     parser.add_argument("--masks", help="Any folder of those images' masks.")
-    parser.add_argument("--group-column", "--group_column", help="Leave out the groups of training images too.")
-    parser.add_argument("--skip-bad", "--skip_bad", action="store_true", help="Go on without unreadable files.")
-    parser.add_argument(
-        "--include-trained", "--include_trained", action="store_true", help="Count images that were trained on too."
-    )
+    add_flag(parser, "group_column", help="Leave out the groups of training images too.")
+    add_flag(parser, "skip_bad", action="store_true", help="Go on without unreadable files.")
+    add_flag(parser, "include_trained", action="store_true", help="Count images that were trained on too.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON.")
 
 
 def run(json: bool, **arguments: Any) -> None:
-    from capsnets.tasks import task_with
+    from capsnets.deploy.weights import task_of_run
 
     metrics = capsnets.evaluate(**arguments)
     if json:
         print(dumps(metrics))
         return
-    task = task_with(metrics)
-    line = headline(metrics, task.scores).replace("accuracy", "Accuracy")
-    print(f"{line}, loss {metrics['loss']:.4f}, on {metrics['count']:,} images.\n")
-    rows = [
-        (name, *(f"{entry[key]:,}" if key == "count" else percent(entry[key]) for key in task.class_scores))
-        for name, entry in metrics["per_class"].items()
-    ]
-    print_table(("class", *task.class_scores.values()), rows)
+    task = task_of_run(arguments["run"])
+    line = headline(metrics, task.metrics)
+    first_word = line.split()[0]
+    if first_word.islower():  # but not such as "mIoU"
+        line = line[0].upper() + line[1:]
+    print(f"{line}, loss {metrics['loss']:.4f}, on {metrics['count']:,} images.")
+    if task.class_metrics:
+        rows = [
+            (name, *(f"{entry[key]:,}" if key == "count" else percent(entry[key]) for key in task.class_metrics))
+            for name, entry in metrics["per_class"].items()
+        ]
+        print()
+        print_table(("class", *task.class_metrics.values()), rows)

@@ -5,16 +5,17 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.cli.arguments import add_device, add_run
 from capsnets.utils.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", help="A run folder, a weights file, or a shipped model such as pt_small-fashion-mnist.")
+    add_run(parser)
     parser.add_argument("paths", nargs="*", help="Image files or folders. By default some test images.")
     parser.add_argument("--out", help="A new or empty folder. By default explain, in the run's.")
     parser.add_argument("--data", help="To fit a decoder on, and to count over. By default the run's own.")
     parser.add_argument("--count", type=int, default=4, help="How many test images, without paths.")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
+    add_device(parser)
 
 
 def run(run: str, paths: list[str] | None, **arguments: Any) -> None:

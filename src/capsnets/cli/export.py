@@ -3,15 +3,16 @@
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.cli.arguments import add_run
 from capsnets.utils.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", help="A run folder or a weights file.")
+    add_run(parser)
     parser.add_argument("--out", required=True, help="A file that ends in .onnx, or in .pt2 for torch.export.")
     parser.add_argument("--overwrite", action="store_true", help="Replace that file if it exists.")
 
 
-def run(run: str, out: str, overwrite: bool) -> None:
-    difference = capsnets.export(run, out, overwrite)
+def run(run: str, out: str, overwrite: bool, model: str | None) -> None:
+    difference = capsnets.export(run, out, overwrite, model=model)
     print(f"Wrote {printable(out)}. Its outputs differ from the eager model's by at most {difference:.1e}.")

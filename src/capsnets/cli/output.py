@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from capsnets.utils.text import printable
+from capsnets.utils.text import percent, printable
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
@@ -19,10 +19,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
             for index, (cell, gap) in enumerate(zip(line, gaps, strict=True))
         ]
         print("  ".join(cells).rstrip())
-
-
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.2%}"
 
 
 def headline(metrics: dict[str, Any], titles: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.cli.arguments import add_device, add_flag
 from capsnets.cli.output import print_table
 from capsnets.utils.text import printable
 
@@ -14,14 +15,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", help="The study's folder. By default studies/NAME.")
     parser.add_argument("--protocol", default="short", help="short, or the paper's: paper.")
     parser.add_argument("--data", nargs="+", help="A data set's name or path; for the ablation, several.")
-    parser.add_argument("--models", nargs="+", help="Names, each perhaps with options: 'resnet110:{depth: 20}'.")
+    parser.add_argument(
+        "--models",
+        "--model",
+        nargs="+",
+        help="Names or your own package.module:builder, each perhaps with options: 'resnet110:{depth: 20}'.",
+    )
     parser.add_argument("--seeds", type=int, help="How many runs of each.")
     parser.add_argument("--epochs", type=int, help="For every run.")
-    parser.add_argument("--max-images", "--max_images", type=int, help="Train on at most this many.")
-    parser.add_argument("--batch-sizes", "--batch_sizes", type=int, nargs="+", help="For memory; one for compare.")
+    add_flag(parser, "max_images", type=int, help="Train on at most this many.")
+    add_flag(parser, "batch_sizes", type=int, nargs="+", help="For memory; one for compare.")
     parser.add_argument("--run", help="For affine: test this run, and train nothing.")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:1.")
-    parser.add_argument("--dry-run", "--dry_run", action="store_true", help="Only state the cost.")
+    add_device(parser)
+    add_flag(parser, "dry_run", action="store_true", help="Only state the cost.")
 
 
 def run(name: str, **arguments: Any) -> None:

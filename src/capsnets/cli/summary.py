@@ -5,24 +5,28 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import capsnets
+from capsnets.cli.arguments import add_flag
 from capsnets.cli.output import print_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", help="A name from `capsnets models`.")
-    parser.add_argument(
-        "--num-classes", "--num_classes", type=int, help="By default as in the paper, like the image size."
-    )
-    parser.add_argument("--in-channels", "--in_channels", type=int, default=3)
-    parser.add_argument("--image-size", "--image_size", type=int | tuple[int, int], help="A side, or [height, width].")
-    parser.add_argument("--batch-size", "--batch_size", type=int, default=8, help="The batch that is timed.")
+    parser.add_argument("name", nargs="?", help="A name from `capsnets models`, or your own package.module:builder.")
+    parser.add_argument("--model", help="The same, as the other commands take it.")
+    add_flag(parser, "num_classes", type=int, help="By default as in the paper, like the image size.")
+    add_flag(parser, "in_channels", type=int, default=3)
+    add_flag(parser, "image_size", type=int | tuple[int, int], help="A side, or [height, width].")
+    add_flag(parser, "batch_size", type=int, default=8, help="The batch that is timed.")
     parser.add_argument("--options", type=dict[str, Any], default={}, help="The model's options, such as {depth: 20}.")
 
 
-def run(name: str, options: dict[str, Any], **sizes: Any) -> None:
-    from capsnets.models.registry import resolve_options
+def run(name: str | None, model: str | None, options: dict[str, Any], **sizes: Any) -> None:
+    from capsnets.models import resolve_model
 
-    summary = capsnets.summary(name, **sizes, **resolve_options(name, options))
+    named = [text for text in (name, model) if text]
+    if len(named) != 1:
+        raise ValueError("Name one model, such as pt_small or package.module:builder.")
+    info = resolve_model(named[0])
+    summary = capsnets.summary(info, **sizes, **info.resolve_options(options))
     rows = [
         (
             layer.name,

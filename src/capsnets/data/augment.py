@@ -2,51 +2,47 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsnets.settings import AugmentationSettings
+
 _HUE, _SATURATION, _VALUE = 0.015 * 2 * math.pi, 0.7, 0.4  # the largest changes, at a strength of 1
 _LEAST_SHOWN = 0.2  # of a box's area
 
 
-class Augmentation(NamedTuple):
-    shift: int = 0
-    """Whole pixels each way, at most. Alone, this is the usual padding and random crop."""
-    rotate: float = 0.0
-    """Degrees each way, at most."""
-    zoom: float = 0.0
-    """The largest change of scale, as a fraction."""
-    flip: bool = False
-    """Mirror half of the images left to right."""
-    colour: float = 0.0
-    """The strength of changes in hue, saturation and value."""
-    mosaic: bool = False
-    """Cut each image from anywhere in a `mosaic` of four."""
+def draw_warps(
+    settings: AugmentationSettings, count: int, generator: torch.Generator, size: Sequence[int] = (0, 0)
+) -> Tensor:
+    """Random matrices `[count, 2, 3]` from a result's (x, y) to its source's, in pixels from the centre.
 
-    def draw(self, count: int, generator: torch.Generator, size: Sequence[int] = (0, 0)) -> Tensor:
-        """Matrices `[count, 2, 3]` from a result's (x, y) to its source's, in pixels from the centre."""
-        device = generator.device
-        x, y = torch.randint(-self.shift, self.shift + 1, (2, count), generator=generator, device=device)
-        if self.mosaic:
-            across, down = torch.rand(2, count, generator=generator, device=device) - 0.5
-            x, y = x + across * size[1], y + down * size[0]
-        turn, stretch, side = 2 * torch.rand(3, count, generator=generator, device=device) - 1
-        angle, scale = turn * math.radians(self.rotate), 1 + stretch * self.zoom
-        cos, sin = angle.cos() / scale, angle.sin() / scale
-        mirror = torch.where(side < 0, -1, 1) if self.flip else 1
-        return torch.stack([mirror * cos, -sin, x, mirror * sin, cos, y], dim=1).view(count, 2, 3)
+    Shifts are by whole pixels, so alone they are the usual padding and random crop.
 
-    def draw_colours(self, count: int, generator: torch.Generator) -> Tensor:
-        """Matrices `[count, 3, 3]` that turn the hue and scale the saturation and the value of RGB."""
-        device = generator.device
-        hue, saturation, value = self.colour * (2 * torch.rand(3, count, 1, 1, generator=generator, device=device) - 1)
-        angle, identity = hue * _HUE, torch.eye(3, device=device)
-        quarter_turn = (identity.roll(1, 0) - identity.roll(1, 1)) / math.sqrt(3)  # about the axis of the greys
-        chroma = angle.cos() * (identity - 1 / 3) + angle.sin() * quarter_turn
-        return (1 + value * _VALUE) * (1 / 3 + (1 + saturation * _SATURATION) * chroma)
+    Args:
+        size: of the images. With `settings.mosaic`, a result is cut from anywhere in a `mosaic` of four.
+    """
+    device = generator.device
+    x, y = torch.randint(-settings.shift, settings.shift + 1, (2, count), generator=generator, device=device)
+    if settings.mosaic:
+        across, down = torch.rand(2, count, generator=generator, device=device) - 0.5
+        x, y = x + across * size[1], y + down * size[0]
+    turn, stretch, side = 2 * torch.rand(3, count, generator=generator, device=device) - 1
+    angle, scale = turn * math.radians(settings.rotate), 1 + stretch * settings.zoom
+    cos, sin = angle.cos() / scale, angle.sin() / scale
+    mirror = torch.where(side < 0, -1, 1) if settings.flip else 1
+    return torch.stack([mirror * cos, -sin, x, mirror * sin, cos, y], dim=1).view(count, 2, 3)
+
+
+def draw_color_jitter(strength: float, count: int, generator: torch.Generator) -> Tensor:
+    """Random matrices `[count, 3, 3]` that turn the hue and scale the saturation and the value of RGB."""
+    device = generator.device
+    hue, saturation, value = strength * (2 * torch.rand(3, count, 1, 1, generator=generator, device=device) - 1)
+    angle, identity = hue * _HUE, torch.eye(3, device=device)
+    quarter_turn = (identity.roll(1, 0) - identity.roll(1, 1)) / math.sqrt(3)  # about the axis of the greys
+    chroma = angle.cos() * (identity - 1 / 3) + angle.sin() * quarter_turn
+    return (1 + value * _VALUE) * (1 / 3 + (1 + saturation * _SATURATION) * chroma)
 
 
 def jitter_colors(images: Tensor, matrices: Tensor) -> Tensor:

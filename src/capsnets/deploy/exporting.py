@@ -15,8 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.deploy import weights
-from capsnets.deploy.fusion import fold
-from capsnets.deploy.predictor import Predictor
+from capsnets.deploy.fusion import fold as fuse_model
+from capsnets.deploy.pixel_model import PixelModel
+from capsnets.models import ModelSource
+from capsnets.tasks import Task
 from capsnets.utils.files import write_atomically
 
 TOLERANCE = 1e-3
@@ -28,31 +30,38 @@ Exported = tuple[bytes, Callable[[Tensor], Any]]
 """A file's content, and a function that runs what was read back from it."""
 
 
-class _FromPixels(nn.Module):
-    def __init__(self, predictor: Predictor, model: Any) -> None:
+class _WithTaskOutputs(nn.Module):
+    """What is exported: from pixels to the outputs that the task names."""
+
+    def __init__(self, network: PixelModel, task: Task) -> None:
         super().__init__()
-        self.model, self.task = model, predictor.task
-        self.mean, self.std = (
-            nn.Buffer(levels.clone()) for levels in predictor.preprocessing.levels(torch.device("cpu"))
-        )
-        window = predictor.preprocessing.window
-        self.window = None if window is None else nn.Buffer(torch.tensor(window).T[..., None, None].contiguous())
+        self.network = network
+        self.task = task
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
-        if self.window is not None:
-            low, high = self.window.unbind()
-            images = ((images - low) * (255 / (high - low))).clamp(0, 255)
-        outputs = self.task.exported(self.model.to_logits(self.model((images - self.mean) / self.std)))
+        outputs = self.task.export_outputs(self.network(images))
         return outputs if len(outputs) > 1 else outputs[0]
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: bool = False) -> float:
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    overwrite: bool = False,
+    *,
+    model: ModelSource | None = None,
+) -> float:
     """Write a run's model as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), once it is seen to agree with eager.
 
     The model maps float32 `images` `[batch, channels, H, W]`, at the training size, to `logits`
     `[batch, classes]` or `[batch, classes, H, W]`, or to a detector's `boxes` `[batch, candidates, 4]` and `scores`
     `[batch, candidates, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
     The images' values run from 0 to 255, unless the model has a window, which takes them as they were measured.
+
+    Args:
+        run: a run folder or a weights file.
+        out: the file to write.
+        overwrite: replace that file if it exists.
+        model: your own network, as `load` takes it.
 
     Returns:
         The largest difference from the eager model in any output, over that output's largest value or 1.
@@ -65,25 +74,25 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], overwrite: 
         raise FileExistsError(f"{path} exists already. Give another name, or ask to overwrite it.")
     if write is _to_onnx and not all(map(find_spec, _ONNX_PACKAGES)):
         raise ValueError(f"ONNX export needs more packages: pip install {' '.join(_ONNX_PACKAGES)}")
-    predictor = weights.load(run, "cpu")
-    shape, generator = (
-        (predictor.preprocessing.channels, *predictor.preprocessing.size),
-        torch.Generator().manual_seed(0),
-    )
+    predictor = weights.load(run, "cpu", model=model)
+    pixel_model = predictor.to_module()
+    shape = (predictor.preprocessing.channels, *predictor.preprocessing.size)
+    generator = torch.Generator().manual_seed(0)
     example, *trials = (
         torch.randint(256, (batch, *shape), generator=generator).float() for batch in (2, *_CHECKED_BATCHES)
     )
-    network = _FromPixels(predictor, predictor.model).eval()
-    if network.window is not None:
-        low, high = network.window.unbind()
+    if pixel_model.window is not None:
+        low, high = pixel_model.window.unbind()
         trials = [low + (high - low) * levels / 255 for levels in trials]
-    # Folded weights become constants, which a loaded `.pt2` could not move to another device.
-    traced = _FromPixels(predictor, fold(predictor.model)).eval() if write is _to_onnx else network
+    eager = traced = _WithTaskOutputs(pixel_model, predictor.task).eval()
+    if write is _to_onnx:  # fused weights become constants, which a loaded `.pt2` could not move to another device
+        fused: Any = fuse_model(predictor.model)
+        traced = _WithTaskOutputs(PixelModel(fused, predictor.preprocessing), predictor.task).eval()
     with torch.no_grad(), _quietly():
         program = torch.export.export(traced, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
         content, run_exported = write(program, json.dumps(weights.describe(predictor)), predictor.task.output_names)
-        actual, expected = (_outputs(model, trials) for model in (run_exported, network))
-    gaps = [(ours - own).abs().max() / own.abs().max().clamp(min=1) for ours, own in zip(actual, expected, strict=True)]
+        outputs = zip(_outputs(run_exported, trials), _outputs(eager, trials), strict=True)
+    gaps = [(actual - expected).abs().max() / expected.abs().max().clamp(min=1) for actual, expected in outputs]
     difference = float(torch.stack(gaps).max())
     if not difference <= TOLERANCE:
         raise FloatingPointError(

@@ -19,22 +19,24 @@ from capsnets.data.splitting.format_1 import Holdout
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.inference import Inference
 from capsnets.deploy.pictures import PictureFolder
+from capsnets.deploy.pixel_model import PixelModel
 from capsnets.models import Network
-from capsnets.tasks import Task, task_of
-from capsnets.tasks.base import Reading, Seen
+from capsnets.tasks import ImageInfo, PostprocessOptions, Task
 from capsnets.tasks.drawing import as_picture
-from capsnets.tasks.segmentation.task import Segmented
-from capsnets.tasks.segmentation.tiling import segment_in_tiles
+from capsnets.utils.modules import device_of
 
-MIN_SCORE, _MIN_TILE = 0.25, 16
-_CPU_PIXELS, _ACCELERATOR_PIXELS, _MAX_BATCH = 64 * 32 * 32, 1024 * 32 * 32, 256
+_MIN_TILE = 16
+_CPU_BATCH_PIXELS = 64 * 32 * 32
+_ACCELERATOR_BATCH_PIXELS = 1024 * 32 * 32
+_MAX_BATCH = 256
 
 
 @dataclass(frozen=True)
 class Predictor:
     model: Network
+    task: Task
     options: dict[str, Any]
-    """All of the options that `create_model` was given."""
+    """All of the options that the model was built with."""
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     record: TrainingRecord | Holdout = field(default_factory=TrainingRecord, repr=False, compare=False)
@@ -44,18 +46,27 @@ class Predictor:
     def __post_init__(self) -> None:
         object.__setattr__(self, "_inference", Inference(self.model))
 
-    @property
-    def task(self) -> Task:
-        return task_of(self.model.problem.model_name)
+    def predict(
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        *,
+        out: str | os.PathLike[str] | None = None,
+        min_score: float | None = None,
+        tile: int | None = None,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> list[Any]:
+        """A result for each image: a `Prediction`, a `Segmented` or a `Detections`, by the task.
 
-    def predict(self, images: ImageInput | Iterable[ImageInput], **options: Any) -> list[Any]:
-        """A `Prediction`, `Segmented` or `Detections` for each image. The options are those of `stream`.
-
-        Images are files, folders of files, arrays, tensors or Pillow images. An array is `[H, W]` or `[H, W, channels]`
-        and a tensor `[channels, H, W]`, or either is a batch with four axes; on the scale of the training
-        images. Each is resized and converted as those were.
+        Args:
+            images: files, folders of files, arrays, tensors or Pillow images. An array is `[H, W]` or
+                `[H, W, channels]` and a tensor `[channels, H, W]`, or either is a batch with four axes; on the scale
+                of the training images. Each is resized and converted as those were.
+            out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
+            min_score: of the boxes that a detector gives; 0.25 unless set.
+            tile: segment in overlapping tiles whose longer side is this many of the image's pixels, not as a whole.
+            on_error: is given the error of each image that cannot be read, which is then passed over and not raised.
         """
-        return list(self.stream(images, **options))
+        return list(self.stream(images, out=out, min_score=min_score, tile=tile, on_error=on_error))
 
     def stream(
         self,
@@ -66,26 +77,21 @@ class Predictor:
         tile: int | None = None,
         on_error: Callable[[Exception], object] | None = None,
     ) -> Iterator[Any]:
-        """As `predict`, but yielding results as they come.
-
-        Args:
-            out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
-            min_score: of the boxes that a detector gives; 0.25 unless set.
-            tile: segment in overlapping tiles whose longer side is this many of the image's pixels, not as a whole.
-            on_error: is given the error of each image that cannot be read, which is then passed over and not raised.
-        """
+        """As `predict`, but yielding results as they come."""
         self._check_options(out, min_score, tile)
-        inputs = expand_inputs(images, self.preprocessing.channels)
-        folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs, self.classes)
-        results = self._in_tiles(inputs, tile) if tile else self._whole(inputs, min_score)
-        for index, (one, result) in enumerate(zip(inputs, results, strict=True)):
+        channels, image_format = self.preprocessing.channels, self.preprocessing.image_format
+        inputs = expand_inputs(images, channels)
+        folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs)
+        options = PostprocessOptions(self.classes, self.preprocessing.size, min_score)
+        results = self._predict_in_tiles(inputs, tile, options) if tile else self._predict_whole(inputs, options)
+        for index, (image, result) in enumerate(zip(inputs, results, strict=True)):
             if isinstance(result, Exception):
                 if on_error is None:
                     raise result
                 on_error(result)
             elif folder:
-                levels = self.preprocessing.image_format.to_levels(read_input(one, self.preprocessing.channels), one)
-                yield result._replace(files=folder.write(index, as_picture(levels), result))
+                picture = as_picture(image_format.to_levels(read_input(image, channels), image))
+                yield result._replace(files=folder.write(index, self.task.draw(result, picture, self.classes)))
             else:
                 yield result
 
@@ -97,69 +103,73 @@ class Predictor:
         """`scores` of each batch, from the model as it then is, in evaluation mode."""
         return map(self._score, batches)
 
-    def _score(self, images: Tensor) -> Tensor:
-        outputs = self._inference(self.preprocessing.normalize(images.to(self._device)))
-        return self.model.to_logits(outputs).to(images.device)
+    def to_module(self) -> PixelModel:
+        """A differentiable module from pixels to logits, as for saliency maps or adversarial examples.
 
-    @property
-    def _device(self) -> torch.device:
-        return next(self.model.parameters()).device
+        It holds `model` itself, and puts it in evaluation mode.
+        """
+        return PixelModel(self.model, self.preprocessing).eval()
 
     @property
     def batch_size(self) -> int:
         """On the CPU, few enough images for their maps to stay in the cache."""
         height, width = self.preprocessing.size
-        pixels = _CPU_PIXELS if self._device.type == "cpu" else _ACCELERATOR_PIXELS
+        pixels = _CPU_BATCH_PIXELS if device_of(self.model).type == "cpu" else _ACCELERATOR_BATCH_PIXELS
         return min(_MAX_BATCH, max(1, pixels // (height * width)))
 
-    def _check_options(self, out: object, min_score: float | None, tile: int | None) -> None:
-        task = self.task.name
-        if out is not None and task == "classification":
-            raise ValueError("A classifier has no masks or boxes to write, so it takes no out.")
-        if min_score is not None and (task != "detection" or not 0 <= min_score <= 1):
-            raise ValueError(
-                f"min_score is for detectors, and lies from 0 to 1, but this {task} model got {min_score}."
-            )
-        if tile is not None and (task != "segmentation" or tile < _MIN_TILE):
-            raise ValueError(f"tile is for segmenters, and is at least {_MIN_TILE}, but this {task} model got {tile}.")
+    def _score(self, images: Tensor) -> Tensor:
+        outputs = self._inference(self.preprocessing.normalize(images.to(device_of(self.model))))
+        return self.model.to_logits(outputs).to(images.device)
 
-    def _whole(self, inputs: list[Any], min_score: float | None) -> Iterator[Any]:
+    def _check_options(self, out: object, min_score: float | None, tile: int | None) -> None:
+        for name, value in {"out": out, "min_score": min_score, "tile": tile}.items():
+            if value is not None and name not in self.task.predict_options:
+                raise ValueError(f"This model is for {self.task.name}, whose predictions take no {name}.")
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise ValueError(f"min_score must lie from 0 to 1, but got {min_score}.")
+        if tile is not None and tile < _MIN_TILE:
+            raise ValueError(f"tile must be at least {_MIN_TILE}, but got {tile}.")
+
+    def _predict_whole(self, inputs: list[Any], options: PostprocessOptions) -> Iterator[Any]:
         """A result or an error for each input."""
-        reading = Reading(self.classes, self.preprocessing.size, MIN_SCORE if min_score is None else min_score)
         size = self.batch_size
         batches = [inputs[start : start + size] for start in range(0, len(inputs), size)]
-        for pixels, outcomes in in_order(self._read, batches) if len(batches) > 1 else map(self._read, batches):
-            seen = [outcome for outcome in outcomes if isinstance(outcome, Seen)]
-            results = iter(() if pixels is None else self.task.read(self._score(pixels), seen, reading))
-            yield from (next(results) if isinstance(outcome, Seen) else outcome for outcome in outcomes)
+        map_batches = in_order if len(batches) > 1 else map  # threads pay only if there is a batch to read ahead
+        for pixels, outcomes in map_batches(self._read, batches):
+            readable = [outcome for outcome in outcomes if isinstance(outcome, ImageInfo)]
+            results = iter(() if pixels is None else self.task.postprocess(self._score(pixels), readable, options))
+            yield from (next(results) if isinstance(outcome, ImageInfo) else outcome for outcome in outcomes)
 
-    def _read(self, inputs: list[Any]) -> tuple[Tensor | None, list[Seen | Exception]]:
-        image_format, prepared, outcomes = self.preprocessing.image_format, [], list[Seen | Exception]()
-        for one in inputs:  # only one image at a time is held at its own size
+    def _read(self, inputs: list[Any]) -> tuple[Tensor | None, list[ImageInfo | Exception]]:
+        """The readable images as one batch, and for each input its description or its error."""
+        image_format = self.preprocessing.image_format
+        prepared = []
+        outcomes: list[ImageInfo | Exception] = []
+        for source in inputs:  # only one image at a time is held at its own size
             try:
-                image = read_input(one, self.preprocessing.channels)
-                prepared.append(image_format.prepare(image, name_of(one)))
-                outcomes.append(Seen(_path_of(one), image.shape[:2]))
+                image = read_input(source, self.preprocessing.channels)
+                prepared.append(image_format.prepare(image, name_of(source)))
+                outcomes.append(ImageInfo(_path_of(source), image.shape[:2]))
             except (BrokenImageError, OSError) as error:
                 outcomes.append(error)
         return image_format.stack(prepared) if prepared else None, outcomes
 
-    def _in_tiles(self, inputs: list[Any], tile: int) -> Iterator[Segmented | Exception]:
+    def _predict_in_tiles(self, inputs: list[Any], tile: int, options: PostprocessOptions) -> Iterator[Any]:
+        """A result or an error for each input."""
         image_format = self.preprocessing.image_format
-        height, width = (max(1, round(tile * side / max(image_format.size))) for side in image_format.size)
 
-        def score(origin: str, tiles: list[np.ndarray]) -> Tensor:
-            return self._score(image_format.stack(image_format.prepare(own, origin) for own in tiles))
+        def score_tiles(origin: str, tiles: list[np.ndarray]) -> Tensor:
+            return self._score(image_format.stack(image_format.prepare(pixels, origin) for pixels in tiles))
 
-        for one in inputs:
+        for source in inputs:
             try:
-                image = read_input(one, self.preprocessing.channels)
-                mask = segment_in_tiles(image, (height, width), partial(score, name_of(one)), self.batch_size)
+                image = read_input(source, self.preprocessing.channels)
+                score = partial(score_tiles, name_of(source))
+                result = self.task.predict_in_tiles(image, _path_of(source), tile, score, self.batch_size, options)
             except (BrokenImageError, OSError) as error:
-                yield error
-            else:
-                yield Segmented.of(_path_of(one), mask, self.classes)
+                result = error
+            yield result
 
 
-def _path_of(one: Any) -> str | None:
-    return str(one) if isinstance(one, Path) else None
+def _path_of(source: Any) -> str | None:
+    return str(source) if isinstance(source, Path) else None

@@ -15,7 +15,9 @@ class Snapshot:
     def __init__(self, model: nn.Module, tensors: Sequence[Tensor]) -> None:
         attributes = [vars(layer) for layer in model.modules()]
         # A layer keeps its parameters, children and hooks in dicts among its attributes.
-        self._tables = attributes + [value for own in attributes for value in own.values() if isinstance(value, dict)]
+        self._tables = attributes + [
+            value for table in attributes for value in table.values() if isinstance(value, dict)
+        ]
         self._old_tables = [{name: _comparable(value) for name, value in table.items()} for table in self._tables]
         self._tensors = list(tensors)
         self._storages = [tensor.untyped_storage() for tensor in tensors]  # so that their addresses are not reused

@@ -4,7 +4,9 @@ import json
 import math
 import os
 import zlib
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,11 @@ from capsnets.data.splitting.format_1 import Holdout
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import create_model
-from capsnets.models.limits import TooLargeError, at_most_parameters
+from capsnets.models import ModelInfo, ModelSource, model_info, resolve_model
+from capsnets.models.limits import TooLargeError, limit_parameters
+from capsnets.tasks import Task, get_task
 from capsnets.utils.files import write_atomically
+from capsnets.utils.modules import count_parameters
 
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.safetensors"
@@ -30,11 +34,23 @@ _RECORD_PREFIX = "capsnets/record/"  # no parameter's name starts so
 _SPARE_PARAMETERS = 2**25  # a builder may make layers that it drops, as timm does a classifier
 
 
+@dataclass(frozen=True)
+class RunFolder:
+    """A run folder whose model's builder is known, so that `load` need not be told. It can stand for its path."""
+
+    folder: Path
+    builder: ModelInfo
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
 def describe(predictor: Predictor) -> dict[str, Any]:
     """All but the weights and the record of the training images, in the types of JSON."""
     description = {
         "format_version": FORMAT_VERSION,
         "model": predictor.model.problem.model_name,
+        "task": predictor.task.name,
         "options": predictor.options,
         "classes": predictor.classes,
         "preprocessing": asdict(predictor.preprocessing),
@@ -44,18 +60,20 @@ def describe(predictor: Predictor) -> dict[str, Any]:
     return json.loads(json.dumps(description))
 
 
-def rebuild(description: dict[str, Any]) -> Predictor:
-    """The inverse of `describe`, with fresh weights."""
+def rebuild(description: dict[str, Any], builder: ModelInfo | None = None) -> Predictor:
+    """The inverse of `describe`, with fresh weights. Without a `builder`, the model must be a registered one."""
+    builder = builder or model_info(description["model"])
+    task = get_task(description.get("task", builder.task))
     preprocessing = Preprocessing.from_json(description["preprocessing"])
     classes, options = tuple(description["classes"]), description["options"]
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
-        model = create_model(description["model"], len(classes), preprocessing.channels, preprocessing.size, **options)
+        model = task.bind_model(builder).create(len(classes), preprocessing.channels, preprocessing.size, options)
     record = Holdout(**description["holdout"]) if "holdout" in description else TrainingRecord()
-    return Predictor(model, options, classes, preprocessing, record)
+    return Predictor(model, task, options, classes, preprocessing, record)
 
 
 def save(predictor: Predictor, path: Path) -> None:
-    tensors = {name: _own_copy(tensor) for name, tensor in predictor.model.state_dict().items()}
+    tensors = {name: _unshared_copy(tensor) for name, tensor in predictor.model.state_dict().items()}
     if isinstance(predictor.record, TrainingRecord):
         tensors |= {_RECORD_PREFIX + name: tensor for name, tensor in predictor.record.to_tensors().items()}
     description = describe(predictor)
@@ -63,33 +81,68 @@ def save(predictor: Predictor, path: Path) -> None:
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
 
 
-def _own_copy(tensor: Tensor) -> Tensor:
+def _unshared_copy(tensor: Tensor) -> Tensor:
     """Safetensors refuses tensors that share memory, as tied weights do."""
     return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
-def load(run: str | os.PathLike[str], device: str = "auto") -> Predictor:
-    """Open a run folder, a weights file, or a shipped model by name. Loading runs no code from the file."""
+def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSource | None = None) -> Predictor:
+    """Open a trained model. Loading runs no code from the file, and imports nothing that the file names.
+
+    Args:
+        run: a run folder, a weights file, or the name of a shipped model.
+        device: "auto", "cpu", "cuda" or "cuda:1".
+        model: if the network is your own, its builder, that builder's import path, or a module to load into.
+    """
     target, path = choose_device(device), find_weights(run)
-    try:
-        predictor = _read(path)
-    except (
-        safetensors.SafetensorError,
-        KeyError,
-        TypeError,
-        RuntimeError,
-        json.JSONDecodeError,
-        TooLargeError,
-    ) as error:
-        reason = repr(error)[:200]
-        raise ValueError(f"{path} is damaged, or is not a {WEIGHTS_FILE} that capsnets wrote ({reason}).") from error
+    if model is None and isinstance(run, RunFolder):
+        model = run.builder
+    builder = None if model is None else resolve_model(model)
+    with _explaining_errors(path, f"is damaged, or is not a {WEIGHTS_FILE} that capsnets wrote"):
+        description, tensors = _read(path)
+    record_tensors = {
+        name.removeprefix(_RECORD_PREFIX): tensors.pop(name)
+        for name in list(tensors)
+        if name.startswith(_RECORD_PREFIX)
+    }
+    cause = f"does not fit the model {builder.name}" if builder else "is damaged, or does not fit its model"
+    with _explaining_errors(path, cause):
+        predictor = _rebuild_within(description, builder, sum(tensor.numel() for tensor in tensors.values()))
+        predictor.model.load_state_dict(tensors)
+        if record_tensors:
+            predictor = replace(predictor, record=TrainingRecord.from_tensors(record_tensors))
     predictor.model.to(target).eval()
     return predictor
 
 
-def _read(path: Path) -> Predictor:
+def task_of_run(run: str | os.PathLike[str]) -> Task:
+    """The task of a run that `load` can open, without building its model."""
+    description = _read_description(find_weights(run))
+    return get_task(description.get("task") or model_info(description["model"]).task)
+
+
+@contextmanager
+def _explaining_errors(path: Path, cause: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        safetensors.SafetensorError,
+        json.JSONDecodeError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        TooLargeError,
+    ) as error:
+        raise ValueError(f"{path} {cause} ({error!r:.300}).") from error
+
+
+def _read_description(path: Path) -> dict[str, Any]:
     with safetensors.safe_open(path, "pt") as file:
-        description = json.loads((file.metadata() or {})[METADATA_KEY])
+        return json.loads((file.metadata() or {})[METADATA_KEY])
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    description = _read_description(path)
     if (version := description["format_version"]) > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
@@ -97,27 +150,19 @@ def _read(path: Path) -> Predictor:
     tensors = safetensors.torch.load_file(path)
     if description.pop("checksum", None) not in (None, _checksum(description, tensors)):
         raise RuntimeError("it does not match its checksum")
-    seen = {
-        name.removeprefix(_RECORD_PREFIX): tensors.pop(name)
-        for name in list(tensors)
-        if name.startswith(_RECORD_PREFIX)
-    }
-    stored = sum(tensor.numel() for tensor in tensors.values())
-    predictor = _rebuild_within(description, stored)
-    predictor.model.load_state_dict(tensors)
-    return replace(predictor, record=TrainingRecord.from_tensors(seen)) if seen else predictor
+    return description, tensors
 
 
-def _rebuild_within(description: dict[str, Any], stored: int) -> Predictor:
+def _rebuild_within(description: dict[str, Any], builder: ModelInfo | None, stored: int) -> Predictor:
     """Spends no memory on a model that has far more parameters than the `stored` values."""
     try:
-        with at_most_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
-            return rebuild(description)
+        with limit_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
+            return rebuild(description, builder)
     except TooLargeError:  # most may be in layers that the builder drops. The meta device tells, but is slow to start
-        with torch.device("meta"), at_most_parameters(math.inf, ""):
-            if sum(parameter.numel() for parameter in rebuild(description).model.parameters()) > stored:
+        with torch.device("meta"), limit_parameters(math.inf, ""):
+            if count_parameters(rebuild(description, builder).model) > stored:
                 raise
-        return rebuild(description)
+        return rebuild(description, builder)
 
 
 def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
@@ -130,7 +175,7 @@ def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
 
 def find_weights(run: str | os.PathLike[str]) -> Path:
     path = Path(run).expanduser()
-    shipped = {own.stem: own for own in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
+    shipped = {file.stem: file for file in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
     if not path.exists() and os.fspath(run) in shipped:
         return shipped[os.fspath(run)]
     path = path / WEIGHTS_FILE if path.is_dir() else path

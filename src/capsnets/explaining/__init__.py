@@ -17,11 +17,12 @@ from capsnets.deploy import weights
 from capsnets.explaining import complement, couplings, focus, poses
 from capsnets.explaining.sheets import to_picture
 from capsnets.explaining.tracing import trace
-from capsnets.models import Classifier
+from capsnets.models import Classifier, ModelSource
 from capsnets.ops.checks import check_positive
 from capsnets.training.evaluation import open_split
 from capsnets.utils.files import first_free, require_empty, write_atomically
 from capsnets.utils.html import picture_url, render
+from capsnets.utils.modules import device_of
 
 PAGE_FILE, MAX_IMAGES = "index.html", 32
 
@@ -34,46 +35,52 @@ def explain(
     data: Any = None,
     count: int = 4,
     device: str = "auto",
+    model: ModelSource | None = None,
 ) -> Path:
     """Write a page, and its pictures as files beside it. Returns the page's path.
 
     Args:
+        run: a run folder, a weights file, or the name of a shipped model.
         images: as `predict` takes them; by default `count` of the test split.
         out: a new or empty folder; by default `explain` in the run's.
         data: to fit a decoder on, and to count over; by default the run's own.
+        count: how many test images, if no `images` are given.
+        device: "auto", "cpu", "cuda" or "cuda:1".
+        model: your own network, as `load` takes it.
     """
     check_positive("explain", count=count)
-    predictor, file = weights.load(run, device), weights.find_weights(run)
+    predictor = weights.load(run, device, model=model)
+    file = weights.find_weights(run)
     is_shipped = file.parent == weights.SHIPPED_FOLDER
-    folder = (
-        first_free(Path("explain") if is_shipped else file.parent / "explain")
-        if out is None
-        else Path(out).expanduser()
-    )
+    default_folder = Path("explain") if is_shipped else file.parent / "explain"
+    folder = first_free(default_folder) if out is None else Path(out).expanduser()
     require_empty(folder)
     split = cache(partial(open_split, run, predictor, SAMPLE if is_shipped and data is None else data))
-    own = predictor.preprocessing
-    inputs = [] if images is None else expand_inputs(images, own.channels)
+    preprocessing = predictor.preprocessing
+    inputs = [] if images is None else expand_inputs(images, preprocessing.channels)
     if (asked := len(inputs) or count) > MAX_IMAGES:
         raise ValueError(f"A page explains at most {MAX_IMAGES} images, but got {asked:,}.")
     if inputs:
-        prepare = own.image_format.prepare
-        pixels = own.image_format.stack(prepare(read_input(one, own.channels), name_of(one)) for one in inputs)
-        names = [one.name if isinstance(one, Path) else f"image {index}" for index, one in enumerate(inputs)]
+        image_format = preprocessing.image_format
+        pixels = image_format.stack(
+            image_format.prepare(read_input(image, preprocessing.channels), name_of(image)) for image in inputs
+        )
+        names = [image.name if isinstance(image, Path) else f"image {index}" for index, image in enumerate(inputs)]
     else:
         chosen = split(None).at_most(count)
         pixels, names = next(chosen.images([torch.arange(len(chosen))])), chosen.origins()
 
-    model, files = predictor.model, dict[str, Image.Image]()
-    batch = own.normalize(pixels.to(next(model.parameters()).device))
+    network = predictor.model
+    batch = preprocessing.normalize(pixels.to(device_of(network)))
     pictures = [to_picture(image / 255) for image in pixels]
     with torch.no_grad():
-        maps, routings = trace(model, batch)
-        if not maps and not poses.has_poses(model):
-            raise ValueError(f"This {model.problem.model_name} has no capsules to explain.")
+        maps, routings = trace(network, batch)
+        if not maps and not routings and not poses.has_poses(network):
+            raise ValueError(f"This {network.problem.model_name} has no capsules to explain.")
         scores = predictor.scores(pixels)
-        answers = scores.argmax(1).tolist() if isinstance(model, Classifier) else None
-    drawn = poses.draw(predictor, batch, partial(split, "train")) if poses.has_poses(model) else None
+        answers = scores.argmax(1).tolist() if isinstance(network, Classifier) else None
+    drawn = poses.draw(predictor, batch, partial(split, "train")) if poses.has_poses(network) else None
+    files: dict[str, Image.Image] = {}
 
     def keep(name: str, picture: Image.Image) -> str:
         files[f"{name}.png"] = picture
@@ -82,11 +89,11 @@ def explain(
     page = render(
         "explain.html",
         [__name__],
-        model=model.problem.model_name,
+        model=network.problem.model_name,
         images=[(name, answers and predictor.classes[answers[index]]) for index, name in enumerate(names)],
         pictures=pictures,
         drawn=drawn,
-        complement=complement.count(predictor, split(None)) if complement.has_two_paths(model) else None,
+        complement=complement.count(predictor, split(None)) if complement.has_two_paths(network) else None,
         keep=keep,
         focus=focus.draw(maps, pictures),
         couplings=couplings.draw(routings, pictures, predictor.classes, scores),

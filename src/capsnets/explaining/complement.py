@@ -35,12 +35,12 @@ def count(predictor: Predictor, split: Split) -> Complement:
         poses = model.class_capsules(predictor.preprocessing.normalize(images.to(device))).poses
         is_matrix = torch.arange(poses.shape[2], device=device) < poses.shape[2] // 2
         answers = torch.stack(
-            [model.readout(own).argmax(1) for own in (poses * is_matrix, poses * ~is_matrix, poses)], 1
+            [model.readout(kept).argmax(1) for kept in (poses * is_matrix, poses * ~is_matrix, poses)], 1
         )
-        for image, label, own in zip(images, labels.tolist(), answers.tolist(), strict=True):
-            matrix, vector, joined = outcome = tuple(answer == label for answer in own)
+        for image, label, three_answers in zip(images, labels.tolist(), answers.tolist(), strict=True):
+            matrix, vector, joined = outcome = tuple(answer == label for answer in three_answers)
             counts[outcome] += 1
             if joined and matrix != vector and counts[outcome] <= _EXAMPLES // 2:
-                first, second, third = (predictor.classes[answer] for answer in own)
+                first, second, third = (predictor.classes[answer] for answer in three_answers)
                 examples.append((to_picture(image / 255), first, second, third))
     return Complement(sorted(counts.items(), reverse=True), examples)

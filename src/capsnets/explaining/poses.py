@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capsnets.data.splits import Split
 from capsnets.deploy.predictor import Predictor
 from capsnets.explaining.sheets import sheet, to_picture
+from capsnets.models import Classifier, Network
 from capsnets.nn import LinearDecoder
 from capsnets.ops.pooling import adaptive_mean
 
@@ -19,7 +20,7 @@ MAX_COMPONENTS, CHANGES = 32, torch.linspace(-2, 2, 11)
 _FITTED_IMAGES, _STEPS, _BATCH_SIZE, _RATE, _HIDDEN = 8000, 800, 64, 4e-3, (256, 512)
 
 
-class Drawn(NamedTuple):
+class PosePictures(NamedTuple):
     reconstructions: list[Image.Image]
     grids: list[Image.Image]
     """For each image: a row for each component, and a column for each of `CHANGES`."""
@@ -29,15 +30,17 @@ class Drawn(NamedTuple):
     """Whether the decoder was fitted afterwards, on the frozen capsules."""
 
 
-def has_poses(model: Any) -> bool:
+def has_poses(model: Network) -> bool:
+    """Whether it has class capsules, and those have more than an activation."""
+    if not isinstance(model, Classifier):
+        return False
     try:
-        images = torch.zeros(1, model.problem.in_channels, *model.problem.image_size)
-        return model.class_capsules(images.to(next(model.parameters()).device)).poses.shape[2] > 0
-    except (AttributeError, TypeError):  # it is no classifier, or a CNN
+        return model.class_capsules(model.blank_images(1)).poses.shape[2] > 0
+    except TypeError:  # it is a CNN
         return False
 
 
-def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split]) -> Drawn:
+def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split]) -> PosePictures:
     """Each component is changed in turn, by `CHANGES` times the root mean square of the pose."""
     model: Any = predictor.model
     is_fitted = getattr(model.decoder, "capsules", None) != len(predictor.classes)
@@ -52,15 +55,17 @@ def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split
                 changed[:, label, component] += steps
                 rows.append(list(map(to_picture, decoder(changed, label.expand(len(steps))))))
             grids.append(sheet(rows))
-    return Drawn(reconstructions, grids, len(rows), CHANGES.tolist(), is_fitted)
+    return PosePictures(reconstructions, grids, len(rows), CHANGES.tolist(), is_fitted)
 
 
-class _Standardized(nn.Module):
+class _StandardizedDecoder(nn.Module):
     """A decoder on poses that are centred and scaled, since models' poses differ much in size."""
 
-    def __init__(self, decoder: LinearDecoder, kept: Tensor) -> None:
+    def __init__(self, decoder: LinearDecoder, poses: Tensor) -> None:
         super().__init__()
-        self.decoder, self.mean, self.std = decoder, kept.mean(0), kept.var(0).mean().sqrt().clamp(min=1e-6)
+        self.decoder = decoder
+        self.mean = poses.mean(0)
+        self.std = poses.var(0).mean().sqrt().clamp(min=1e-6)
 
     def forward(self, poses: Tensor, labels: Tensor) -> Tensor:
         # One more component, which is 1, tells the class whatever the pose.
@@ -82,15 +87,15 @@ def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         linear = LinearDecoder(len(predictor.classes), poses.shape[1] + 1, targets.shape[1], size, _HIDDEN)
-        decoder = _Standardized(linear, poses).to(device)
+        decoder = _StandardizedDecoder(linear, poses).to(device)
         optimizer = torch.optim.Adam(decoder.parameters(), fused=True)
         steps = min(_STEPS, 50 * math.ceil(len(poses) / _BATCH_SIZE))
         for step in range(steps):
-            places = torch.randint(len(poses), (_BATCH_SIZE,))
+            indices = torch.randint(len(poses), (_BATCH_SIZE,))
             optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
             # The decoder keeps only the label's capsule, so the same pose can stand for all.
-            drawn = decoder(poses[places, None].expand(-1, len(predictor.classes), -1), labels[places])
-            F.mse_loss(drawn, targets[places]).backward()
+            drawn = decoder(poses[indices, None].expand(-1, len(predictor.classes), -1), labels[indices])
+            F.mse_loss(drawn, targets[indices]).backward()
             optimizer.step()
             optimizer.zero_grad()
     return decoder.eval()

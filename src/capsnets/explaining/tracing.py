@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from capsnets.models import Network
+from capsnets.nn.layer import Layer
 from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.nn.routed import Activated
+from capsnets.utils.modules import first_tensor
 
 
 class CapsuleMap(NamedTuple):
@@ -18,53 +21,62 @@ class CapsuleMap(NamedTuple):
     """`[batch, capsules, H, W]`; the activations, where capsules have them."""
 
 
-class Routing(NamedTuple):
+class ClassRouting(NamedTuple):
     layer: str
     couplings: Tensor
-    """`[batch, H, W, children there, classes]`. Where the children have no one place, `H` and `W` are 1."""
+    """`[batch, H, W, children there, classes]`. Where the children have no one position, `H` and `W` are 1."""
 
 
 class Trace(NamedTuple):
     maps: list[CapsuleMap]
     """In the order in which they were made."""
-    routings: list[Routing]
+    routings: list[ClassRouting]
     """Those to the classes."""
 
 
-def trace(model: Any, images: Tensor) -> Trace:
-    maps, turned, routed = list[CapsuleMap](), list[CapsuleMap](), dict[str, Any]()
+def trace(model: Network, images: Tensor) -> Trace:
+    """Run `model` on normalized images `[batch, channels, H, W]`."""
+    maps: list[CapsuleMap] = []
+    rotated_maps: list[CapsuleMap] = []  # SOVNET's, which have an axis of four rotations
+    class_layers: dict[str, tuple[Layer, Any]] = {}
 
     def record(name: str, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         poses = _poses(output)
-        if poses is None or len(poses) != len(images) or output is inputs[0]:
+        if poses is None or len(poses) != len(images) or any(output is given for given in inputs):
             return
         if poses.ndim >= 5 and poses.shape[2] > 1 and min(poses.shape[-2:]) > 1:
             lengths = poses.float().norm(dim=2) if isinstance(output, Tensor) else output[1].float()
             if poses.ndim == 5:
                 maps.append(CapsuleMap(name, poses.shape[2], lengths))
             else:
-                turned.append(CapsuleMap(name, poses.shape[2], lengths.amax(2)))
-        is_class_layer = poses.ndim == 3 and poses.shape[1] == model.problem.num_classes and hasattr(layer, "couplings")
-        if is_class_layer and not any(inner.startswith(f"{name}.") for inner in routed):
-            routed[name] = layer, inputs
+                rotated_maps.append(CapsuleMap(name, poses.shape[2], lengths.amax(2)))
+        gives_class_capsules = poses.ndim == 3 and poses.shape[1] == model.problem.num_classes
+        if gives_class_capsules and isinstance(layer, Layer) and type(layer).couplings is not Layer.couplings:
+            is_innermost = not any(inner.startswith(f"{name}.") for inner in class_layers)
+            if is_innermost:
+                class_layers[name] = layer, inputs
 
+    # The CNN twins use that one layer too.
+    if not any(isinstance(layer, Layer) and type(layer) is not ActivatedBatchNorm for layer in model.modules()):
+        return Trace([], [])
     with ExitStack() as hooks:
-        kinds = {type(layer) for layer in model.modules()} - {ActivatedBatchNorm}  # which the CNNs use too
-        has_capsules = any(kind.__module__.startswith("capsnets.nn") for kind in kinds)
-        for name, layer in model.named_modules() if has_capsules else ():
+        for name, layer in model.named_modules():
             hooks.enter_context(layer.register_forward_hook(partial(record, name)))
         model(images)
-    # Where capsules have turns, the maps with one axis less are those of inner layers, and hold no poses.
-    maps = turned or maps
-    return Trace(maps, [_routing(name, layer, inputs) for name, (layer, inputs) in routed.items()])
+    routings = [_class_routing(name, layer, inputs) for name, (layer, inputs) in class_layers.items()]
+    # Where capsules have rotations, the maps with one axis less are those of inner layers, and hold no poses.
+    return Trace(rotated_maps or maps, [routing for routing in routings if routing is not None])
 
 
 def _poses(value: Any) -> Tensor | None:
     return value.poses if isinstance(value, Activated) else value if isinstance(value, Tensor) else None
 
 
-def _routing(name: str, layer: Any, inputs: tuple[Any, ...]) -> Routing:
-    couplings, children = layer.couplings(*inputs).float(), _poses(inputs[0])
-    assert children is not None
-    is_placed = children.ndim == 5 and couplings.shape[1] == children.shape[1] * math.prod(children.shape[3:])
-    return Routing(name, couplings.unflatten(1, (*(children.shape[3:] if is_placed else (1, 1)), -1)))
+def _class_routing(name: str, layer: Layer, inputs: tuple[Any, ...]) -> ClassRouting | None:
+    couplings = layer.couplings(*inputs)
+    if couplings is None:
+        return None
+    children = first_tensor(inputs)
+    has_positions = children.ndim == 5 and couplings.shape[1] == children.shape[1] * math.prod(children.shape[3:])
+    grid = children.shape[3:] if has_positions else (1, 1)
+    return ClassRouting(name, couplings.float().unflatten(1, (*grid, -1)))

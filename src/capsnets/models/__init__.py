@@ -1,19 +1,26 @@
-"""The model zoo. Importing a family registers its models."""
+"""The model zoo, and what it takes to add to it."""
 
 from capsnets.models import classification, detection, segmentation  # noqa: F401
 from capsnets.models.base.classifier import ClassCapsules, Classifier
 from capsnets.models.base.detector import Detector
 from capsnets.models.base.network import Network, Problem
-from capsnets.models.registry import create_model, list_models, model_info, register
+from capsnets.models.base.segmenter import Segmenter
+from capsnets.models.creation import ModelSource, create_model, resolve_model
+from capsnets.models.info import ModelInfo
+from capsnets.models.registry import list_models, model_info, register
 
 __all__ = [
     "ClassCapsules",
     "Classifier",
     "Detector",
+    "ModelInfo",
+    "ModelSource",
     "Network",
     "Problem",
+    "Segmenter",
     "create_model",
     "list_models",
     "model_info",
     "register",
+    "resolve_model",
 ]

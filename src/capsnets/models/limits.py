@@ -14,7 +14,7 @@ class TooLargeError(ValueError):
 
 
 @contextmanager
-def at_most_parameters(limit: float, reason: str) -> Iterator[None]:
+def limit_parameters(limit: float, reason: str) -> Iterator[None]:
     """Raise as soon as this thread's new layers have more than `limit` values, before those are drawn.
 
     Args:

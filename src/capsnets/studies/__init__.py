@@ -6,7 +6,7 @@ from pathlib import Path
 
 from capsnets.ops.checks import check_choice, check_positive
 from capsnets.studies import ablation, affine, compare, memory
-from capsnets.studies.cells import Request, run_cells
+from capsnets.studies.cells import StudyArguments, run_cells
 from capsnets.studies.tables import Table, write_tables
 
 _STUDIES = {"ablation": ablation, "affine": affine, "compare": compare, "memory": memory}
@@ -33,25 +33,35 @@ def study(
     Cells that `out` holds already are not run again. What is left unset comes from the `protocol`, "short" or "paper".
 
     Args:
+        name: of the study.
         out: by default `studies/NAME`, or with `run` `studies/NAME-RUN`.
-        models: names, each perhaps with options, as in `"resnet110:{depth: 20}"`.
+        models: names or import paths, each perhaps with options, as in `"resnet110:{depth: 20}"`.
+        data: a data set's name or path; for "ablation", several.
         seeds: how many, from 0.
-        run: for "affine", a trained classifier to test in place of training any.
+        epochs: for every run.
+        max_images: train on at most this many.
+        batch_sizes: for "memory"; or one for "compare".
+        device: "auto", "cpu", "cuda" or "cuda:1".
+        progress: say on standard error which cell is running.
+        run: for "affine", a trained classifier to test in place of training any. If it is your own network,
+            `models` names its builder.
         dry_run: only state the cost, and return no tables.
     """
     check_choice("study", "name", name, _STUDIES)
     check_choice("study", "protocol", protocol, ("short", "paper"))
     counts = {"seeds": seeds, "epochs": epochs, "max_images": max_images}
     check_positive("study", **{key: count for key, count in counts.items() if count is not None})
-    data, models = ([os.fspath(own)] if isinstance(own, str | os.PathLike) else own for own in (data, models))
-    request = Request(
-        protocol, data, models, seeds, epochs, max_images, os.fspath(run) if run else None, batch_sizes, device
+    data_sets = [os.fspath(data)] if isinstance(data, str | os.PathLike) else data
+    model_names = [models] if isinstance(models, str) else models
+    run_path = os.fspath(run) if run else None
+    arguments = StudyArguments(
+        protocol, data_sets, model_names, seeds, epochs, max_images, run_path, batch_sizes, device
     )
     module, folder = _STUDIES[name], folder_of(name, out, run)
     for setting in module.UNUSED:
-        if getattr(request, setting) is not None:
+        if getattr(arguments, setting) is not None:
             raise ValueError(f"The {name} study has no setting {setting}.")
-    rows = run_cells(name + " of a run" * bool(run), module.cells(request), folder, device, dry_run, progress)
+    rows = run_cells(f"{name} of a run" if run else name, module.cells(arguments), folder, device, dry_run, progress)
     if dry_run:
         return []
     tables: list[Table] = module.tables(rows)

@@ -2,22 +2,24 @@
 
 from itertools import product
 
-from capsnets.studies.cells import Cell, Request, Row, read_data, training_columns
+from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, training_columns
 from capsnets.studies.tables import Table, grouped, spread
 from capsnets.training.run import Run
 
 UNUSED = ("models", "run", "batch_sizes")
+_SHORT_DATA = ("mnist", "fashion-mnist")
+_PAPER_DATA = (*_SHORT_DATA, "kmnist")
 _VARIANTS = (("tune", "predict"), ("generated", "lengths"), ("relu", "squash", "swish"))
 
 
-def cells(request: Request) -> list[Cell]:
-    data_sets = request.data or ("mnist", "fashion-mnist", *["kmnist"] * (not request.is_short))
-    budget, seeds = request.budget(1, 20_000), range(request.seeds or (2 if request.is_short else 5))
-    if request.is_short:  # augmentation only slows one epoch
+def cells(arguments: StudyArguments) -> list[Cell]:
+    data_sets = arguments.data or (_SHORT_DATA if arguments.is_short else _PAPER_DATA)
+    budget, seeds = arguments.budget(1, 20_000), range(arguments.seeds or (2 if arguments.is_short else 5))
+    if arguments.is_short:  # augmentation only slows one epoch
         budget |= {"batch_size": 128, "shift": 0, "rotate": 0.0, "zoom": 0.0, "flip": False}
-    found = [read_data(text) for text in data_sets]
-    if len({name for name, _ in found}) < len(found):
-        found = [(text, data) for text, (_, data) in zip(data_sets, found, strict=True)]
+    located = [read_data(text) for text in data_sets]
+    if len({name for name, _ in located}) < len(located):
+        located = [(text, data) for text, (_, data) in zip(data_sets, located, strict=True)]
     return [
         Cell(
             {"data": name, "first stage": first, "logits": logits, "activation": activation, "seed": seed},
@@ -25,7 +27,7 @@ def cells(request: Request) -> list[Cell]:
             | {"options": {"tune_first": first == "tune", "logits": logits, "activation": activation}},
             _measure,
         )
-        for seed, (name, data), first, logits, activation in product(seeds, found, *_VARIANTS)
+        for seed, (name, data), first, logits, activation in product(seeds, located, *_VARIANTS)
     ]
 
 
@@ -35,9 +37,9 @@ def _measure(run: Run) -> list[Row]:
 
 def tables(rows: list[Row]) -> list[Table]:
     keys, lines = ("first stage", "logits", "activation"), []
-    for variant, own in grouped(rows, *keys).items():
-        counts = " / ".join(dict.fromkeys(f"{row['parameters']:,}" for row in own if "parameters" in row))
-        lines.append([*variant, counts, *(spread(seeds, "test error") for seeds in grouped(own, "data").values())])
+    for variant, group in grouped(rows, *keys).items():
+        counts = " / ".join(dict.fromkeys(f"{row['parameters']:,}" for row in group if "parameters" in row))
+        lines.append([*variant, counts, *(spread(seeds, "test error") for seeds in grouped(group, "data").values())])
     return [
         Table("Test error, %", [*keys, "parameters", *(name for (name,) in grouped(rows, "data"))], lines, len(keys))
     ]

@@ -7,12 +7,24 @@ from typing import Any
 
 import torch
 
-from capsnets.data.augment import Augmentation, warp
+from capsnets.data.augment import draw_warps, warp
 from capsnets.deploy import weights
-from capsnets.studies.cells import Cell, Request, Row, fingerprint, read_data, read_model, training_columns
+from capsnets.settings import AugmentationSettings
+from capsnets.studies.cells import (
+    Cell,
+    Row,
+    StudyArguments,
+    fingerprint,
+    read_data,
+    read_model,
+    split_model,
+    training_columns,
+)
 from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
-from capsnets.tasks import task_of
+from capsnets.tasks import Task
+from capsnets.tasks.classification import Classification
 from capsnets.training.evaluation import open_split
+from capsnets.training.setup.request import make_request
 
 UNUSED = ("batch_sizes",)
 GRID = ((0, 0), (2, 30), (2, 60), (2, 90), (2, 180))
@@ -22,33 +34,37 @@ _PAPER_MODELS = ("capsnet", "em_capsnet", "gcaps", "sr_capsnet", "deepcaps:{side
 _SHORT_TEST_IMAGES = 2000
 
 
-def cells(request: Request) -> list[Cell]:
-    most = _SHORT_TEST_IMAGES if request.is_short else None
-    if request.run:
-        if any((request.models, request.seeds, request.epochs, request.max_images)):
-            raise ValueError("Testing a run trains nothing, so it takes no models, seeds, epochs or max_images.")
-        data = read_data(request.one_data_set(""))[1] if request.data else None
-        identity = (zlib.crc32(weights.find_weights(request.run).read_bytes()), data and fingerprint(data), most)
-        labels = {"model": request.run, "trained with": "its own", "seed": ""}
-        return [Cell(labels, None, lambda _: _test(request.run, data, request.device, most), identity)]
+def cells(arguments: StudyArguments) -> list[Cell]:
+    most = _SHORT_TEST_IMAGES if arguments.is_short else None
+    if arguments.run:
+        if len(arguments.models or ()) > 1 or any((arguments.seeds, arguments.epochs, arguments.max_images)):
+            raise ValueError(
+                "Testing a run trains nothing, so it takes no seeds, epochs or max_images, and no models but its own."
+            )
+        model = split_model(arguments.models[0])[0] if arguments.models else None
+        data = read_data(arguments.one_data_set(""))[1] if arguments.data else None
+        identity = (zlib.crc32(weights.find_weights(arguments.run).read_bytes()), data and fingerprint(data), most)
+        labels = {"model": arguments.run, "trained with": "its own", "seed": ""}
+        return [Cell(labels, None, lambda _: _test(arguments.run, data, arguments.device, most, model), identity)]
 
-    _, data = read_data(request.one_data_set("fashion-mnist" if request.is_short else "cifar10"))
+    _, data = read_data(arguments.one_data_set("fashion-mnist" if arguments.is_short else "cifar10"))
     models = {
-        text: read_model(text) for text in request.models or (_SHORT_MODELS if request.is_short else _PAPER_MODELS)
+        text: read_model(text) for text in arguments.models or (_SHORT_MODELS if arguments.is_short else _PAPER_MODELS)
     }
-    for own in models.values():
-        _require_classifier(own["model"])
-    settings = request.budget(1, 12_000) | {"data": data, "zoom": 0.0, "flip": False, "settle": 0.0}
-    settings |= {"batch_size": 64} if request.is_short else {}
+    for model_settings in models.values():
+        request = make_request(data=data, **model_settings)
+        _require_classifier(request.builder.name, request.task)
+    settings = arguments.budget(1, 12_000) | {"data": data, "zoom": 0.0, "flip": False, "settle": 0.0}
+    settings |= {"batch_size": 64} if arguments.is_short else {}
     return [
         Cell(
             {"model": text, "trained with": _title(shift, turn), "seed": seed},
             settings | models[text] | {"shift": shift, "rotate": float(turn), "seed": seed},
-            partial(_measure, device=request.device, most=most),
+            partial(_measure, device=arguments.device, most=most),
             most,
-            [{"tested with": _title(*own)} for own in GRID],
+            [{"tested with": _title(*limits)} for limits in GRID],
         )
-        for seed, text, (shift, turn) in product(range(request.seeds or 1), models, GRID)
+        for seed, text, (shift, turn) in product(range(arguments.seeds or 1), models, GRID)
     ]
 
 
@@ -56,22 +72,30 @@ def _measure(run: Any, device: str, most: int | None) -> list[Row]:
     return [training_columns(run) | row for row in _test(run, None, device, most)]
 
 
-def _test(run: Any, data: str | None, device: str, most: int | None) -> list[Row]:
+def _test(run: Any, data: str | None, device: str, most: int | None, model: str | None = None) -> list[Row]:
     """Every model sees the same images, moved in the same way."""
-    predictor = weights.load(run, device)
-    _require_classifier(predictor.model.problem.model_name)
-    split, right = open_split(run, predictor, data).at_most(most), dict.fromkeys(GRID, 0)
-    draws = {own: Augmentation(*own).draw(len(split), torch.Generator().manual_seed(0)) for own in GRID}
+    predictor = weights.load(run, device, model=model)
+    _require_classifier(predictor.model.problem.model_name, predictor.task)
+    split = open_split(run, predictor, data).at_most(most)
+    warps = {
+        _title(shift, turn): draw_warps(
+            AugmentationSettings(shift=shift, rotate=turn), len(split), torch.Generator().manual_seed(0)
+        )
+        for shift, turn in GRID
+    }
+    right = dict.fromkeys(warps, 0)
     batches = torch.arange(len(split)).split(predictor.batch_size)
-    for places, images, labels in zip(batches, split.images(batches), split.targets(batches), strict=True):
-        for own, matrices in draws.items():
-            right[own] += int((predictor.scores(warp(images, matrices[places])).argmax(1) == labels).sum())
-    return [{"tested with": _title(*own), "images": len(split), "accuracy": right[own] / len(split)} for own in GRID]
+    for indices, images, labels in zip(batches, split.images(batches), split.targets(batches), strict=True):
+        for title, matrices in warps.items():
+            right[title] += int((predictor.scores(warp(images, matrices[indices])).argmax(1) == labels).sum())
+    return [
+        {"tested with": title, "images": len(split), "accuracy": count / len(split)} for title, count in right.items()
+    ]
 
 
-def _require_classifier(model: str) -> None:
-    if task_of(model).name != "classification":
-        raise ValueError(f"The affine study takes classifiers, but {model} is for {task_of(model).name}.")
+def _require_classifier(model: str, task: Task) -> None:
+    if not isinstance(task, Classification):
+        raise ValueError(f"The affine study takes classifiers, but {model} is for {task.name}.")
 
 
 def _title(shift: int, turn: int) -> str:
@@ -79,12 +103,15 @@ def _title(shift: int, turn: int) -> str:
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    found = []
-    for (model,), own in grouped(rows, "model").items():
-        grid = {name: grouped(line, "tested with").values() for (name,), line in grouped(own, "trained with").items()}
+    results = []
+    for (model,), group in grouped(rows, "model").items():
+        grid = {name: grouped(line, "tested with").values() for (name,), line in grouped(group, "trained with").items()}
         lines = [[name, *(spread(seeds, "accuracy") for seeds in line)] for name, line in grid.items()]
         heat = [[mean_of(seeds, "accuracy") for seeds in line] for line in grid.values()]
-        size = f", {own[0]['parameters']:,} parameters" if "parameters" in own[0] else ""
-        header = ["trained with \N{DOWNWARDS ARROW}, tested with \N{RIGHTWARDS ARROW}", *(_title(*own) for own in GRID)]
-        found.append(Table(f"{model_title(model, own)}{size}: test accuracy, %", header, lines, heat=heat))
-    return found
+        size = f", {group[0]['parameters']:,} parameters" if "parameters" in group[0] else ""
+        header = [
+            "trained with \N{DOWNWARDS ARROW}, tested with \N{RIGHTWARDS ARROW}",
+            *(_title(*limits) for limits in GRID),
+        ]
+        results.append(Table(f"{model_title(model, group)}{size}: test accuracy, %", header, lines, heat=heat))
+    return results

@@ -15,20 +15,22 @@ import yaml
 
 from capsnets.data.files.listing import list_files
 from capsnets.deploy.weights import FORMAT_VERSION
-from capsnets.models.registry import model_info, resolve_options
+from capsnets.models import resolve_model
 from capsnets.studies.costs import estimate_seconds
 from capsnets.training.engine.progress import make_console
 from capsnets.training.run import Run, train
 from capsnets.training.setup.config_file import SettingsLoader
 from capsnets.training.setup.recipes import find_recipe
+from capsnets.training.setup.request import make_request
 from capsnets.utils.files import require_empty, write_atomically
+from capsnets.utils.modules import count_parameters
 from capsnets.utils.text import printable
 
 CELLS_FOLDER, MARK_FILE = "cells", "study.txt"
 Row = dict[str, Any]
 
 
-class Request(NamedTuple):
+class StudyArguments(NamedTuple):
     """The arguments of `study`."""
 
     protocol: str
@@ -73,22 +75,30 @@ class Cell(NamedTuple):
     def name(self) -> str:
         """Cells that differ in settings, recipe, data or the run format, which decides the splits, differ in name."""
         words = re.findall(r"[A-Za-z0-9_]+", " ".join(map(str, self.labels.values())))
-        own = self.settings
-        recipe = own and (find_recipe(own["model"], own.get("recipe", "default")), fingerprint(own["data"]))
-        content = json.dumps([self.labels, own, recipe, self.identity, FORMAT_VERSION], sort_keys=True)
+        settings, recipe = self.settings, None
+        if settings:
+            request = make_request(**settings)
+            recipe = find_recipe(request.task, request.builder.name, request.config.recipe), fingerprint(settings["data"])
+        content = json.dumps([self.labels, settings, recipe, self.identity, FORMAT_VERSION], sort_keys=True)
         return f"{'-'.join(words)[:80]}-{zlib.crc32(content.encode()):08x}"
 
 
+def split_model(text: str) -> tuple[str, str]:
+    """A model's name or import path, and the text of the options that may follow it after a colon."""
+    name, brace, rest = text.partition("{")
+    return name.strip().removesuffix(":"), brace + rest
+
+
 def read_model(text: str) -> dict[str, Any]:
-    """`train`'s `model` and `options`, from a name or from `name:{option: value}`."""
-    name, _, rest = text.partition(":")
+    """`train`'s `model` and `options`, from a name or an import path, perhaps followed by `:{option: value}`."""
+    name, rest = split_model(text)
     try:
         options = yaml.load(rest, SettingsLoader) or {}
     except yaml.YAMLError:
         options = None
     if not isinstance(options, dict):
         raise ValueError(f"Could not read the model {text!r}. Write it as 'resnet110:{{depth: 20}}'.")
-    resolve_options(name, options)
+    resolve_model(name).resolve_options(options)
     return {"model": name, "options": options}
 
 
@@ -102,17 +112,18 @@ def read_data(text: str) -> tuple[str, str]:
 def fingerprint(data: str) -> int:
     """Of the names and sizes of a data set's files."""
     path = Path(data)
-    names = list(chain(*list_files(path))) if path.is_dir() else [""] * path.exists()
-    files = [path / name for name in names]
+    files = [path] if path.is_file() else []
+    if path.is_dir():
+        files = [path / name for name in chain(*list_files(path))]
     return zlib.crc32(ascii([(file.relative_to(path), file.stat().st_size) for file in files]).encode())
 
 
 def training_columns(run: Run) -> Row:
-    defaults = json.loads(json.dumps(model_info(run.config.model).default_options))
-    changed = {name: own for name, own in run.predictor.options.items() if own != defaults[name]}
+    defaults = json.loads(json.dumps(run.builder.default_options))
+    changed = {name: value for name, value in run.predictor.options.items() if value != defaults.get(name)}
     return {
-        "options": json.dumps(changed).replace('"', "") * bool(changed),
-        "parameters": sum(weight.numel() for weight in run.predictor.model.parameters()),
+        "options": json.dumps(changed).replace('"', "") if changed else "",
+        "parameters": count_parameters(run.predictor.model),
         "epochs": len(run.history),
         "seconds": round(sum(record.seconds for record in run.history), 1),
     }
@@ -136,7 +147,7 @@ def run_cells(study: str, cells: list[Cell], folder: Path, device: str, dry_run:
     write_atomically(mark, study.encode())
     home.mkdir(exist_ok=True)
     for number, (name, cell) in enumerate(pending.items(), 1):
-        labels = ", ".join(f"{key} {own}" for key, own in cell.labels.items())
+        labels = ", ".join(f"{key} {value}" for key, value in cell.labels.items())
         console.print(printable(f"{number}/{len(pending)}  {labels}"))
         write_atomically(home / f"{name}.json", json.dumps(_run(cell, home / name, device)).encode())
     return [

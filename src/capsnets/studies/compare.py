@@ -1,15 +1,15 @@
 """PT-CapsNet's Tables 3-7 and MixCaps' Tables II-V: models side by side on one data set."""
 
-import copy
 from itertools import product
 
 from capsnets.deploy.devices import choose_device
 from capsnets.models.tools.summary import summary
-from capsnets.studies.cells import Cell, Request, Row, read_data, read_model, training_columns
+from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, read_model, training_columns
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
-from capsnets.tasks import task_of
 from capsnets.training.run import Run
+from capsnets.training.setup.request import make_request
+from capsnets.utils.modules import copy_model
 
 UNUSED = ("run",)
 _SHORT_MODELS = ("pt_small", "pt_capsnet", "resnet110:{depth: 20}", "mixcaps_simple", "efficient_capsnet")
@@ -17,47 +17,50 @@ _PAPER_MODELS = ("resnet110", "pt_resnet110", "wrn28", "pt_wrn28", "densenet100"
 _MEMORY_BATCH = 8
 
 
-def cells(request: Request) -> list[Cell]:
+def cells(arguments: StudyArguments) -> list[Cell]:
     """The short protocol gives all models the same epochs and images; the paper's gives each its own recipe."""
-    _, data = read_data(request.one_data_set("fashion-mnist-sample" if request.is_short else "cifar10"))
+    _, data = read_data(arguments.one_data_set("fashion-mnist-sample" if arguments.is_short else "cifar10"))
     models = {
-        text: read_model(text) for text in request.models or (_SHORT_MODELS if request.is_short else _PAPER_MODELS)
+        text: read_model(text) for text in arguments.models or (_SHORT_MODELS if arguments.is_short else _PAPER_MODELS)
     }
-    if len(tasks := {task_of(own["model"]).name for own in models.values()}) > 1:
+    tasks = {make_request(data=data, **model).task.name for model in models.values()}
+    if len(tasks) > 1:
         raise ValueError(f"The models must have one task, but these are for {' and '.join(sorted(tasks))}.")
-    if len(request.batch_sizes or ()) > 1:
+    if len(arguments.batch_sizes or ()) > 1:
         raise ValueError("This study takes one batch size, for all models.")
-    settings = request.budget(2, None) | {"data": data}
-    settings |= {"batch_size": request.batch_sizes[0]} if request.batch_sizes else {}
+    settings = arguments.budget(2, None) | {"data": data}
+    settings |= {"batch_size": arguments.batch_sizes[0]} if arguments.batch_sizes else {}
     return [
         Cell(
             {"model": text, "seed": seed},
             settings | models[text] | {"seed": seed},
             _measure,
-            choose_device(request.device).type,
+            choose_device(arguments.device).type,
         )
-        for seed, text in product(range(request.seeds or 2), models)
+        for seed, text in product(range(arguments.seeds or 2), models)
     ]
 
 
 def _measure(run: Run) -> list[Row]:
     predictor = run.predictor
-    macs = summary(*predictor.model.problem, batch_size=2, **predictor.options).total.paper_macs
-    scores = {title: run.metrics["test"][name] for name, title in predictor.task.scores.items()}
-    costs = {"MACs": macs, "peak MB": peak_megabytes(copy.deepcopy(predictor.model), _MEMORY_BATCH)}
-    return [training_columns(run) | costs | {f"test {title}": own for title, own in scores.items() if own is not None}]
+    macs = summary(predictor.model, batch_size=2).total.paper_macs
+    scores = {title: run.metrics["test"][name] for name, title in predictor.task.metrics.items()}
+    costs = {"MACs": macs, "peak MB": peak_megabytes(copy_model(predictor.model), _MEMORY_BATCH)}
+    return [
+        training_columns(run) | costs | {f"test {title}": score for title, score in scores.items() if score is not None}
+    ]
 
 
 def tables(rows: list[Row]) -> list[Table]:
     scores = list(dict.fromkeys(column for row in rows for column in row if column.startswith("test ")))
     lines = [
         [
-            model_title(model, own),
-            *(spread(own, column) for column in scores),
-            *(f"{mean_of(own, column):,.0f}" for column in ("parameters", "MACs", "epochs")),
-            *(f"{mean_of(own, column):,.1f}" for column in ("seconds", "peak MB")),
+            model_title(model, group),
+            *(spread(group, column) for column in scores),
+            *(f"{mean_of(group, column):,.0f}" for column in ("parameters", "MACs", "epochs")),
+            *(f"{mean_of(group, column):,.1f}" for column in ("seconds", "peak MB")),
         ]
-        for (model,), own in grouped(rows, "model").items()
+        for (model,), group in grouped(rows, "model").items()
     ]
     costs = ["parameters", "MACs", "epochs", "seconds", f"peak MB at batch {_MEMORY_BATCH}"]
     return [

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from capsnets.deploy.devices import choose_device
 from capsnets.ops._compat import watch_tensors
-from capsnets.settings.config import TrainConfig
 from capsnets.training.distributed.cluster import Cluster
-from capsnets.training.run import make_loop, own_random_state
 from capsnets.training.setup.preparation import prepare
+from capsnets.training.setup.request import make_request
+from capsnets.training.worker import fork_random_state, make_loop
 
 _TIMED_STEPS = 3
 
@@ -24,17 +24,18 @@ def estimate_seconds(runs: list[dict[str, Any]]) -> float:
 
     @cache
     def seconds(settings: str) -> float:
-        config = TrainConfig.from_settings(json.loads(settings))
-        cluster, ends = Cluster(choose_device(config.device)), []
-        loop = make_loop(prepare(config, config.data, None), cluster)
-        with own_random_state(cluster.device):
+        request = make_request(**json.loads(settings))
+        cluster = Cluster(choose_device(request.config.device))
+        loop = make_loop(prepare(request, None), cluster)
+        ends = []
+        with fork_random_state(cluster.device):
             for loss, _ in zip(loop.steps(), range(_TIMED_STEPS + 1), strict=False):
                 loss.item()
                 ends.append(time.perf_counter())
         # The first step compiles, and is left out.
         return loop.total_steps * (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
 
-    alike = ({name: own for name, own in run.items() if name not in ("seed", "shift", "rotate")} for run in runs)
+    alike = ({name: value for name, value in run.items() if name not in ("seed", "shift", "rotate")} for run in runs)
     return sum(seconds(json.dumps(run, sort_keys=True)) for run in alike)
 
 
@@ -42,9 +43,10 @@ class _LiveBytes:
     """Follows the memory of each tensor that it is shown, until that is freed."""
 
     def __init__(self) -> None:
-        self.peak, self._live = 0, dict[int, tuple[int, int]]()
+        self.peak = 0
+        self._live: dict[int, tuple[int, int]] = {}
 
-    def see(self, tensor: Tensor) -> None:
+    def track(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
         if id(storage) not in self._live:
             self._live[id(storage)] = storage.data_ptr(), storage.nbytes()
@@ -54,11 +56,10 @@ class _LiveBytes:
 
 def peak_megabytes(model: Any, batch_size: int) -> float:
     """The most that the tensors of a forward and backward pass take at once, weights and gradients included."""
-    shape = (batch_size, model.problem.in_channels, *model.problem.image_size)
-    images = torch.zeros(shape, device=next(model.parameters()).device)
+    images = model.blank_images(batch_size)
     live = _LiveBytes()
-    with torch.enable_grad(), watch_tensors(live.see):
+    with torch.enable_grad(), watch_tensors(live.track):
         outputs = model.train().reconstruct(images) if getattr(model, "decoder", None) else [model.train()(images)]
-        torch.stack([own.sum() for own in outputs]).sum().backward()
+        torch.stack([output.sum() for output in outputs]).sum().backward()
     model.zero_grad()
     return round(live.peak / 1e6, 1)

@@ -8,40 +8,43 @@ import torch
 
 from capsnets.data.named import find_named
 from capsnets.deploy.devices import choose_device
-from capsnets.models import create_model
+from capsnets.models import resolve_model
 from capsnets.ops.checks import check_positive
-from capsnets.settings.config import TrainConfig
-from capsnets.studies.cells import Cell, Request, Row, read_model
+from capsnets.studies.cells import Cell, Row, StudyArguments, read_model
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, grouped
-from capsnets.training.setup.recipes import apply_recipe
+from capsnets.tasks import get_task
+from capsnets.training.setup.recipes import apply_recipe, recipes_of
 
 UNUSED = ("data", "seeds", "epochs", "max_images", "run")
 _MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")
 _CLASSES = 100
 
 
-def cells(request: Request) -> list[Cell]:
-    sizes = request.batch_sizes or ((2, 8, 32) if request.is_short else (2, 4, 8, 16, 32))
+def cells(arguments: StudyArguments) -> list[Cell]:
+    sizes = arguments.batch_sizes or ((2, 8, 32) if arguments.is_short else (2, 4, 8, 16, 32))
     check_positive("The memory study", batch_sizes=min(sizes))
-    device = choose_device(request.device)
+    device = choose_device(arguments.device)
     return [
         Cell({"model": text, "batch": size}, None, partial(_measure, read_model(text), size, device), device.type)
-        for text, size in product(request.models or _MODELS, sizes)
+        for text, size in product(arguments.models or _MODELS, sizes)
     ]
 
 
 def _measure(settings: dict[str, Any], batch_size: int, device: torch.device, _: None) -> list[Row]:
-    config = apply_recipe(TrainConfig(**settings, recipe="paper"), find_named("cifar100"))
+    builder = resolve_model(settings["model"])
+    task = get_task(builder.task or "classification")
+    recipe = "paper" if "paper" in recipes_of(task, builder.name) else "default"
+    config = apply_recipe(task, settings | {"model": builder.name, "recipe": recipe}, find_named("cifar100"))
     with torch.random.fork_rng(devices=[]):
-        model = create_model(config.model, _CLASSES, **config.options).to(device)
+        model = builder.create(_CLASSES, 3, None, config.options).to(device)
         return [{"peak MB": peak_megabytes(model, batch_size)}]
 
 
 def tables(rows: list[Row]) -> list[Table]:
     lines = [
-        [model, *(row.get("failure") or f"{row['peak MB']:,.0f}" for row in own)]
-        for (model,), own in grouped(rows, "model").items()
+        [model, *(row.get("failure") or f"{row['peak MB']:,.0f}" for row in group)]
+        for (model,), group in grouped(rows, "model").items()
     ]
     return [
         Table(

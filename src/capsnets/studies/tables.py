@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capsnets.studies.cells import Row
+from capsnets.studies.cells import Row, split_model
 from capsnets.utils.files import write_atomically
 from capsnets.utils.html import render
 from capsnets.utils.text import csv_line, printable
@@ -50,7 +50,7 @@ def mean_of(rows: Sequence[Row], column: str) -> float:
 def model_title(model: str, rows: Sequence[Row]) -> str:
     """With the options in which its recipe or the user made it differ from the paper's network."""
     options = next((row["options"] for row in rows if row.get("options")), "")
-    return f"{model.partition(':')[0]} {options}" if options else model
+    return f"{split_model(model)[0]} {options}" if options else model
 
 
 def write_tables(folder: Path, description: str, protocol: str, rows: list[Row], tables: list[Table]) -> None:

@@ -1,94 +1,167 @@
-"""What the one loop, the predictor and the exporter ask of a task."""
+"""What the trainer, the predictor, the exporter and the command line ask of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from PIL import Image
 from torch import Tensor
 
 from capsnets.data.augment import warp
+from capsnets.data.readers.reader import Reader
 from capsnets.data.splits import Split
+from capsnets.models import ModelInfo, Problem
+from capsnets.settings import TrainConfig
+from capsnets.tasks.report import ReportInputs, ReportSection
 
 
-class LossSettings(NamedTuple):
-    name: str
-    label_smoothing: float
-    reconstruction: float
+class LossContext(NamedTuple):
+    """What a loss may depend on, beside the batch."""
+
+    config: TrainConfig
     class_weights: Tensor
     """`[classes]`."""
     progress: Tensor
     """`[]`, the fraction of the run that is done."""
-    background: bool = True
-    """Whether the first class of masks is one."""
 
 
-class Seen(NamedTuple):
+class ImageInfo(NamedTuple):
     """An image that a user asked about."""
 
     path: str | None
+    """`None` if it was not given as a file."""
     shape: tuple[int, ...]
-    """Its own height and width."""
+    """Its height and width before it was resized."""
 
 
-class Reading(NamedTuple):
+class PostprocessOptions(NamedTuple):
     """How a model's outputs become results."""
 
     classes: tuple[str, ...]
-    size: tuple[int, int]
-    """Of the model's input."""
-    min_score: float
+    input_size: tuple[int, int]
+    """The height and width that the model takes."""
+    min_score: float | None = None
+    """The user's, if any."""
 
 
 class Task(ABC):
-    name: ClassVar[str]
-    scores: ClassVar[dict[str, str]]
-    """The titles of its metrics. The first two are recorded each epoch, and the first chooses one."""
-    class_scores: ClassVar[dict[str, str]]
-    """The titles of those in `per_class`."""
-    losses: ClassVar[tuple[str, ...]]
-    settings: ClassVar[tuple[str, ...]]
-    """Those that only some tasks have."""
-    output_names: ClassVar[tuple[str, ...]] = ("logits",)
-    letterbox: ClassVar[bool] = False
+    """All that is particular to one kind of target. Only the four abstract methods have no default."""
 
-    def move(self, images: Tensor, targets: Tensor, matrices: Tensor, in_mosaic: bool) -> tuple[Tensor, Tensor]:
+    name: ClassVar[str]
+    reader: ClassVar[Reader]
+    model_task: ClassVar[str]
+    """The task whose models it trains: its own name, or that of a task with the same outputs."""
+    metrics: ClassVar[dict[str, str]]
+    """The keys and titles of two or more fractions, of which more is better. The first two are recorded each epoch."""
+    class_metrics: ClassVar[dict[str, str]] = {}
+    """The keys and titles of the entries in the metrics' `per_class`, if they have that."""
+    losses: ClassVar[tuple[str, ...]]
+    """The values that the setting `loss` takes. The first is_valid where a recipe has none of them."""
+    settings: ClassVar[tuple[str, ...]] = ()
+    """Those of the task-specific settings that it takes."""
+    default_model: ClassVar[str | None] = None
+    backbone_model: ClassVar[str | None] = None
+    """The default model if a backbone is given."""
+    package: ClassVar[str | None] = None
+    """The package that has its `recipes.yaml` and `pages/report.html`. Without one, the defaults are used."""
+    letterbox: ClassVar[bool] = False
+    """Whether resizing keeps an image's proportions."""
+    predict_options: ClassVar[tuple[str, ...]] = ()
+    """Which of "out", "min_score" and "tile" its predictor takes."""
+    results_need_files: ClassVar[bool] = False
+    """Whether a result printed as JSON or CSV is incomplete without the pictures of `draw`."""
+    output_names: ClassVar[tuple[str, ...]] = ("logits",)
+    """Of an exported model."""
+
+    # Training
+
+    def bind_model(self, model: ModelInfo) -> ModelInfo:
+        """`model` as one that is built for this task. A model of another task is refused."""
+        if model.task not in (None, self.name, self.model_task):
+            raise ValueError(f"{model.name} is a model for {model.task}, and not for {self.name}.")
+        return replace(model, task=self.model_task)
+
+    def output_shape(self, problem: Problem) -> tuple[int | None, ...] | None:
+        """What a model must give for one image, with `None` for any size. `None` allows any shape."""
+        return None
+
+    def prepare_model(self, model: Any, train: Split) -> list[str]:
+        """Adapt a new model to its training split, and say what was done."""
+        return []
+
+    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
         """Warp images `[batch, channels, H, W]` through matrices `[batch, 2, 3]`, and their targets with them."""
         return warp(images, matrices), targets
 
-    def run(self, model: Any, inputs: Tensor, targets: Tensor) -> Any:
-        """A training step's forward pass."""
-        return model(inputs)
-
-    def adapt(self, model: Any, train: Split) -> list[str]:
-        """Fit a new model to its training data, and say what was done."""
-        return []
+    def forward_train(self, model: Any, inputs: Tensor, targets: Tensor) -> Any:
+        """A training step's forward pass, on normalized `inputs` `[batch, channels, H, W]`."""
+        return model.to_logits(model(inputs))
 
     @abstractmethod
-    def loss(self, model: Any, images: Tensor, outputs: Any, targets: Tensor, settings: LossSettings) -> Tensor:
-        """Summed over the images, from 0 to 255, for which `run` gave `outputs`."""
+    def loss(self, model: Any, images: Tensor, outputs: Any, targets: Tensor, context: LossContext) -> Tensor:
+        """The sum over a batch of `images`, from 0 to 255, for which `forward_train` gave `outputs`."""
+
+    def targets_for_loss(self, targets: Tensor) -> Tensor:
+        """A batch's targets as the user's own loss function is given them."""
+        return targets
+
+    # Evaluation
 
     @abstractmethod
-    def examine(self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor) -> Any:
-        """What `summarize` needs of one batch, from `places` in `split`. All tensors are on the CPU."""
+    def evaluate_batch(self, model: Any, logits: Tensor, targets: Tensor, split: Split, indices: Tensor) -> Any:
+        """What `compute_metrics` needs of the images at `indices` in `split`. All tensors are on the CPU."""
 
     @abstractmethod
-    def summarize(self, findings: list[Any], classes: tuple[str, ...]) -> dict[str, Any]:
-        """The metrics of all batches, with their `loss`, `count` and `per_class`."""
+    def compute_metrics(self, batches: list[Any], classes: tuple[str, ...]) -> dict[str, Any]:
+        """From all results of `evaluate_batch`: the values of `metrics`, a mean `loss`, and the `count` of images."""
+
+    def is_best(self, metrics: dict[str, Any], earlier: list[dict[str, float]], config: TrainConfig) -> bool:
+        """Whether an epoch with these validation `metrics` is to be kept in index of all `earlier` ones."""
+        key = next(iter(self.metrics))
+        return all((metrics[key] or 0.0) >= epoch[key] for epoch in earlier)
+
+    def report(self, inputs: ReportInputs) -> ReportSection | None:
+        """Its part of a run's report, if it has one."""
+        return None
+
+    # Prediction
 
     @abstractmethod
-    def read(self, logits: Tensor, images: Sequence[Seen], reading: Reading) -> list[Any]:
-        """A result for each image."""
+    def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Any]:
+        """A result for each image: a named tuple whose first field is the `path`."""
 
-    def exported(self, logits: Tensor) -> tuple[Tensor, ...]:
-        """What an exported model returns, as `output_names` has them."""
+    def predict_in_tiles(
+        self,
+        image: np.ndarray,
+        path: str | None,
+        tile: int,
+        score: Callable[[list[np.ndarray]], Tensor],
+        batch_size: int,
+        options: PostprocessOptions,
+    ) -> Any:
+        """For the option "tile": the result for `image` `[H, W, channels]`, given how to `score` a batch of tiles."""
+        raise NotImplementedError
+
+    def draw(self, result: Any, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
+        """For the option "out": pictures of a result, by kind. The result has a field `files` for their paths."""
+        raise NotImplementedError
+
+    def export_outputs(self, logits: Tensor) -> tuple[Tensor, ...]:
+        """What an exported model returns, in the order of `output_names`."""
         return (logits,)
 
+    # Printing
 
-def ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
+    def to_json(self, result: Any) -> dict[str, Any]:
+        """A result in the types of JSON."""
+        return result._asdict()
 
+    def to_table(self, result: Any) -> tuple[Sequence[str], list[tuple[Any, ...]]]:
+        """A header and a result's rows, both without the path."""
+        return result._fields[1:], [tuple(result[1:])]
 
-def mean_of(values: Sequence[float | None]) -> float | None:
-    """Of those that are defined."""
-    defined = [value for value in values if value is not None]
-    return ratio(sum(defined), len(defined))
+    def to_text(self, result: Any) -> list[str]:
+        """The cells that follow the path in a result's line."""
+        return [f"{value:.3f}" if isinstance(value, float) else str(value) for value in result[1:]]

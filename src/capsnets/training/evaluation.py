@@ -16,15 +16,18 @@ from capsnets.data.splitting.selection import choose_files, choose_rows
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
+from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
+from capsnets.settings import DataSettings, check_settings
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.progress import make_console
 from capsnets.training.runs.folder import CONFIG_FILE, read_config
-from capsnets.training.setup.config_file import images_as_data
+from capsnets.training.setup.config_file import move_images_to_data
 from capsnets.utils.text import printable
 
-_OPTIONS_OF_ANY_DATA = ("label_column", "ignore_label", "background")
-_OPTIONS_OF_OWN_DATA = ("masks", "group_column", "skip_bad")
+# What `evaluate` takes over from the run.
+_SETTINGS_FOR_ANY_DATA = ("label_column", "ignore_label", "background")
+_SETTINGS_FOR_SAME_DATA = ("masks", "group_column", "skip_bad")
 _HELD_BYTES = 2**29  # more are decoded twice: to know them, and to score them
 
 
@@ -41,6 +44,7 @@ def evaluate(
     group_column: str | None = None,
     skip_bad: bool = False,
     include_trained: bool = False,
+    model: ModelSource | None = None,
 ) -> dict[str, Any]:
     """Metrics, overall and per class, in the form that `metrics.json` gives each split.
 
@@ -49,17 +53,21 @@ def evaluate(
         data: as `train` takes it; by default the run's own. Images that the model has seen in training are known by
             their pixels wherever they lie, and do not count.
         split: "train", "validation" or "test". By default the test split, or all of other `data` that has only one.
-        label_column: as `train` takes it, like the next five; by default as in training.
+        device: "auto", "cpu", "cuda" or "cuda:1".
+        label_column: as `train` takes it, like `ignore_label`, `images`, `masks`, `group_column` and `skip_bad`; by
+            default as in training.
         include_trained: count every image of the split's files.
+        model: your own network, as `load` takes it.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
-    data = images_as_data({"data": data, "images": images, "masks": masks})["data"]
-    predictor = weights.load(run, device)
+    data = move_images_to_data({"data": data, "images": images, "masks": masks})["data"]
+    predictor = weights.load(run, device, model=model)
     given: dict[str, Any] = {"label_column": label_column, "ignore_label": ignore_label, "group_column": group_column}
     given |= {"masks": masks and os.fspath(masks), "skip_bad": skip_bad or None}
     options = {name: value for name, value in given.items() if value is not None}
+    check_settings(options)
     chosen = open_split(run, predictor, data, split, include_trained, **options)
-    return measure(predictor, chosen, Cluster(torch.device("cpu")))
+    return evaluate_split(predictor, chosen, Cluster(torch.device("cpu")))
 
 
 def open_split(
@@ -72,34 +80,37 @@ def open_split(
 ) -> Split:
     """The images that `evaluate` measures `run` on, read as its `predictor` takes them.
 
-    `options` are those of `open_source`.
+    `options` are `DataSettings`.
     """
     trained, record = read_config(weights.find_weights(run).parent), predictor.record
     if data is None and not isinstance(trained.get("data"), str):
         raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
-    inherited = _OPTIONS_OF_ANY_DATA + (_OPTIONS_OF_OWN_DATA if data is None else ())
+    inherited = _SETTINGS_FOR_ANY_DATA + (_SETTINGS_FOR_SAME_DATA if data is None else ())
     options = {name: trained[name] for name in inherited if trained.get(name) is not None} | options
     if isinstance(record, format_1.Holdout):
         options |= {"background": True, "group_column": "none"}
-    source = open_source(trained["data"] if data is None else data, task=predictor.task.name, **options)
-    is_own = source.location == trained.get("data") != IN_PYTHON
-    notes = list(source.notes) if data is not None and predictor.task.name != "classification" else []
+    source = open_source(trained["data"] if data is None else data, predictor.task.reader, DataSettings(**options))
+    is_training_data = source.location == trained.get("data") != IN_PYTHON
+    is_annotated = any(records.annotations for records in source.splits.values())
+    notes = list(source.notes) if data is not None and is_annotated else []  # such as how new masks were read
 
     if isinstance(record, format_1.Holdout) and not include_trained:
-        (files, rows), about_rows = format_1.choose_part(source, split, record, is_own)
+        (files, rows), row_notes = format_1.choose_part(source, split, record, is_training_data)
         source, whole = _decode(source, files, predictor)
     else:
         as_given, source = source, with_test_split(source)
         files = choose_files(source, split)
         source, whole = _decode(source, files, predictor)
-        has_own_validation = isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
-        if split in as_given.splits.keys() - source.splits and (include_trained or not has_own_validation):
+        has_validated_images = (
+            isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
+        )
+        if split in as_given.splits.keys() - source.splits and (include_trained or not has_validated_images):
             files = "validation"
             source, whole = _decode(as_given, files, predictor)
-        rows, about_rows = np.arange(len(whole)), []
+        rows, row_notes = np.arange(len(whole)), []
         if isinstance(record, TrainingRecord) and not include_trained:
-            rows, about_rows = choose_rows(source, files, split, record, is_own)
-    notes += [*about_rows, *(f"Skipped {name}: {reason}" for name, reason in sorted(source.bad.skipped.items()))]
+            rows, row_notes = choose_rows(source, files, split, record, is_training_data)
+    notes += [*row_notes, *(f"Skipped {name}: {reason}" for name, reason in sorted(source.bad.skipped.items()))]
     for note in notes:
         make_console(True).print(printable(note))
     return whole.select(torch.from_numpy(rows[whole.fingerprints[rows] != UNREADABLE]))
@@ -111,18 +122,19 @@ def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, S
     return load_split(source, files, find_targets(source, files, predictor.classes), image_format, holds)
 
 
-def measure(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
-    return predictor.task.summarize(examine(predictor, split, cluster), predictor.classes)
+def evaluate_split(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
+    """The task's metrics."""
+    return predictor.task.compute_metrics(evaluate_batches(predictor, split, cluster), predictor.classes)
 
 
-def examine(predictor: Predictor, split: Split, cluster: Cluster) -> list[Any]:
-    """The task's findings, batch by batch. Each image is scored by one process, and all get all."""
-    own = cluster.share(torch.arange(len(split), device=split.rows.device))
-    batches = own.split(predictor.batch_size) if len(own) else ()
+def evaluate_batches(predictor: Predictor, split: Split, cluster: Cluster) -> list[Any]:
+    """The task's `evaluate_batch` of each batch. Each image is scored by one process, and all processes get all."""
+    share = cluster.share(torch.arange(len(split), device=split.rows.device))
+    batches = share.split(predictor.batch_size) if len(share) else ()
     scored = zip(predictor.score_batches(split.images(batches)), split.targets(batches), batches, strict=True)
     return cluster.join(
         [
-            predictor.task.examine(predictor.model, logits.float().cpu(), targets.cpu(), split, places)
-            for logits, targets, places in scored
+            predictor.task.evaluate_batch(predictor.model, logits.float().cpu(), targets.cpu(), split, indices)
+            for logits, targets, indices in scored
         ]
     )

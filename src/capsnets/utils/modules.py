@@ -1,10 +1,13 @@
 """Copying, walking and evaluating any module, whatever it keeps and whichever of its parts are frozen."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -20,6 +23,44 @@ def copy_model(model: Model) -> Model:
 def named_children(layer: nn.Module) -> list[tuple[str, nn.Module]]:
     """With a child as often as it is held, where torch's method would give it once."""
     return [(name, child) for name, child in layer.named_modules(remove_duplicate=False) if name and "." not in name]
+
+
+def count_parameters(model: nn.Module) -> int:
+    """The number of values. A lazy layer has none before its first call."""
+    return sum(parameter.numel() for parameter in model.parameters() if not nn.parameter.is_lazy(parameter))
+
+
+def device_of(model: nn.Module) -> torch.device:
+    """That of its first tensor, or the CPU if it has none."""
+    first = next(chain(model.parameters(), model.buffers()), None)
+    return torch.device("cpu") if first is None else first.device
+
+
+def first_tensor(value: Any) -> Tensor:
+    """`value` itself, or the first item of a tuple, a list or a mapping."""
+    while isinstance(value, tuple | list | Mapping) and value:
+        value = next(iter(value.values() if isinstance(value, Mapping) else value))
+    if not isinstance(value, Tensor):
+        raise TypeError(f"A tensor is needed, or a tuple or a dict that starts with one, but got {type(value)}.")
+    return value
+
+
+def takes_argument(function: Callable[..., Any], name: str) -> bool:
+    """Whether a function, or a module's `forward`, has a parameter of this name."""
+    try:
+        return name in inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
+    except ValueError:  # a built-in or a scripted function has no signature
+        return False
+
+
+def call_order(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
+    """The modules that `model` calls for these inputs in evaluation mode, as often as it calls them."""
+    called: list[nn.Module] = []
+    with ExitStack() as hooks, evaluating(model), torch.no_grad():
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda module, _: called.append(module)))
+        model(inputs)
+    return called
 
 
 @contextmanager

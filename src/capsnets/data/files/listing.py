@@ -89,8 +89,8 @@ _MAX_DEPTH = 3  # deep enough for `MNIST/raw/` and `mnist/train/`, shallow enoug
 
 
 def find_files(folder: Path, wanted: Callable[[str], object]) -> list[Path]:
-    """The least deeply nested files whose lower-case name is `wanted`. Hidden ones do not count."""
-    folders = [os.fspath(folder)]
+    """The least deeply nested files in `folder` whose lower-case name is `wanted`. Hidden ones do not count."""
+    folders = [os.fspath(folder)] if folder.is_dir() else []
     for _ in range(_MAX_DEPTH):
         found, inner = [], []
         for entry in (entry for parent in folders for entry in os.scandir(parent) if not is_clutter(entry.name)):

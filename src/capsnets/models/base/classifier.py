@@ -1,13 +1,16 @@
-"""What every classifier has: features and a head."""
+"""The base class of the classifiers, which have features and a head."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.base.network import Network, Problem
+from capsnets.models.base.network import Network, Problem, call_with_targets
 from capsnets.nn import Activated
+from capsnets.nn.layer import Layer
+from capsnets.ops.checks import check_choice
 from capsnets.ops.precision import widened
+from capsnets.utils.modules import call_order, first_tensor
 
 ScoreKind = Literal["logits", "activations", "probabilities"]
 """Activations each lie from 0 to 1, and probabilities also sum to 1."""
@@ -32,10 +35,10 @@ class Reconstruction(NamedTuple):
 
 
 class TrainOutput(NamedTuple):
-    """All that training may ask a loss of."""
+    """What a classifier gives the library's losses."""
 
     scores: Tensor
-    drawn: Tensor | None = None
+    reconstruction: Tensor | None = None
     """The decoder's images."""
     activations: Tensor | None = None
     """`[batch, classes]`, where they are an output beside the scores."""
@@ -45,12 +48,16 @@ class Classifier(Network):
     """Maps images `[batch, in_channels, H, W]` to scores `[batch, num_classes]`.
 
     Args:
+        problem: what it is built for.
         features: from images to the last feature map or capsule map.
         head: from that map to the scores or, given a `readout`, to the class capsules.
         readout: from class capsules `[batch, classes, dim]` to scores.
+        min_size: the shortest side that it takes, or `None` if its head ties it to one size.
         score_kind: what the scores are, as the model's paper has them.
         decoder: from class poses and labels to images.
     """
+
+    task = "classification"
 
     def __init__(
         self,
@@ -64,7 +71,14 @@ class Classifier(Network):
     ) -> None:
         super().__init__(problem, min_size)
         self.score_kind = score_kind
-        self.features, self.head, self.readout, self.decoder = features, head, readout, decoder
+        self.features = features
+        self.head = head
+        self.readout = readout
+        self.decoder = decoder
+
+    @classmethod
+    def wrap(cls, problem: Problem, module: nn.Module) -> "Classifier":
+        return WrappedClassifier(problem, module)
 
     def forward(self, images: Tensor) -> Tensor:
         encoded = self.head(self._features(images))
@@ -73,10 +87,10 @@ class Classifier(Network):
     def class_capsules(self, images: Tensor) -> ClassCapsules:
         """The class capsules of images `[batch, in_channels, H, W]`."""
         if self.readout is None:
-            raise TypeError(f"{self.problem.model_name} is a CNN, and has no class capsules.")
+            raise TypeError(f"{self.problem.model_name} has no class capsules, as it has no read-out.")
         features = self._features(images)
-        capsules, find_couplings = self.head(features), getattr(self.head, "couplings", None)
-        couplings = None if find_couplings is None else find_couplings(features)
+        capsules = self.head(features)
+        couplings = self.head.couplings(features) if isinstance(self.head, Layer) else None
         if isinstance(capsules, Activated):
             return ClassCapsules(capsules.poses, couplings, self.to_activations(capsules.activations))
         return ClassCapsules(capsules, couplings)
@@ -90,7 +104,14 @@ class Classifier(Network):
         return Reconstruction(scores, self.decoder(poses, scores.argmax(1) if labels is None else labels))
 
     def forward_train(self, images: Tensor, labels: Tensor | None) -> TrainOutput:
+        """The scores and, if there is a decoder, the images as drawn from the capsules of `labels` `[batch]`."""
         return TrainOutput(self(images)) if self.decoder is None else TrainOutput(*self.reconstruct(images, labels))
+
+    def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
+        return self(images) if self.decoder is None else self.reconstruct(images, targets)
+
+    def auxiliary_layers(self) -> list[nn.Module]:
+        return [] if self.decoder is None else [self.decoder]
 
     def to_logits(self, scores: Tensor) -> Tensor:
         """This model's scores `[batch, classes]` as what a softmax or a cross-entropy takes."""
@@ -107,3 +128,25 @@ class Classifier(Network):
     def _features(self, images: Tensor) -> Tensor | Activated:
         self.check_images(images)
         return self.features(images)
+
+
+class WrappedClassifier(Classifier):
+    """Any `module` of images, as a `Classifier`. If it returns several tensors, the first holds the scores.
+
+    They are taken for logits, unless the module has an attribute `score_kind`.
+    """
+
+    def __init__(self, problem: Problem, module: nn.Module) -> None:
+        score_kind: Any = getattr(module, "score_kind", "logits")
+        check_choice(problem.model_name, "score_kind", score_kind, get_args(ScoreKind))
+        super().__init__(problem, module, nn.Identity(), score_kind=score_kind)
+        self.training = module.training
+
+    def forward(self, images: Tensor) -> Tensor:
+        return first_tensor(self._features(images))
+
+    def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
+        return call_with_targets(self.features, images, targets)
+
+    def layers_in_order(self) -> list[nn.Module]:
+        return call_order(self, self.blank_images(2))

@@ -1,6 +1,7 @@
 """What a detector with anchors has, whatever makes its maps: the grids, and how a cell's numbers become a box."""
 
 import math
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ class Detector(Network):
     Candidates run by level, row, column and anchor.
 
     Args:
+        problem: what it is built for.
         features: from images to a map for each of `STRIDES`.
         heads: for each map, to `[batch, anchors, 5 + num_classes, H', W']`.
 
@@ -31,10 +33,21 @@ class Detector(Network):
         anchors: `[levels, anchors, 2]`, widths and heights in pixels.
     """
 
+    task = "detection"
+    default_classes = 20  # the paper's VOC network
+    default_side = 640
+
     def __init__(self, problem: Problem, features: nn.Module, heads: list[nn.Module]) -> None:
         super().__init__(problem)
         self.features, self.heads = features, nn.ModuleList(heads)
         self.anchors = nn.Buffer(torch.tensor(_ANCHORS, dtype=torch.get_default_dtype()))
+
+    @classmethod
+    def wrap(cls, problem: Problem, module: nn.Module) -> NoReturn:
+        raise ValueError(
+            f"{problem.model_name} must be a capsnets.models.Detector, which has the anchors, "
+            f"but is a {type(module).__name__}. Give it its features and heads."
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         self.check_images(images)

@@ -1,10 +1,12 @@
 """What the models of all tasks have: the problem that they were built for, and a check of their input."""
 
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from capsnets.ops.checks import check_shape
+from capsnets.utils.modules import call_order, device_of, first_tensor, takes_argument
 
 
 class Problem(NamedTuple):
@@ -14,27 +16,58 @@ class Problem(NamedTuple):
     num_classes: int
     in_channels: int
     image_size: tuple[int, int]
+    """Height and width."""
 
 
 class Network(nn.Module):
-    """A registered model, which maps images `[batch, in_channels, H, W]` to one tensor.
+    """A model that knows its problem, and maps images `[batch, in_channels, H, W]` to one tensor.
+
+    A direct subclass that sets `task` is the base class of that task's models.
 
     Args:
+        problem: what it is built for.
         min_size: the shortest side that the network takes, or `None` if its head ties it to one size.
     """
 
+    task: ClassVar[str | None] = None
+    default_classes: ClassVar[int] = 10
+    """For `create_model`, like `default_side`."""
+    default_side: ClassVar[int] = 32
+
     def __init__(self, problem: Problem, min_size: int | None = 1) -> None:
         super().__init__()
-        self.problem, self.min_size = problem, min_size
+        self.problem = problem
+        self.min_size = min_size
         self._check_size(*problem.image_size)
+
+    @classmethod
+    def wrap(cls, problem: Problem, module: nn.Module) -> "Network":
+        """Any `module` of images as a model of this class's task."""
+        return WrappedNetwork(problem, module)
+
+    def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
+        """The outputs that the user's own loss function is given."""
+        return self(images)
 
     def to_logits(self, scores: Tensor) -> Tensor:
         """What `forward` returned, with its scores as a softmax, a sigmoid or a cross-entropy takes them."""
         return scores
 
+    def layers_in_order(self) -> list[nn.Module]:
+        """Its modules, in the order in which images pass them. Muon and SOAP leave out the first and the last."""
+        return list(self.modules())
+
     def output_layers(self) -> list[nn.Module]:
-        """Its last layers, where there are several side by side. Muon leaves them to the other optimizer."""
+        """Its last layers, where there are several side by side."""
         return []
+
+    def auxiliary_layers(self) -> list[nn.Module]:
+        """Those that `forward` does not use, such as a decoder. Muon and SOAP leave them out too."""
+        return []
+
+    def blank_images(self, count: int) -> Tensor:
+        """Zeros `[count, in_channels, H, W]` on the model's device, for a trial."""
+        return torch.zeros(count, self.problem.in_channels, *self.problem.image_size, device=device_of(self))
 
     def check_images(self, images: Tensor) -> None:
         name = self.problem.model_name
@@ -59,13 +92,32 @@ class Network(nn.Module):
             )
 
 
-class PlainNetwork(Network):
-    """Any `module` of images, as a `Network`."""
+class WrappedNetwork(Network):
+    """Any `module` of images, as a `Network`. If it returns several tensors, the first is the output."""
 
     def __init__(self, problem: Problem, module: nn.Module) -> None:
         super().__init__(problem)
         self.module = module
+        self.training = module.training
 
     def forward(self, images: Tensor) -> Tensor:
         self.check_images(images)
-        return self.module(images)
+        return first_tensor(self.module(images))
+
+    def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
+        return call_with_targets(self.module, images, targets)
+
+    def layers_in_order(self) -> list[nn.Module]:
+        return call_order(self, self.blank_images(2))
+
+
+def call_with_targets(module: nn.Module, images: Tensor, targets: Tensor) -> Any:
+    """Give `module` the targets too if its `forward` has an argument of that name, as for a decoder's mask."""
+    if takes_argument(module, "targets"):
+        return module(images, targets=targets)
+    return module(images)
+
+
+def base_class(task: str | None) -> type[Network]:
+    """The base class of a task's models."""
+    return next((base for base in Network.__subclasses__() if task is not None and base.task == task), Network)

@@ -13,11 +13,12 @@ from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import Width
 from capsnets.models.registry import register
 from capsnets.nn import AttentionConv2d, CapsuleTanh, LinearDecoder, ToCapsuleMap
+from capsnets.nn.layer import Layer
 from capsnets.ops import lengths
 from capsnets.ops.checks import check_positive
 
 
-class WholeMapAttention(nn.Module):
+class WholeMapAttention(Layer):
     """The class layer, on the whole map: `[batch, capsules, dim, *grid]` -> `[batch, classes, out_dim]`."""
 
     def __init__(self, source: Width, target: Width, grid: tuple[int, int], dropout: float) -> None:
@@ -38,7 +39,9 @@ class RelativeLengths(nn.Module):
         return lengths(capsules) / math.sqrt(capsules.shape[2])
 
 
-@register("classification")
+@register(
+    "classification", test_options=[{"width": 8, "capsules": 4, "primary_dim": 4, "dim": 4, "depth": 2, "dropout": 0.0}]
+)
 def ar_capsnet(
     problem: Problem,
     width: int = 64,
@@ -62,7 +65,7 @@ def ar_capsnet(
     layers = [factory.entry()]
     for source in (problem.in_channels, width):
         layers += [nn.Conv2d(source, width, 3, padding=1), factory.norm(Width(width))]
-    layers, _, size = Backbone(layers, width, problem.image_size).fitted(1, 4 * max_grid)
+    layers, _, size = Backbone(layers, width, problem.image_size).clamp_grid(1, 4 * max_grid)
     primary = (nn.Conv2d(width, capsules * primary_dim, 3, 2, 1), nn.ReLU(), ToCapsuleMap(primary_dim))
     features = nn.Sequential(*layers, *primary, CapsuleTanh(capsules, primary_dim))
     features.append(AttentionConv2d(capsules, primary_dim, capsules, dim, 3, 2, 1, dropout=dropout))
@@ -71,5 +74,5 @@ def ar_capsnet(
     )
     grid = (math.ceil(size[0] / 4), math.ceil(size[1] / 4))
     head = WholeMapAttention(Width(capsules, dim), Width(problem.num_classes, dim), grid, dropout)
-    own_decoder = build_decoder(problem, decoder, dim, partial(LinearDecoder, hidden=(512, 512)))
-    return Classifier(problem, features, head, RelativeLengths(), None, "activations", own_decoder)
+    decoder_module = build_decoder(problem, decoder, dim, partial(LinearDecoder, hidden=(512, 512)))
+    return Classifier(problem, features, head, RelativeLengths(), None, "activations", decoder_module)

@@ -20,7 +20,7 @@ from capsnets.ops.pooling import adaptive_mean
 SHARED_WIDTHS = {"simple": 256, "resnet": 128}
 """MixCaps' two backbones, on which every router can sit, and their widths on CIFAR-10."""
 SHARED_GRID = 16
-TWO_WINDOWS = 7
+MIN_GRID_FOR_TWO_LAYERS = 7
 """The smallest side that holds a 3x3 window with a stride of 2, and then another."""
 
 
@@ -31,7 +31,7 @@ class Backbone(NamedTuple):
     channels: int
     grid: Pair
 
-    def fitted(self, smallest: int, largest: int = SHARED_GRID) -> "Backbone":
+    def clamp_grid(self, smallest: int, largest: int = SHARED_GRID) -> "Backbone":
         """Pool a map larger than the paper's, or routing weights would grow with its area; stretch one too small."""
         height, width = (min(max(side, smallest), largest) for side in self.grid)
         if (height, width) == self.grid:
@@ -71,7 +71,7 @@ def shared_backbone(problem: Problem, name: str, width: int | None) -> Backbone:
     return _residual(problem, [math.ceil(width / 2), width], [3, 4], ResidualBlock)
 
 
-def is_own(problem: Problem, backbone: str) -> bool:
+def wants_paper_backbone(problem: Problem, backbone: str) -> bool:
     """Whether the option asks for the backbone of the router's own paper, not for one of MixCaps'."""
     check_choice(problem.model_name, "backbone", backbone, ("own", *SHARED_WIDTHS))
     return backbone == "own"
@@ -82,7 +82,9 @@ def convolution(
 ) -> Backbone:
     """A convolution with a bias and a ReLU, on the image stretched to at least `min_side`."""
     check_positive(problem.model_name, width=width)
-    image = Backbone([], problem.in_channels, problem.image_size).fitted(min_side, max(*problem.image_size, min_side))
+    image = Backbone([], problem.in_channels, problem.image_size).clamp_grid(
+        min_side, max(*problem.image_size, min_side)
+    )
     conv = nn.Conv2d(image.channels, width, kernel_size, stride, padding)
     layers = [*image.layers, CNNLayers().entry(), conv, nn.ReLU(inplace=True)]
     return Backbone(layers, width, Windows(image.grid, kernel_size, stride, padding).grid)

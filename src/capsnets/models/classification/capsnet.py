@@ -6,7 +6,7 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import convolution, is_own, shared_backbone
+from capsnets.models.classification.backbones import convolution, shared_backbone, wants_paper_backbone
 from capsnets.models.classification.heads import build_decoder
 from capsnets.models.registry import register
 from capsnets.nn import DynamicLinear, Lengths, PrimaryCapsules
@@ -18,7 +18,10 @@ _PAPER_SIDE = 24  # of the CIFAR-10 crops, and of the largest map
 _WEIGHT_STD = 0.1
 
 
-@register("classification")
+@register(
+    "classification",
+    test_options=[{"width": 8, "capsules": 4}, {"backbone": "simple", "padded": True, "leaky": True, "bias": True}],
+)
 def capsnet(
     problem: Problem,
     backbone: str = "own",
@@ -40,13 +43,14 @@ def capsnet(
     two, which halve the image themselves, the primary capsules have a stride of 1.
     """
     check_positive(problem.model_name, class_dim=class_dim)
-    padding, own = _KERNEL_SIZE // 2 if padded else 0, is_own(problem, backbone)
-    if own:
+    padding = _KERNEL_SIZE // 2 if padded else 0
+    has_paper_backbone = wants_paper_backbone(problem, backbone)
+    if has_paper_backbone:
         first = convolution(problem, 256 if width is None else width, _KERNEL_SIZE, 1, padding, _PAPER_SIDE)
-        layers, channels, grid = first.fitted(_KERNEL_SIZE, _PAPER_SIDE)
+        layers, channels, grid = first.clamp_grid(_KERNEL_SIZE, _PAPER_SIDE)
     else:
-        layers, channels, grid = shared_backbone(problem, backbone, width).fitted(_KERNEL_SIZE)
-    window = (_KERNEL_SIZE, 2 if own else 1, padding)
+        layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(_KERNEL_SIZE)
+    window = (_KERNEL_SIZE, 2 if has_paper_backbone else 1, padding)
     features = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim, *window, bias=True, norm="squash"))
     children = capsules * math.prod(Windows(grid, *window).grid)
     head = DynamicLinear(

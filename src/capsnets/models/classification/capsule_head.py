@@ -37,42 +37,56 @@ Head = tuple[nn.Module, nn.Module, ScoreKind]
 
 # From the primary capsules' width, the number of them, and the classes' width.
 _ROUTERS: dict[str, Callable[[Width, int, Width], Head]] = {
-    "pt": lambda own, count, classes: (
+    "pt": lambda primary, count, classes: (
         nn.Sequential(
             FlattenPositions(),
-            PTLinear(count, own.dim, *classes),
+            PTLinear(count, primary.dim, *classes),
             CapsuleBatchNorm(classes.capsules, activation="relu"),
         ),
         GeneratedLogits(*classes, classes.capsules, bias=True),
         "logits",
     ),
-    "mix": lambda own, count, classes: (MixLinear(count, own.dim, *classes), shared_linear(classes.dim), "logits"),
-    "inverted": lambda own, count, classes: (
-        InvertedLinear(count, own.dim, *classes),
+    "mix": lambda primary, count, classes: (
+        MixLinear(count, primary.dim, *classes),
         shared_linear(classes.dim),
         "logits",
     ),
-    "dynamic": lambda own, count, classes: (_small(DynamicLinear(count, own.dim, *classes)), Lengths(), "activations"),
-    "efficient": lambda own, count, classes: (EfficientLinear(count, own.dim, *classes), Lengths(), "activations"),
-    "attention": lambda own, count, classes: (
-        WholeMapAttention(own, classes, (math.isqrt(count // own.capsules),) * 2, dropout=0.0),
+    "inverted": lambda primary, count, classes: (
+        InvertedLinear(count, primary.dim, *classes),
+        shared_linear(classes.dim),
+        "logits",
+    ),
+    "dynamic": lambda primary, count, classes: (
+        _with_small_weights(DynamicLinear(count, primary.dim, *classes)),
+        Lengths(),
+        "activations",
+    ),
+    "efficient": lambda primary, count, classes: (
+        EfficientLinear(count, primary.dim, *classes),
+        Lengths(),
+        "activations",
+    ),
+    "attention": lambda primary, count, classes: (
+        WholeMapAttention(primary, classes, (math.isqrt(count // primary.capsules),) * 2, dropout=0.0),
         RelativeLengths(),
         "activations",
     ),
-    "em": lambda own, count, classes: (
-        _uneven(EMPool(*own, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05)),
+    "em": lambda primary, count, classes: (
+        _with_weights_per_class(EMPool(*primary, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05)),
         Activations(),
         "logits",
     ),
-    "self_routing": lambda own, count, classes: (
-        SelfRoutingLinear(count, own.dim, *classes),
+    "self_routing": lambda primary, count, classes: (
+        SelfRoutingLinear(count, primary.dim, *classes),
         Activations(),
         "probabilities",
     ),
 }
 
 
-class _LastPooled(nn.Module):
+class _PoolLastMap(nn.Module):
+    """From a backbone's maps to its last one, pooled to `grid` cells a side."""
+
     def __init__(self, grid: int) -> None:
         super().__init__()
         self.grid = grid
@@ -82,7 +96,7 @@ class _LastPooled(nn.Module):
         return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
 
 
-def _uneven(layer: EMPool) -> EMPool:
+def _with_weights_per_class(layer: EMPool) -> EMPool:
     """A class layer alone learns sooner if each class has matrices of its own from the start."""
     router = layer.router
     children = max(1, router.in_capsules / router.out_capsules)
@@ -90,13 +104,13 @@ def _uneven(layer: EMPool) -> EMPool:
     return layer
 
 
-def _small(layer: DynamicLinear) -> DynamicLinear:
+def _with_small_weights(layer: DynamicLinear) -> DynamicLinear:
     """Class capsules that start short, where the squash still has a slope."""
     nn.init.normal_(layer.weight, std=math.sqrt(layer.out_capsules / (layer.in_capsules * layer.out_dim)))
     return layer
 
 
-@register("classification")
+@register("classification", test_options=[{"backbone": "test_convnext", "capsules": 4, "dim": 4}])
 def capsule_head(
     problem: Problem,
     backbone: str = "resnet18",
@@ -114,11 +128,9 @@ def capsule_head(
     name, classes = problem.model_name, Width(problem.num_classes, dim)
     check_choice(name, "router", router, (*_ROUTERS, "linear"))
     check_positive(name, capsules=capsules, dim=dim, grid=grid)
-    front = TimmBackbone(problem, backbone)
-    channels, features = (
-        front.channels[-1],
-        nn.Sequential(front, _LastPooled(1 if router == "linear" else grid)),
-    )
+    trunk = TimmBackbone(problem, backbone)
+    channels = trunk.channels[-1]
+    features = nn.Sequential(trunk, _PoolLastMap(1 if router == "linear" else grid))
     if router in ("linear", "self_routing"):  # whose scores train no class poses
         check_choice(f"{name} with this router", "decoder", decoder, (None,))
     if router == "linear":

@@ -43,7 +43,7 @@ class Cell(nn.Module):
         return self.main(capsules) + self.side(capsules)
 
 
-class _BesideItsInput(nn.Module):
+class _ConcatWithInput(nn.Module):
     """The capsules of a cell's input and of its output, as one set."""
 
     def __init__(self, cell: Cell) -> None:
@@ -54,7 +54,7 @@ class _BesideItsInput(nn.Module):
         return torch.cat([flatten_positions(capsules), flatten_positions(self.cell(capsules))], dim=1)
 
 
-@register("classification")
+@register("classification", test_options=[{"side": 16, "width": 8, "widths": [[4, 4], [4, 4], [4, 4]], "class_dim": 8}])
 def deepcaps(
     problem: Problem,
     side: int = 64,
@@ -76,12 +76,12 @@ def deepcaps(
     *first, last = (
         Cell(*pair, routes=index == len(cells)) for index, pair in enumerate(pairwise([Width(width), *cells]), 1)
     )
-    features = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, *first, _BesideItsInput(last))
+    features = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, *first, _ConcatWithInput(last))
     children = sum(cells[-back].capsules * math.ceil(side / 2 ** (len(cells) + 1 - back)) ** 2 for back in (1, 2))
     head = DynamicLinear(children, cells[-1].dim, problem.num_classes, class_dim, bias=True)
     nn.init.normal_(head.weight, std=math.sqrt(problem.num_classes / (children * class_dim)))
-    own_decoder = build_decoder(problem, decoder, class_dim, SharedDecoder)
-    return Classifier(problem, features, head, Lengths(), 1, "activations", own_decoder)
+    decoder_module = build_decoder(problem, decoder, class_dim, SharedDecoder)
+    return Classifier(problem, features, head, Lengths(), 1, "activations", decoder_module)
 
 
 class _BiasedReLU(nn.Module):

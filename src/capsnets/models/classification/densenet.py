@@ -49,7 +49,7 @@ def _network(
     return factory.classifier(problem, features.append(factory.norm(width)), width, min_size=2 ** (_STAGES - 1))
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 16, "growth": 3}, {"pooling": "mean", "dim": 2}])
 def pt_densenet100(
     problem: Problem,
     depth: int = 100,
@@ -66,7 +66,7 @@ def pt_densenet100(
     return _network(PTLayers(tune_first, init="fan_out"), problem, depth, growth, dim, pooling == "learned")
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 16, "growth": 4}])
 def densenet100(problem: Problem, depth: int = 100, growth: int = 12) -> Classifier:
     """DenseNet-BC-100, the CNN twin of pt_densenet100."""
     return _network(CNNLayers(), problem, depth, growth, dim=1, learned_pooling=False)

@@ -30,7 +30,7 @@ class _DepthwisePrimary(nn.Module):
         return exp_squash(self.conv(features).flatten(1).unflatten(1, self.shape))
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 4, "capsules": 4}, {"form": "norb"}])
 def efficient_capsnet(
     problem: Problem,
     form: str = "mnist",
@@ -47,7 +47,7 @@ def efficient_capsnet(
     """
     check_choice(problem.model_name, "form", form, _FIRST_WINDOWS)
     check_positive(problem.model_name, width=width, capsules=capsules, dim=dim, class_dim=class_dim)
-    layers, channels, grid = Backbone([], problem.in_channels, problem.image_size).fitted(*_SIDES[form])
+    layers, channels, grid = Backbone([], problem.in_channels, problem.image_size).clamp_grid(*_SIDES[form])
     layers.append(CNNLayers().entry())
     windows = (_FIRST_WINDOWS[form], (3, 1), (3, 1), (3, 2))
     for target, window in zip((width, 2 * width, 2 * width, capsules * dim), windows, strict=True):
@@ -61,5 +61,5 @@ def efficient_capsnet(
     features = nn.Sequential(*layers, _DepthwisePrimary(capsules, dim, grid))
     head = EfficientLinear(capsules, dim, problem.num_classes, class_dim)
     nn.init.normal_(head.weight, std=math.sqrt(2 / (capsules * dim)))
-    own_decoder = build_decoder(problem, decoder, class_dim, LinearDecoder if form == "mnist" else UpsamplingDecoder)
-    return Classifier(problem, features, head, Lengths(), None, "activations", own_decoder)
+    decoder_module = build_decoder(problem, decoder, class_dim, LinearDecoder if form == "mnist" else UpsamplingDecoder)
+    return Classifier(problem, features, head, Lengths(), None, "activations", decoder_module)

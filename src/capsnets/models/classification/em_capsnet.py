@@ -7,7 +7,12 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import TWO_WINDOWS, convolution, is_own, shared_backbone
+from capsnets.models.classification.backbones import (
+    MIN_GRID_FOR_TWO_LAYERS,
+    convolution,
+    shared_backbone,
+    wants_paper_backbone,
+)
 from capsnets.models.classification.heads import Activations, build_decoder
 from capsnets.models.parts.options import channel_widths, check_square
 from capsnets.models.registry import register
@@ -17,7 +22,7 @@ _STEM = 5, 2
 _WEIGHT_STD, _CLASS_WEIGHT_STD = 0.3, 0.1
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": [4, 4, 4]}, {"backbone": "resnet"}])
 def em_capsnet(
     problem: Problem,
     backbone: str = "own",
@@ -40,11 +45,11 @@ def em_capsnet(
         )
     types = [count for count, _ in channel_widths(problem.model_name, "capsules", capsules)]
     check_square(problem.model_name, dim)
-    if is_own(problem, backbone):
-        first = convolution(problem, 256 if width is None else width, *_STEM, min_side=2 * TWO_WINDOWS + 3)
+    if wants_paper_backbone(problem, backbone):
+        first = convolution(problem, 256 if width is None else width, *_STEM, min_side=2 * MIN_GRID_FOR_TWO_LAYERS + 3)
     else:
         first = shared_backbone(problem, backbone, width)
-    layers, channels, _ = first.fitted(TWO_WINDOWS)
+    layers, channels, _ = first.clamp_grid(MIN_GRID_FOR_TWO_LAYERS)
     options: dict[str, Any] = {
         "iterations": iterations,
         "inverse_temperature": inverse_temperature,

@@ -18,6 +18,8 @@ from capsnets.ops.checks import check_choice
 
 
 class _State(NamedTuple):
+    """What one stage hands to the next."""
+
     poses: Tensor
     activations: Tensor
     features: Tensor
@@ -25,7 +27,7 @@ class _State(NamedTuple):
     """The features before their last linear map."""
 
 
-class _Start(nn.Module):
+class _Stem(nn.Module):
     """Pads an image that fits evenly in the square, and resizes any other."""
 
     def __init__(self, side: int) -> None:
@@ -72,10 +74,10 @@ class GCaps(Classifier):
 
     def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Reconstruction:
         """The decoder sees all classes' capsules and the last pooled features, whatever the labels."""
-        scores, drawn, _ = self.forward_train(images, labels)
-        if drawn is None:
+        scores, reconstruction, _ = self.forward_train(images, labels)
+        if reconstruction is None:
             raise TypeError(f"This {self.problem.model_name} was created without a decoder.")
-        return Reconstruction(scores, drawn)
+        return Reconstruction(scores, reconstruction)
 
     def forward_train(self, images: Tensor, labels: Tensor | None) -> TrainOutput:
         last = self._last(images)
@@ -94,7 +96,7 @@ class _AbsoluteDecoder(LinearDecoder):
     error = staticmethod(F.l1_loss)
 
 
-@register("classification")
+@register("classification", test_options=[{"widths": [4, 6]}])
 def gcaps(problem: Problem, widths: Sequence[int] = (16, 32, 32, 64), decoder: str | None = None) -> Classifier:
     """GCaps, with group-equivariant capsules. Its scores do not change when the image makes a quarter turn.
 
@@ -105,8 +107,8 @@ def gcaps(problem: Problem, widths: Sequence[int] = (16, 32, 32, 64), decoder: s
     types = [count for count, _ in channel_widths(problem.model_name, "widths", widths)]
     first = _Stage(problem.in_channels, types[0], 1, types[0], gated=False)
     *middle, head = (
-        _Stage(own, own, own, target, gated=True) for own, target in pairwise([*types, problem.num_classes])
+        _Stage(source, source, source, target, gated=True) for source, target in pairwise([*types, problem.num_classes])
     )
     code = types[-1] + 3 * problem.num_classes
-    own_decoder = _AbsoluteDecoder(1, code, problem.in_channels, problem.image_size) if decoder else None
-    return GCaps(problem, nn.Sequential(_Start(2 ** (len(types) + 1)), first, *middle), head, own_decoder)
+    decoder_module = _AbsoluteDecoder(1, code, problem.in_channels, problem.image_size) if decoder else None
+    return GCaps(problem, nn.Sequential(_Stem(2 ** (len(types) + 1)), first, *middle), head, decoder_module)

@@ -25,9 +25,11 @@ def shared_linear(dim: int) -> nn.Module:
 
 
 def build_decoder(
-    problem: Problem, kind: str | None, dim: int, own: Callable[..., Decoder] | None = None
+    problem: Problem, kind: str | None, dim: int, paper_decoder: Callable[..., Decoder] | None = None
 ) -> Decoder | None:
-    """`own` builds the decoder of the model's paper, for the kind "own"."""
-    builders: dict[str, Callable[..., Decoder]] = {**_DECODERS, **({"own": own} if own else {})}
+    """`paper_decoder` builds the decoder of the model's paper, for the kind "own"."""
+    builders: dict[str, Callable[..., Decoder]] = dict(_DECODERS)
+    if paper_decoder is not None:
+        builders["own"] = paper_decoder
     check_choice(problem.model_name, "decoder", kind, (None, *builders))
     return None if kind is None else builders[kind](problem.num_classes, dim, problem.in_channels, problem.image_size)

@@ -6,7 +6,7 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import TWO_WINDOWS, shared_backbone
+from capsnets.models.classification.backbones import MIN_GRID_FOR_TWO_LAYERS, shared_backbone
 from capsnets.models.classification.heads import build_decoder, shared_linear
 from capsnets.models.parts.options import check_square
 from capsnets.models.registry import register
@@ -31,7 +31,7 @@ def _inverted(
         problem.model_name, iterations=iterations, hidden_capsules=1 if hidden_capsules is None else hidden_capsules
     )
     check_square(problem.model_name, dim)
-    layers, channels, grid = shared_backbone(problem, backbone, width).fitted(TWO_WINDOWS)
+    layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(MIN_GRID_FOR_TWO_LAYERS)
     norm = PoseNorm(dim)
     # Or a blank image stays zero through every norm, each of which multiplies its gradient by 300.
     nn.init.normal_(norm.bias, std=0.1)
@@ -55,7 +55,7 @@ def _inverted(
     return Classifier(problem, features, head, shared_linear(dim), None, decoder=build_decoder(problem, decoder, dim))
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}, {"routing": "sequential", "hidden_capsules": 4}])
 def inverted_simple(
     problem: Problem,
     width: int = 256,
@@ -74,7 +74,7 @@ def inverted_simple(
     return _inverted(problem, "simple", width, capsules, dim, hidden_capsules, iterations, routing, decoder)
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}])
 def inverted_resnet(
     problem: Problem,
     width: int = 128,

@@ -13,13 +13,14 @@ from capsnets.models.classification.heads import build_decoder, shared_linear
 from capsnets.models.parts.options import check_square
 from capsnets.models.registry import register
 from capsnets.nn import InvertedConv2d, MixConv2d, MixLinear, PoseNorm, PrimaryCapsules
+from capsnets.nn.layer import Layer
 from capsnets.ops import Windows
 from capsnets.ops.checks import check_choice
 
 _KERNEL_SIZE, _STRIDE = 3, 2
 
 
-class Paths(nn.ModuleDict):
+class Paths(nn.ModuleDict, Layer):
     """Runs each path on the primary capsules, and joins their class poses."""
 
     def forward(self, capsules: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ def _mixcaps(
     hybrid: bool = False,
 ) -> Classifier:
     check_choice(problem.model_name, "paths", paths, ("both", "matrix", "vector"))
-    layers, channels, grid = shared_backbone(problem, backbone, width).fitted(_KERNEL_SIZE)
+    layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(_KERNEL_SIZE)
     features, head = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim)), Paths()
     if paths != "vector":
         sizes = (capsules, dim, capsules, dim, _KERNEL_SIZE, _STRIDE)
@@ -60,7 +61,7 @@ def _mixcaps(
     )
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}, {"paths": "vector"}])
 def mixcaps_simple(
     problem: Problem,
     width: int = 256,
@@ -77,7 +78,7 @@ def mixcaps_simple(
     return _mixcaps(problem, "simple", width, capsules, dim, paths, decoder)
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}])
 def mixcaps_resnet(
     problem: Problem,
     width: int = 128,
@@ -93,7 +94,7 @@ def mixcaps_resnet(
     return _mixcaps(problem, "resnet", width, capsules, dim, paths, decoder)
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}])
 def mixcaps_hybrid(
     problem: Problem,
     width: int = 256,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
 from capsnets.models.parts.capsule_layers import PTLayers
-from capsnets.models.parts.factory import Width, unit
+from capsnets.models.parts.factory import Width, conv_norm_act
 from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel_widths
 from capsnets.models.registry import register
 from capsnets.nn import AdaptiveMeanPool2d, CapsuleBatchNorm, FlattenPositions, GeneratedLogits, Lengths, ScalarConv2d
@@ -25,14 +25,14 @@ class PTBlock(nn.Module):
     def __init__(self, factory: PTLayers, source: Width, width: Width, first: bool) -> None:
         super().__init__()
         transition_kernel, stride = (3, 1) if first else (1, 2)
-        self.transition = unit(factory, source, width, transition_kernel)
+        self.transition = conv_norm_act(factory, source, width, transition_kernel)
         self.main = nn.Sequential(
             factory.conv(width, width, 3, stride),
             factory.preactivated(width, width, 3),
             factory.preactivated(width, width, 1),
             factory.norm(width),
         )
-        self.side = unit(factory, width, width, 1, stride)
+        self.side = conv_norm_act(factory, width, width, 1, stride)
 
     def forward(self, capsules: Tensor) -> Tensor:
         capsules = self.transition(capsules)
@@ -75,7 +75,7 @@ def _classifier(
     return Classifier(problem, features, head, readout, min_size=None)
 
 
-@register("classification")
+@register("classification", test_options=[{"stem_channels": 8, "widths": [[4, 4], [4, 4], [4, 8]]}])
 def pt_capsnet(
     problem: Problem,
     stem_channels: int = 32,
@@ -96,7 +96,13 @@ def pt_capsnet(
     return _classifier(factory, problem, features, source, len(widths) - 1, class_dim)
 
 
-@register("classification")
+@register(
+    "classification",
+    test_options=[
+        {"channels": [8, 8], "widths": [[4, 4]]},
+        {"activation": "squash", "logits": "lengths", "tune_first": True},
+    ],
+)
 def pt_small(
     problem: Problem,
     channels: Sequence[int] = (64, 128),
@@ -109,7 +115,7 @@ def pt_small(
     """The small network of the paper's ablation, section 4.1.
 
     Each of `channels` makes a convolution and each of `widths` a PT layer, all with a stride of 2.
-    `activation` is "relu", "squash" or "swish"; `logits` is "generated" or "lengths".
+    `activation` is "relu", "squash" or "silu" (the paper's "swish"); `logits` is "generated" or "lengths".
     """
     factory, source = PTLayers(tune_first), Width(problem.in_channels)
     features = nn.Sequential(factory.entry())
@@ -117,6 +123,6 @@ def pt_small(
         features.append(_convolution(source, width, stride=2))
         source = width
     for width in capsule_widths(problem.model_name, widths):
-        features.append(unit(factory, source, width, 3, stride=2, activation=activation))
+        features.append(conv_norm_act(factory, source, width, 3, stride=2, activation=activation))
         source = width
     return _classifier(factory, problem, features, source, len(channels) + len(widths), class_dim, activation, logits)

@@ -8,15 +8,19 @@ from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
 from capsnets.models.parts.capsule_layers import PTLayers, ScalarLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
-from capsnets.models.parts.factory import Block, BlockFactory, LayerFactory, Width, stages, unit
+from capsnets.models.parts.factory import Block, BlockFactory, LayerFactory, Width, conv_norm_act, stages
 from capsnets.models.parts.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
 from capsnets.nn import AdaptiveMeanPool2d, FlattenPositions, GatedPool, GeneratedLogits, MeanPool
+from capsnets.nn.layer import Layer
 from capsnets.ops.checks import check_choice, check_positive
 
 
-class ResidualBlock(nn.Module):
+class ResidualBlock(Layer):
     """The types change in the first layer, and the pose size in the second."""
+
+    chain = ("first", "second", "norm")
+    chain_takes_shortcut = True
 
     def __init__(self, factory: BlockFactory, source: Width, target: Width, stride: int) -> None:
         super().__init__()
@@ -26,7 +30,7 @@ class ResidualBlock(nn.Module):
         self.norm = factory.norm(target)
         reshapes = source != target or stride != 1
         self.shortcut: nn.Module = (
-            unit(factory, source, target, 1, stride, activation=None) if reshapes else nn.Identity()
+            conv_norm_act(factory, source, target, 1, stride, activation=None) if reshapes else nn.Identity()
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -41,7 +45,7 @@ def residual_trunk(
     block: Block = ResidualBlock,
 ) -> nn.Sequential:
     """A 3x3 stem, then a stage of residual blocks for each width."""
-    stem = unit(factory, Width(in_channels), widths[0], 3)
+    stem = conv_norm_act(factory, Width(in_channels), widths[0], 3)
     return nn.Sequential(factory.entry(), stem, *stages(block, factory, widths[0], widths, blocks))
 
 
@@ -50,7 +54,7 @@ def _features(factory: LayerFactory, problem: Problem, depth: int, widths: list[
     return residual_trunk(factory, problem.in_channels, widths, blocks)
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 14}, {"head": "strided"}])
 def pt_resnet110(
     problem: Problem,
     depth: int = 110,
@@ -80,14 +84,14 @@ def pt_resnet110(
     return Classifier(problem, features, strided, readout)
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 14}])
 def resnet110(problem: Problem, depth: int = 110, widths: Sequence[int] = (16, 32, 64)) -> Classifier:
     """ResNet-110, the CNN twin of pt_resnet110."""
     factory, stage_widths = CNNLayers(), channel_widths(problem.model_name, "widths", widths)
     return factory.classifier(problem, _features(factory, problem, depth, stage_widths), stage_widths[-1])
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 4}])
 def resnet34(problem: Problem, width: int = 64) -> Classifier:
     """ResNet-34 in its CIFAR form, the CNN that MixCaps is compared with.
 

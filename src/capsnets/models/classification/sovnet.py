@@ -13,6 +13,7 @@ from capsnets.models.classification.backbones import Resize
 from capsnets.models.classification.heads import build_decoder
 from capsnets.models.registry import register
 from capsnets.nn import CapsuleBatchNorm, DegreeConv2d, GrowingDecoder, Lengths, P4Block, P4Conv2d, ToCapsuleMap
+from capsnets.nn.layer import Layer
 from capsnets.nn.p4 import squash_p4
 from capsnets.ops import Windows
 from capsnets.ops.checks import as_sizes, check_positive
@@ -22,7 +23,7 @@ _WINDOWS = ((3, 2, 0), (3, 1, 0), (5, 1, 0), (3, 1, 1), (5, 1, 0), (3, 1, 0))
 _CLASS_SCALE = 0.2
 
 
-class _Halving(nn.Module):
+class _DownsampleBlock(nn.Module):
     def __init__(self, source: int, target: int) -> None:
         super().__init__()
         first = (P4Conv2d(source, target, 3, 2, 1), CapsuleBatchNorm(target), nn.SELU())
@@ -40,7 +41,7 @@ class _Primary(nn.ModuleList):
         return squash_p4(torch.stack([blocks(planes) for blocks in self], dim=1))
 
 
-class _LongestTurn(nn.Module):
+class _LongestTurn(Layer):
     """The class layer, in which each class keeps the longest of its four turns."""
 
     def __init__(self, layer: DegreeConv2d) -> None:
@@ -65,7 +66,10 @@ def _is_longest(poses: Tensor) -> Tensor:
     return longest == torch.arange(poses.shape[3], device=poses.device)
 
 
-@register("classification")
+@register(
+    "classification",
+    test_options=[{"side": 15, "width": 2, "capsules": 2, "dim": 4, "primary_depth": 1, "windows": [[3, 2, 0]]}],
+)
 def sovnet(
     problem: Problem,
     side: int = 64,
@@ -90,7 +94,7 @@ def sovnet(
         nn.Sequential(*(P4Block(dim if block else width, dim, 3, 1, 1) for block in range(primary_depth)))
         for _ in range(capsules)
     )
-    stem = (P4Conv2d(problem.in_channels, 2 * width, 3, lifts=True), nn.SELU(), _Halving(2 * width, width))
+    stem = (P4Conv2d(problem.in_channels, 2 * width, 3, lifts=True), nn.SELU(), _DownsampleBlock(2 * width, width))
     features, grid = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, primary), Windows((side, side), 3, 2).grid
     for window in windows:
         kernel_size, stride, padding = as_sizes(name, "each of windows", window, 3, minimum=0)

@@ -6,7 +6,7 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import is_own, resnet20, shared_backbone
+from capsnets.models.classification.backbones import resnet20, shared_backbone, wants_paper_backbone
 from capsnets.models.classification.heads import Activations
 from capsnets.models.registry import register
 from capsnets.nn import Activated, ActivatedPrimaryCapsules, SelfRoutingConv2d, SelfRoutingLinear
@@ -29,7 +29,7 @@ class _PoseBatchNorm(nn.Module):
         return capsules._replace(poses=apply_to_planes(self.norm, capsules.poses))
 
 
-@register("classification")
+@register("classification", test_options=[{"width": 8, "capsules": 4}, {"backbone": "simple", "depth": 1}])
 def sr_capsnet(
     problem: Problem, backbone: str = "own", width: int | None = None, capsules: int = 32, dim: int = 16, depth: int = 2
 ) -> Classifier:
@@ -38,10 +38,10 @@ def sr_capsnet(
     `depth` is 1 or 2 routed layers, the paper's SR-1 and SR-2. `backbone` is "own" (a ResNet-20), "simple" or "resnet".
     """
     check_choice(problem.model_name, "depth", depth, (1, 2))
-    if is_own(problem, backbone):
-        layers, channels, grid = resnet20(problem, 64 if width is None else width).fitted(1, _OWN_GRID)
+    if wants_paper_backbone(problem, backbone):
+        layers, channels, grid = resnet20(problem, 64 if width is None else width).clamp_grid(1, _OWN_GRID)
     else:
-        layers, channels, grid = shared_backbone(problem, backbone, width).fitted(1)
+        layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(1)
     features = nn.Sequential(*layers, ActivatedPrimaryCapsules(channels, capsules, dim, 3, padding=1, batch_norm=True))
     if depth == 2:
         hidden = SelfRoutingConv2d(capsules, dim, capsules, dim, *_HIDDEN_WINDOW)

@@ -45,7 +45,7 @@ def _network(factory: LayerFactory, problem: Problem, depth: int, stem: Width, w
     return factory.classifier(problem, features, widths[-1])
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 16, "widths": [[6, 3], [6, 4], [10, 4]]}])
 def pt_wrn28(
     problem: Problem, depth: int = 28, widths: CapsuleWidths = ((80, 4), (80, 8), (160, 8)), tune_first: bool = False
 ) -> Classifier:
@@ -53,7 +53,7 @@ def pt_wrn28(
     return _network(PTLayers(tune_first), problem, depth, Width(16, 2), capsule_widths(problem.model_name, widths))
 
 
-@register("classification")
+@register("classification", test_options=[{"depth": 16, "widths": [8, 12, 16]}])
 def wrn28(problem: Problem, depth: int = 28, widths: Sequence[int] = (160, 320, 640)) -> Classifier:
     """WRN-28-10, the CNN twin of pt_wrn28."""
     return _network(CNNLayers(), problem, depth, Width(16), channel_widths(problem.model_name, "widths", widths))

@@ -13,13 +13,13 @@ from capsnets.models.base.detector import ANCHORS_PER_CELL, STRIDES, Detector
 from capsnets.models.base.network import Problem
 from capsnets.models.parts.capsule_layers import PTLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
-from capsnets.models.parts.factory import LayerFactory, Width, unit
+from capsnets.models.parts.factory import LayerFactory, Width, conv_norm_act
 from capsnets.models.parts.options import scaled
 from capsnets.models.registry import register
 from capsnets.ops.checks import check_above_zero
 from capsnets.ops.layout import from_storage_order
 
-_unit = partial(unit, activation="hardswish")
+_conv_norm_act = partial(conv_norm_act, activation="hardswish")
 _POOL_SIZE, _POOLS = 5, 3
 _EXPECTED_OBJECTS = 8
 _FIRST_SHIFT = 0.1
@@ -39,7 +39,7 @@ class Bottleneck(nn.Module):
         super().__init__()
         self.residual, self.units = (
             residual,
-            nn.Sequential(_unit(factory, width, width, 1), _unit(factory, width, width, 3)),
+            nn.Sequential(_conv_norm_act(factory, width, width, 1), _conv_norm_act(factory, width, width, 3)),
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -54,8 +54,8 @@ class CrossStage(nn.Module):
         half = _halved(target)
         joined, blocks = _joined(half, half), (Bottleneck(factory, half, residual) for _ in range(depth))
         self.factory, self.side = factory, factory.conv(source, half, 1)
-        self.main = nn.Sequential(_unit(factory, source, half, 1), *blocks, factory.conv(half, half, 1))
-        self.merge = nn.Sequential(factory.norm(joined, "leaky_relu"), _unit(factory, joined, target, 1))
+        self.main = nn.Sequential(_conv_norm_act(factory, source, half, 1), *blocks, factory.conv(half, half, 1))
+        self.merge = nn.Sequential(factory.norm(joined, "leaky_relu"), _conv_norm_act(factory, joined, target, 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.merge(self.factory.concatenate([self.main(inputs), self.side(inputs)]))
@@ -66,8 +66,8 @@ class PyramidPool(nn.Module):
 
     def __init__(self, factory: LayerFactory, width: Width) -> None:
         super().__init__()
-        self.factory, self.narrow = factory, _unit(factory, width, _halved(width), 1)
-        self.merge = _unit(factory, factory.stacked_width(_halved(width), _POOLS + 1), width, 1)
+        self.factory, self.narrow = factory, _conv_norm_act(factory, width, _halved(width), 1)
+        self.merge = _conv_norm_act(factory, factory.stacked_width(_halved(width), _POOLS + 1), width, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         maps, pool = [self.narrow(inputs)], partial(F.max_pool2d, kernel_size=_POOL_SIZE, stride=1, padding=2)
@@ -87,26 +87,29 @@ class YOLOFeatures(nn.Module):
         short, long = (max(1, round(blocks * depth)) for blocks in (1, 3))
 
         def stage(source: Width, target: Width, blocks: int) -> list[nn.Module]:
-            return [_unit(factory, source, target, 3, 2), CrossStage(factory, target, target, blocks, residual=True)]
+            return [
+                _conv_norm_act(factory, source, target, 3, 2),
+                CrossStage(factory, target, target, blocks, residual=True),
+            ]
 
-        self.factory, first = factory, _unit(factory, source, stem, 3)
+        self.factory, first = factory, _conv_norm_act(factory, source, stem, 3)
         # Blank images would otherwise have no variance in any norm, and gradients that overflow.
         nn.init.constant_(first[1].get_parameter("bias"), _FIRST_SHIFT)
         self.to_fine = nn.Sequential(focus, first, *stage(stem, early, short), *stage(early, fine, long))
         self.to_middle = nn.Sequential(*stage(fine, middle, long))
         self.to_coarse = nn.Sequential(
-            _unit(factory, middle, coarse, 3, 2),
+            _conv_norm_act(factory, middle, coarse, 3, 2),
             PyramidPool(factory, coarse),
             CrossStage(factory, coarse, coarse, short),
-            _unit(factory, coarse, middle, 1),
+            _conv_norm_act(factory, coarse, middle, 1),
         )
         self.down_to_middle = nn.Sequential(
-            CrossStage(factory, _joined(middle, middle), middle, short), _unit(factory, middle, fine, 1)
+            CrossStage(factory, _joined(middle, middle), middle, short), _conv_norm_act(factory, middle, fine, 1)
         )
         self.down_to_fine = CrossStage(factory, _joined(fine, fine), fine, short)
-        self.from_fine = _unit(factory, fine, fine, 3, 2)
+        self.from_fine = _conv_norm_act(factory, fine, fine, 3, 2)
         self.up_to_middle = CrossStage(factory, _joined(fine, fine), middle, short)
-        self.from_middle = _unit(factory, middle, middle, 3, 2)
+        self.from_middle = _conv_norm_act(factory, middle, middle, 3, 2)
         self.up_to_coarse = CrossStage(factory, _joined(middle, middle), coarse, short)
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -143,15 +146,21 @@ def _detector(
     check_above_zero(problem.model_name, depth=depth)
     body, outputs = features(widths, depth), Width(ANCHORS_PER_CELL, 5 + problem.num_classes)
     heads, biases = zip(*(head(width, outputs) for width in widths[2:]), strict=True)
-    for bias, stride in zip(biases, STRIDES, strict=True) if prior else ():
-        cells = ANCHORS_PER_CELL * math.prod(problem.image_size) / stride**2
-        with torch.no_grad():
-            bias.view(outputs)[:, 4] -= math.log1p(cells / _EXPECTED_OBJECTS)
-            bias.view(outputs)[:, 5:] -= math.log(max(problem.num_classes - 1, 1))
+    if prior:
+        for bias, stride in zip(biases, STRIDES, strict=True):
+            _subtract_prior(bias.view(outputs), problem, stride)
     return Detector(problem, body, list(heads))
 
 
-@register("detection")
+@torch.no_grad()
+def _subtract_prior(bias: Tensor, problem: Problem, stride: int) -> None:
+    """Lower the objectness and the class logits in a head's bias `[anchors, 5 + classes]`."""
+    candidates = ANCHORS_PER_CELL * math.prod(problem.image_size) / stride**2
+    bias[:, 4] -= math.log1p(candidates / _EXPECTED_OBJECTS)
+    bias[:, 5:] -= math.log(max(problem.num_classes - 1, 1))
+
+
+@register("detection", test_options=[{"width": 0.125, "depth": 0.3}])
 def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
     """PT-YOLO, the paper's capsule form of YOLOv5s.
 
@@ -167,7 +176,7 @@ def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: boo
     return _detector(problem, features, head, scaled(problem.model_name, width, widths), depth, prior)
 
 
-@register("detection")
+@register("detection", test_options=[{"width": 0.125, "depth": 0.3}])
 def yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
     """The CNN twin of pt_yolo, of the size of YOLOv5s."""
     factory, widths = CNNLayers(), [Width(channels) for channels in (32, 64, 128, 256, 512)]

@@ -28,6 +28,8 @@ from capsnets.ops.layout import apply_to_planes
 
 @dataclass(frozen=True)
 class PTLayers:
+    """The `LayerFactory` of a PT network. Its fields are passed on to each PT layer."""
+
     tune_first: bool = False
     init: Init = "paper"
 
@@ -78,7 +80,7 @@ class PTLayers:
 
 
 class ScalarLayers:
-    """A CNN's layers as capsules of size 1, which run on the tuned path."""
+    """A `BlockFactory` of a CNN's layers as capsules of size 1, which run on the kernels."""
 
     def entry(self) -> nn.Module:
         return ToCapsuleMap()

@@ -13,7 +13,7 @@ from capsnets.ops.convolution import conv2d, is_unsafe
 
 
 class CNNLayers:
-    """Plain `torch.nn` layers, channels-last."""
+    """The `LayerFactory` of a CNN twin: plain `torch.nn` layers, channels-last."""
 
     def entry(self, dim: int = 1) -> nn.Module:
         return _ChannelsLast()
@@ -58,6 +58,8 @@ class CNNLayers:
 
 
 class _SafeConv2d(nn.Conv2d):
+    """For the shapes on which torch's own channels-last backward pass corrupts memory."""
+
     def forward(self, features: Tensor) -> Tensor:
         assert not isinstance(self.padding, str)
         return conv2d(features, self.weight, self.stride, self.padding, self.dilation)

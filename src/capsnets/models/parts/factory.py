@@ -1,4 +1,4 @@
-"""The sets of parts from which one topology makes a capsule network or its CNN twin."""
+"""Factories of layers. One topology makes a capsule network or its CNN twin, by the factory that it is given."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -17,7 +17,7 @@ class Width(NamedTuple):
 
 
 class BlockFactory(Protocol):
-    """What residual blocks are made of."""
+    """Makes the layers of residual blocks."""
 
     def entry(self) -> nn.Module:
         """From images to this factory's maps."""
@@ -33,7 +33,7 @@ class BlockFactory(Protocol):
 
 
 class LayerFactory(BlockFactory, Protocol):
-    """What whole networks are made of."""
+    """Makes the layers of whole networks."""
 
     def entry(self, dim: int = 1) -> nn.Module:
         """From images or feature maps to this factory's maps, with `dim` channels to a capsule."""
@@ -68,7 +68,7 @@ Block = Callable[[BlockFactory, Width, Width, int], nn.Module]
 """Builds a block from one width to another, with a stride."""
 
 
-def unit(
+def conv_norm_act(
     factory: BlockFactory,
     source: Width,
     target: Width,

@@ -1,6 +1,5 @@
 """Any network of timm's as the front of a model."""
 
-import difflib
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from capsnets.models.base.network import Problem
 from capsnets.ops.convolution import is_unsafe
+from capsnets.utils.text import did_you_mean
 
 _PATCHES = 32  # a side that nearly every network divides
 
@@ -31,8 +31,7 @@ class TimmBackbone(nn.Module):
         import timm  # slow to import
 
         if not isinstance(name, str) or not timm.is_model(name):
-            guesses = difflib.get_close_matches(str(name), timm.list_models(), n=1)
-            raise ValueError(f"timm has no backbone {name!r}." + "".join(f" Did you mean {one}?" for one in guesses))
+            raise ValueError(f"timm has no backbone {name!r}.{did_you_mean(str(name), timm.list_models())}")
         self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
         self._size: list[int] | None = None
         if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
@@ -43,14 +42,14 @@ class TimmBackbone(nn.Module):
             self._arguments["output_stride"] = output_stride
         try:
             self.network: Any = timm.create_model(name, **self._arguments)
-            self._survey(problem)
+            self._inspect(problem)
         except (TypeError, RuntimeError, AssertionError) as error:
             height, width = problem.image_size
             raise ValueError(
                 f"{name} cannot be the backbone of {problem.model_name} at {height}x{width}: {error!r:.200}"
             ) from error
 
-    def _survey(self, problem: Problem) -> None:
+    def _inspect(self, problem: Problem) -> None:
         network = self.network
         self.channels: list[int] = network.feature_info.channels()
         self.strides: list[int] = network.feature_info.reduction()
@@ -95,7 +94,7 @@ class TimmBackbone(nn.Module):
         self.network.load_state_dict(trained.state_dict())
 
     @property
-    def levels(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def mean_and_std(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The mean and the deviation of R, G and B that the pretrained weights expect, from 0 to 1."""
         return tuple(self.network.pretrained_cfg["mean"]), tuple(self.network.pretrained_cfg["std"])
 

@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnets.models.base.network import Network, Problem
+from capsnets.models.base.network import Problem
+from capsnets.models.base.segmenter import Segmenter
 from capsnets.models.parts.capsule_layers import PTLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
-from capsnets.models.parts.factory import LayerFactory, Width, unit
+from capsnets.models.parts.factory import LayerFactory, Width, conv_norm_act
 from capsnets.models.parts.options import scaled
 from capsnets.models.parts.timm_backbone import TimmBackbone
 from capsnets.models.registry import register
@@ -19,7 +20,7 @@ _DILATIONS = (6, 12, 18)  # at an output stride of 16
 _DETAIL_STRIDE = 4
 
 
-class DeepLab(Network):
+class DeepLab(Segmenter):
     """Maps images `[batch, in_channels, H, W]` to logits `[batch, num_classes, H, W]`.
 
     Args:
@@ -39,7 +40,7 @@ class DeepLab(Network):
         check_choice(problem.model_name, "output_stride", output_stride, (8, 16))
         self.backbone = TimmBackbone(problem, backbone, output_stride)
         if multi_grid:
-            _spread_last_stage(self.backbone.network, 32 // output_stride)
+            _apply_multi_grid(self.backbone.network, 32 // output_stride)
         dim = widths[0].dim
         self._detail = next((n for n, stride in enumerate(self.backbone.strides) if stride >= _DETAIL_STRIDE), 0)
         coarse, fine = (self.backbone.channels[stage] for stage in (-1, self._detail))
@@ -76,16 +77,16 @@ class DeepLabHead(nn.Module):
     ) -> None:
         super().__init__()
         self.factory, self.entry = factory, factory.entry(coarse.dim)
-        self.branches = nn.ModuleList([unit(factory, coarse, width, 1)])
+        self.branches = nn.ModuleList([conv_norm_act(factory, coarse, width, 1)])
         for dilation in _DILATIONS:
             conv = factory.conv(coarse, width, 3, dilation=dilation * 16 // output_stride)
             self.branches.append(nn.Sequential(conv, factory.norm(width)))
-        self.context = nn.Sequential(factory.global_pool(coarse), unit(factory, coarse, width, 1))
-        self.merge = _dropped_unit(factory, factory.stacked_width(width, len(self.branches) + 1), width, 1, 0.5)
-        self.detail = unit(factory, fine, detail, 1)
+        self.context = nn.Sequential(factory.global_pool(coarse), conv_norm_act(factory, coarse, width, 1))
+        self.merge = _unit_with_dropout(factory, factory.stacked_width(width, len(self.branches) + 1), width, 1, 0.5)
+        self.detail = conv_norm_act(factory, fine, detail, 1)
         self.refine = nn.Sequential(
-            _dropped_unit(factory, Width(width.capsules + detail.capsules, width.dim), width, 3, 0.5),
-            _dropped_unit(factory, width, width, 3, 0.1),
+            _unit_with_dropout(factory, Width(width.capsules + detail.capsules, width.dim), width, 3, 0.5),
+            _unit_with_dropout(factory, width, width, 3, 0.1),
             factory.to_scores(width, classes),
         )
 
@@ -97,7 +98,7 @@ class DeepLabHead(nn.Module):
         return self.refine(factory.concatenate([enlarged, self.detail(self.entry(fine))]))
 
 
-class DroppedReLU(nn.Dropout):
+class ReLUDropout(nn.Dropout):
     """A ReLU and then dropout. Dropped values are pushed below zero first, so backward needs no mask."""
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -107,15 +108,15 @@ class DroppedReLU(nn.Dropout):
         return offsets.add_(inputs, alpha=1 / (1 - self.p)).relu_()
 
 
-def _dropped_unit(factory: LayerFactory, source: Width, target: Width, kernel_size: int, rate: float) -> nn.Module:
-    return nn.Sequential(*unit(factory, source, target, kernel_size, activation=None), DroppedReLU(rate))
+def _unit_with_dropout(factory: LayerFactory, source: Width, target: Width, kernel_size: int, rate: float) -> nn.Module:
+    return nn.Sequential(*conv_norm_act(factory, source, target, kernel_size, activation=None), ReLUDropout(rate))
 
 
 def _resize(planes: Tensor, size: torch.Size) -> Tensor:
     return F.interpolate(planes, size, mode="bilinear", align_corners=True)
 
 
-def _spread_last_stage(network: nn.Module, base: int) -> None:
+def _apply_multi_grid(network: nn.Module, base: int) -> None:
     """Give the blocks of a ResNet's last stage 1, 2 and 4 times the dilation. Other backbones keep timm's."""
     for index, block in enumerate(getattr(network, "layer4", ())):
         for conv in block.modules():
@@ -123,7 +124,7 @@ def _spread_last_stage(network: nn.Module, base: int) -> None:
                 conv.dilation = conv.padding = (base * 2 ** min(index, 2),) * 2
 
 
-@register("segmentation")
+@register("segmentation", test_options=[{"backbone": "test_resnet", "width": 0.2}])
 def pt_deeplabv3plus(
     problem: Problem,
     backbone: str = "resnet101",
@@ -131,7 +132,7 @@ def pt_deeplabv3plus(
     dim: int = 8,
     output_stride: int = 16,
     multi_grid: bool = True,
-) -> Network:
+) -> Segmenter:
     """PT-DeepLabv3+: a timm backbone, then a capsule pyramid and decoder.
 
     `width` multiplies the capsules after the backbone. `multi_grid` is the paper's dilation of a ResNet's last stage.
@@ -141,10 +142,10 @@ def pt_deeplabv3plus(
     return DeepLab(problem, PTLayers(init="fan_in"), widths, backbone, output_stride, multi_grid)
 
 
-@register("segmentation")
+@register("segmentation", test_options=[{"backbone": "test_resnet", "width": 0.1}])
 def deeplabv3plus(
     problem: Problem, backbone: str = "resnet101", width: float = 1.0, output_stride: int = 16, multi_grid: bool = True
-) -> Network:
+) -> Segmenter:
     """DeepLabv3+, the CNN twin of pt_deeplabv3plus."""
     widths = scaled(problem.model_name, width, [Width(256), Width(48)])
     return DeepLab(problem, CNNLayers(), widths, backbone, output_stride, multi_grid)

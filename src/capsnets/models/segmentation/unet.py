@@ -7,7 +7,8 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnets.models.base.network import Network, Problem
+from capsnets.models.base.network import Problem
+from capsnets.models.base.segmenter import Segmenter
 from capsnets.models.parts.capsule_layers import PTLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width
@@ -15,7 +16,7 @@ from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel
 from capsnets.models.registry import register
 
 
-class UNet(Network):
+class UNet(Segmenter):
     """Maps images `[batch, in_channels, H, W]` to logits `[batch, num_classes, H, W]`."""
 
     def __init__(self, problem: Problem, factory: LayerFactory, widths: list[Width]) -> None:
@@ -25,7 +26,7 @@ class UNet(Network):
         for source, target in pairwise(widths):  # the types change first, and then the pose size
             self.encoder.append(_level(factory, source, Width(target.capsules, source.dim), target))
         self.decoder_levels = nn.ModuleList(
-            Ascent(factory, source, target) for source, target in pairwise(widths[::-1])
+            UpBlock(factory, source, target) for source, target in pairwise(widths[::-1])
         )
         self.head = factory.to_scores(widths[0], problem.num_classes)
 
@@ -40,7 +41,7 @@ class UNet(Network):
         return self.head(result)
 
 
-class Ascent(nn.Module):
+class UpBlock(nn.Module):
     """A level of the decoder. Its 1x1 layer commutes with the resizing, so it runs first, on a quarter of the area."""
 
     def __init__(self, factory: LayerFactory, source: Width, target: Width) -> None:
@@ -63,10 +64,10 @@ def _halve(planes: Tensor) -> Tensor:
     return F.max_pool2d(planes, 2, ceil_mode=True)
 
 
-@register("segmentation")
+@register("segmentation", test_options=[{"widths": [[4, 4], [6, 8], [8, 8]]}])
 def pt_unet(
     problem: Problem, width: float = 1.0, widths: CapsuleWidths = ((32, 8), (32, 16), (64, 16), (128, 16), (128, 16))
-) -> Network:
+) -> Segmenter:
     """PT-Caps-UNet.
 
     Each of `widths` makes a level, and `width` multiplies their capsules.
@@ -74,8 +75,8 @@ def pt_unet(
     return UNet(problem, PTLayers(), scaled(problem.model_name, width, capsule_widths(problem.model_name, widths)))
 
 
-@register("segmentation")
-def unet(problem: Problem, width: float = 1.0, widths: Sequence[int] = (64, 128, 256, 512, 1024)) -> Network:
+@register("segmentation", test_options=[{"widths": [8, 12, 16]}])
+def unet(problem: Problem, width: float = 1.0, widths: Sequence[int] = (64, 128, 256, 512, 1024)) -> Segmenter:
     """U-Net, the CNN twin of pt_unet."""
     name = problem.model_name
     return UNet(problem, CNNLayers(), scaled(name, width, channel_widths(name, "widths", widths)))

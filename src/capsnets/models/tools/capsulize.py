@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args, overload
 
 from torch import nn
 
@@ -12,7 +12,7 @@ from capsnets.nn.drop_in import DropIn, Ordinary
 from capsnets.nn.pt import PTLayer
 from capsnets.ops._compat import has_hooks
 from capsnets.ops.checks import check_positive
-from capsnets.utils.modules import copy_model, named_children
+from capsnets.utils.modules import Model, copy_model, count_parameters, named_children
 
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
@@ -43,13 +43,18 @@ class Conversion:
         return "\n".join([*lines, f"parameters: {self.parameters_before:,} -> {self.parameters_after:,}"])
 
 
-def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | Iterable[str] = ()) -> Any:
+@overload
+def capsulize(model: Ordinary, dim: int = 4, *, fit: bool = True, skip: str | Iterable[str] = ()) -> nn.Module: ...
+@overload
+def capsulize(model: Model, dim: int = 4, *, fit: bool = True, skip: str | Iterable[str] = ()) -> Model: ...
+def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | Iterable[str] = ()) -> nn.Module:
     """A copy of `model` whose convolutions and linear layers are PT layers. Its attribute `conversion` says which.
 
     Every layer keeps its outer shapes and its bias. One whose outputs do not split into capsules, such as a
     classifier's last, gives poses of size 1.
 
     Args:
+        model: any module. It is left as it is.
         dim: the size of the poses. A layer shrinks to about `1 / dim` of its weights.
         fit: start each layer from the best fit to its old weights, and not from fresh ones.
         skip: names of layers to leave, with `*` for any text.
@@ -68,15 +73,15 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
 
     new, replaced, left = {}, {}, {}
     for name, layer in layers.items():
-        if reason := "it was skipped" * any(fnmatchcase(name, own) for own in patterns) or _obstacle(
-            layer, dim, owners
-        ):
+        is_skipped = any(fnmatchcase(name, pattern) for pattern in patterns)
+        reason = "it was skipped" if is_skipped else _obstacle(layer, dim, owners)
+        if reason:
             left[name] = reason
         else:
             new[layer], replaced[name] = _convert(layer, dim, fit)
     for name, layer in holder["model"].named_modules():
-        own = [key for key, weight in layer.named_parameters(recurse=False) if weight.ndim > 1 and "weight" in key]
-        if own and name not in layers:
+        has_matrices = any(weight.ndim > 1 and "weight" in key for key, weight in layer.named_parameters(recurse=False))
+        if has_matrices and name not in layers:
             left[name] = f"a {type(layer).__name__} is no convolution or linear layer"
     for parent in list(holder.modules()):
         for name, child in named_children(parent):
@@ -84,12 +89,12 @@ def capsulize(model: nn.Module, dim: int = 4, *, fit: bool = True, skip: str | I
                 setattr(parent, name, new[child])
 
     converted: Any = holder["model"]
-    before, after = (sum(weight.numel() for weight in own.parameters()) for own in (model, converted))
-    converted.conversion = Conversion(replaced, left, before, after)
+    converted.conversion = Conversion(replaced, left, count_parameters(model), count_parameters(converted))
     return converted
 
 
 def _obstacle(layer: Any, dim: int, owners: Counter[nn.Parameter]) -> str | None:
+    """Why `layer` cannot be converted, if it cannot."""
     if isinstance(layer, _TRANSPOSED):
         return "there is no transposed PT layer"
     if type(layer) not in get_args(Ordinary):
@@ -111,9 +116,9 @@ def _padding(layer: Any) -> tuple[int, ...] | None:
     padding = getattr(layer, "padding", ())
     if not isinstance(padding, str):
         return padding
-    totals = [
-        step * (size - 1) * (padding == "same") for size, step in zip(layer.kernel_size, layer.dilation, strict=True)
-    ]
+    if padding == "valid":
+        return (0,) * len(layer.kernel_size)
+    totals = [step * (size - 1) for size, step in zip(layer.kernel_size, layer.dilation, strict=True)]
     return None if any(total % 2 for total in totals) else tuple(total // 2 for total in totals)
 
 
@@ -121,6 +126,6 @@ def _convert(layer: Any, dim: int, fit: bool) -> tuple[DropIn, Replaced]:
     new, kept = DropIn(layer, dim, 1 if len(layer.weight) % dim else dim, _padding(layer) or ()), None
     if fit:
         new.fit(layer.weight)
-        ours, theirs = (own.weight.detach().cpu().double().square().sum().item() for own in (new, layer))
-        kept = ours / theirs if theirs else 1.0
+        fitted, original = (module.weight.detach().cpu().double().square().sum().item() for module in (new, layer))
+        kept = fitted / original if original else 1.0
     return new, Replaced(PTLayer.extra_repr(new.layer), kept)

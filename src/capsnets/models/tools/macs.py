@@ -1,144 +1,75 @@
-"""Counting a layer's multiplications as the papers do, whichever path really runs."""
+"""Counting each layer's multiplications: by the layer's own rule, or else by torch's FLOP counter."""
 
 import math
-from functools import singledispatch
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from torch import Size, nn
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
-from capsnets.nn import (
-    AttentionConv2d,
-    CapsuleTanh,
-    EMPool,
-    GatedPool,
-    MixConv2d,
-    MixLinear,
-    P4Conv2d,
-    PoseNorm,
-    PreActivated,
-    PrimaryCapsules,
-    PTConv2d,
-    PTLinear,
-    RoutedConv2d,
-    RoutedLinear,
-    ScalarConv2d,
-    SelfRoutingLinear,
-    SteeredConv2d,
-)
-from capsnets.nn.norm import ActivatedBatchNorm
-from capsnets.nn.pt import PTLayer
-from capsnets.ops.taps import Window
+from capsnets.nn.layer import Layer, Macs
+from capsnets.utils.modules import first_tensor
 
 
-class Macs(NamedTuple):
-    """The work for one image."""
-
-    weights: int = 0
-    """Multiplications by weights."""
-    elementwise: int = 0
-    """What PT-CapsNet's tables add to those: 2 per normalized value and 1 per biased capsule value."""
+def is_counted_whole(module: nn.Module) -> bool:
+    """Whether it has no children, or a rule that covers them."""
+    has_rule = isinstance(module, Layer) and type(module).count_macs is not Layer.count_macs
+    return has_rule or next(module.children(), None) is None
 
 
-@singledispatch
-def count_macs(layer: nn.Module, input_shape: Size, output_shape: Size) -> Macs:
-    """The work of one layer. Pooling, reshaping and activations are free, and so is routing once the votes are made."""
-    return Macs()
+@contextmanager
+def record_macs(modules: list[nn.Module], batch_size: int) -> Iterator[dict[nn.Module, Macs]]:
+    """Collect the work per sample of each of `modules`, over all its calls and without that of the others within it.
+
+    A routed layer's votes count once, as in the papers, however often concurrent routing calls it.
+    """
+    totals: dict[nn.Module, Macs] = {}
+    measured: Counter[nn.Module] = Counter()
+    running: list[nn.Module] = []
+    flops_so_far = 0
+
+    def charge_running_module() -> None:
+        nonlocal flops_so_far
+        flops = counter.get_total_flops()
+        if running:
+            measured[running[-1]] += flops - flops_so_far
+        flops_so_far = flops
+
+    def start(module: nn.Module, _inputs: Any) -> None:
+        charge_running_module()
+        running.append(module)
+
+    def finish(module: nn.Module, inputs: Any, output: Any) -> None:
+        charge_running_module()
+        running.pop()
+        macs = _macs_of_call(module, inputs, output, measured.pop(module, 0) // 2)
+        if module in totals and _has_votes(module):
+            return
+        earlier = totals.get(module, Macs())
+        totals[module] = Macs(*(old + new // batch_size for old, new in zip(earlier, macs, strict=True)))
+
+    with ExitStack() as hooks, FlopCounterMode(display=False) as counter:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(start))
+            hooks.enter_context(module.register_forward_hook(finish))
+        yield totals
 
 
-def counts_as_one(layer: nn.Module) -> bool:
-    """Whether its rule covers its children."""
-    return count_macs.dispatch(type(layer)) is not count_macs.dispatch(object)
+def _macs_of_call(module: nn.Module, inputs: Any, output: Any, measured: int) -> Macs:
+    """For the whole batch of this call, in which some layers count capsules as samples."""
+    if isinstance(module, nn.BatchNorm2d):
+        return Macs(elementwise=2 * math.prod(output.shape))
+    if not isinstance(module, Layer):
+        return Macs(measured)
+    if not is_counted_whole(module):  # what it does between its children is routing
+        has_weights = any(weight.ndim > 1 for weight in module.parameters(recurse=False))
+        return Macs(measured if has_weights else 0)
+    output_shape = first_tensor(output).shape
+    macs = module.count_macs(first_tensor(inputs).shape, output_shape)
+    return Macs(measured) if macs is None else Macs(*(count * output_shape[0] for count in macs))
 
 
-@count_macs.register
-def _(layer: nn.Conv2d | nn.Linear | ScalarConv2d, input_shape: Size, output_shape: Size) -> Macs:
-    return Macs(math.prod(output_shape[1:]) * math.prod(layer.weight.shape[1:]))
-
-
-@count_macs.register
-def _(layer: nn.BatchNorm2d | ActivatedBatchNorm | PoseNorm, input_shape: Size, output_shape: Size) -> Macs:
-    return Macs(elementwise=2 * math.prod(output_shape[1:]))
-
-
-@count_macs.register
-def _(layer: GatedPool, input_shape: Size, output_shape: Size) -> Macs:
-    pixels = math.prod(input_shape[3:])
-    return Macs(pixels * layer.weight.numel(), pixels * layer.bias.numel())
-
-
-@count_macs.register
-def _(layer: PTLinear, input_shape: Size, output_shape: Size) -> Macs:
-    return _two_stages(layer, 1, 1)
-
-
-@count_macs.register
-def _(layer: PTConv2d, input_shape: Size, output_shape: Size) -> Macs:
-    first_stage = (
-        (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
-        if layer.tune_first
-        else (layer.prediction_kernel_size, layer.prediction_stride, layer.prediction_padding, (1, 1))
-    )
-    hidden = math.prod(window.output_size for window in map(Window, input_shape[3:], *first_stage))
-    outputs = math.prod(output_shape[3:])
-    return _two_stages(layer, outputs, hidden) if layer.tune_first else _two_stages(layer, hidden, outputs)
-
-
-@count_macs.register
-def _(layer: PreActivated, input_shape: Size, output_shape: Size) -> Macs:
-    norm, conv = count_macs(layer.norm, input_shape, input_shape), count_macs(layer.conv, input_shape, output_shape)
-    return Macs(conv.weights, norm.elementwise + conv.elementwise)
-
-
-@count_macs.register
-def _(layer: nn.ConvTranspose2d, input_shape: Size, output_shape: Size) -> Macs:
-    return Macs(math.prod(input_shape[2:]) * layer.weight.numel())
-
-
-@count_macs.register
-def _(layer: PrimaryCapsules, input_shape: Size, output_shape: Size) -> Macs:
-    norm = count_macs(layer.norm, output_shape, output_shape)
-    return Macs(count_macs(layer.conv, input_shape, output_shape).weights, norm.elementwise)
-
-
-@count_macs.register
-def _(layer: MixLinear | MixConv2d, input_shape: Size, output_shape: Size) -> Macs:
-    children, features = layer.links.shape
-    return Macs(children * layer.out_capsules * (len(layer.blueprint) + features), 2 * math.prod(output_shape[1:]))
-
-
-@count_macs.register
-def _(layer: RoutedLinear, input_shape: Size, output_shape: Size) -> Macs:
-    return Macs(layer.in_capsules * layer.out_capsules * layer.out_dim * layer.weight.shape[1])
-
-
-@count_macs.register
-def _(layer: SelfRoutingLinear, input_shape: Size, output_shape: Size) -> Macs:
-    return Macs(layer.gate_weight.numel() * (layer.out_dim + 1))
-
-
-@count_macs.register
-def _(layer: RoutedConv2d | EMPool, input_shape: Size, output_shape: Size) -> Macs:
-    positions = math.prod((input_shape if isinstance(layer, EMPool) else output_shape)[3:])
-    return Macs(positions * count_macs(layer.router, input_shape, output_shape).weights)
-
-
-@count_macs.register
-def _(layer: P4Conv2d | SteeredConv2d, input_shape: Size, output_shape: Size) -> Macs:
-    per_output = math.prod(layer.weight.shape[1:]) if isinstance(layer, P4Conv2d) else 9 * layer.weight.shape[1]
-    return Macs(math.prod(output_shape[1:]) * per_output)
-
-
-@count_macs.register
-def _(layer: AttentionConv2d | CapsuleTanh, input_shape: Size, output_shape: Size) -> Macs:
-    weights = sum(weight.numel() for name, weight in layer.named_parameters() if not name.endswith("bias"))
-    return Macs(math.prod(output_shape[3:]) * weights)
-
-
-def _two_stages(layer: PTLayer, predicted_pixels: int, tuned_pixels: int) -> Macs:
-    prediction, tuning, prediction_bias, tuning_bias = (
-        0 if weight is None else weight.numel() for weight in layer.weights
-    )
-    return Macs(
-        predicted_pixels * prediction + tuned_pixels * tuning,
-        predicted_pixels * prediction_bias + tuned_pixels * tuning_bias,
-    )
+def _has_votes(module: nn.Module) -> bool:
+    return any(isinstance(layer, Layer) and "votes" in layer.weight_matrices().values() for layer in module.modules())

@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.registry import create_model
-from capsnets.models.tools.macs import Macs, count_macs, counts_as_one
-from capsnets.ops.checks import check_positive
+from capsnets.models import Classifier, Network
+from capsnets.models.creation import GivenModule, ModelSource, resolve_model
+from capsnets.models.tools.macs import is_counted_whole, record_macs
+from capsnets.nn.layer import Macs
+from capsnets.ops.checks import as_pair, check_positive
+from capsnets.utils.memory import record_saved_bytes
+from capsnets.utils.modules import copy_model, count_parameters, first_tensor
 
 _TIMED_PASSES = 3
 
@@ -34,91 +38,112 @@ class LayerSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """A row for each call of a layer, and their sum, whose parameters include those that no layer holds."""
+
     layers: list[LayerSummary]
     total: LayerSummary
 
 
 def summary(
-    name: str,
+    model: ModelSource,
     num_classes: int | None = None,
     in_channels: int = 3,
     image_size: int | tuple[int, int] | None = None,
     batch_size: int = 8,
+    *,
+    inputs: Tensor | None = None,
     **options: Any,
 ) -> Summary:
-    """Build a model as `create_model` does, and measure each layer on a batch of random images."""
+    """Measure each layer of a model on a batch of random images.
+
+    Args:
+        model: what `create_model` takes, or any `torch.nn.Module`, of which a copy is measured.
+        num_classes: as for `create_model`, like `in_channels`, `image_size` and `options`. A `Network` has its own.
+        batch_size: the number of images that are timed.
+        inputs: a batch to use in their place, for a module that takes something else, such as capsules.
+    """
     check_positive("summary", batch_size=batch_size)
-    model = create_model(name, num_classes, in_channels, image_size, **options)
-    images = torch.randn(batch_size, in_channels, *model.problem.image_size)
-    passes = [_measure(model, images) for _ in range(_TIMED_PASSES)]
-    layers = [
-        min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*(own for own, _ in passes), strict=True)
-    ]
+    info = resolve_model(model)
+    if isinstance(info.build, GivenModule):
+        info.resolve_options(options)
+        network = copy_model(info.build.module).cpu()
+        shape = (in_channels, *as_pair("summary", "image_size", image_size or Network.default_side))
+    else:
+        network = info.create(num_classes, in_channels, image_size, options)
+    if isinstance(network, Network):
+        shape = (network.problem.in_channels, *network.problem.image_size)
+    inputs = torch.randn(batch_size, *shape) if inputs is None else inputs.cpu()
+
+    network.train()
+    names = dict(_named_modules(network, ""))
+    with record_macs(list(names), len(inputs)) as macs:
+        output_shape = _forward(network, inputs)
+    listed = {module: name for module, name in names.items() if _has_row(module, macs)}
+    passes = [_measure(network, inputs, listed, macs) for _ in range(_TIMED_PASSES)]
+    layers = [min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*passes, strict=False)]
     costs = ("macs", "paper_macs", "forward_ms", "saved_bytes")
     totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
-    totals["parameters"] = sum(parameter.numel() for parameter in model.parameters())  # some lie between layers
-    return Summary(layers, LayerSummary("total", name, passes[0][1], **totals))
+    return Summary(layers, LayerSummary("total", info.name, output_shape, count_parameters(network), **totals))
 
 
-@contextmanager
-def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
-    """Collect the size of each block of memory that autograd keeps, apart from `model`'s weights."""
-    sizes: list[int] = []
-    kept = [tensor.untyped_storage() for tensor in model.state_dict().values()]
-    seen = {storage.data_ptr() or id(storage) for storage in kept}
-
-    def record(tensor: Tensor) -> Tensor:
-        storage = tensor.untyped_storage()
-        if (address := storage.data_ptr() or id(storage)) not in seen:  # the meta device has no addresses
-            seen.add(address)
-            sizes.append(storage.nbytes())
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-        yield sizes
-
-
-def _layers(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
-    """The modules that do the work, with their names."""
-    if list(module.children()) and not counts_as_one(module):
+def _named_modules(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
+    """All modules with their names, but for those within one that is counted whole."""
+    yield module, name
+    if not is_counted_whole(module):
         for child_name, child in module.named_children():
-            yield from _layers(child, f"{name}.{child_name}".lstrip("."))
-    elif not isinstance(module, nn.Identity):
-        yield module, name
+            yield from _named_modules(child, f"{name}.{child_name}".lstrip("."))
 
 
-def _first_tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else value[0]
+def _has_row(module: nn.Module, macs: dict[nn.Module, Macs]) -> bool:
+    """A parent has one only if it multiplies between its children's calls, as attention does."""
+    if is_counted_whole(module):
+        return not isinstance(module, nn.Identity)
+    return any(macs.get(module, Macs()))
 
 
-def _measure(model: Any, images: Tensor) -> tuple[list[LayerSummary], tuple[int, ...]]:
-    """The layers, and the shape of the model's output."""
-    names = dict(_layers(model, ""))
-    layers: list[LayerSummary] = []
+def _forward(model: nn.Module, inputs: Tensor) -> tuple[int, ...]:
+    """Run the model and any decoder, and return the shape of the output."""
+    if isinstance(model, Classifier) and model.decoder is not None:
+        return tuple(model.reconstruct(inputs).scores.shape)
+    return tuple(first_tensor(model(inputs)).shape)
+
+
+def _measure(
+    model: nn.Module, inputs: Tensor, names: dict[nn.Module, str], macs: dict[nn.Module, Macs]
+) -> list[LayerSummary]:
+    """A row for each call of the layers in `names`. A layer's first row has its parameters and all its MACs."""
+    rows: list[LayerSummary] = []
+    seen: set[nn.Module] = set()
     started = 0.0
 
     def start(*_: Any) -> None:
         nonlocal started
         started = time.perf_counter()
 
-    def finish(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+    def finish(layer: nn.Module, _inputs: Any, output: Any) -> None:
         milliseconds = 1000 * (time.perf_counter() - started)
-        given, output = (_first_tensor(value) for value in (inputs[0], output))
-        repeats = any(earlier.name == names[layer] for earlier in layers)  # as in concurrent routing
-        macs = Macs() if repeats else count_macs(layer, given.shape, output.shape)
-        macs = Macs(*(count * len(output) // len(images) for count in macs))  # some layers take capsules as samples
-        parameters = 0 if repeats else sum(parameter.numel() for parameter in layer.parameters())
-        kind = type(layer).__name__.lstrip("_")
-        layers.append(
+        is_first = layer not in seen
+        seen.add(layer)
+        work = macs.get(layer, Macs()) if is_first else Macs()
+        weights = layer.parameters(recurse=is_counted_whole(layer)) if is_first else ()
+        rows.append(
             LayerSummary(
-                names[layer], kind, tuple(output.shape), parameters, macs.weights, sum(macs), milliseconds, sum(saved)
+                name=names[layer],
+                kind=type(layer).__name__.lstrip("_"),
+                output_shape=tuple(first_tensor(output).shape),
+                parameters=sum(weight.numel() for weight in weights),
+                macs=work.weights,
+                paper_macs=work.weights + work.elementwise,
+                forward_ms=milliseconds,
+                saved_bytes=sum(saved),
             )
         )
         saved.clear()
+        start()
 
     with ExitStack() as hooks, torch.enable_grad(), record_saved_bytes(model) as saved:
         for layer in names:
             hooks.enter_context(layer.register_forward_pre_hook(start))
             hooks.enter_context(layer.register_forward_hook(finish))
-        outputs = model.reconstruct(images).scores if getattr(model, "decoder", None) else model(images)
-    return layers, tuple(outputs.shape)
+        _forward(model, inputs)
+    return rows

@@ -1,1 +1,5 @@
 """One label per image."""
+
+from capsnets.tasks.classification.task import Classification
+
+__all__ = ["Classification"]

@@ -1,6 +1,6 @@
-# Each model has a short `default` recipe and the `paper`'s. The keys are those of TrainConfig, and
-# the class Recipe has the values of those left out. `for_data` changes some of them for a named data set.
-# A model that is not listed gets those of `others`.
+# Each model has a short `default` recipe and the `paper`'s. The keys are settings, and those that are
+# left out have their defaults. `for_data` changes some of them for a named data set.
+# A registered model that is not listed gets those of `others`, and the user's own network those of `unregistered`.
 
 shared:
   - &default
@@ -40,6 +40,8 @@ shared:
   - &adam_paper {<<: *default, optimizer: adam, schedule: exponential, weight_decay: 0.0, label_smoothing: 0.0}
 
 others: {default: *default}
+# Adam, since such a network may have no norms, on which the rates above rely.
+unregistered: {default: {epochs: 10, batch_size: 64, optimizer: adam, learning_rate: 0.002, shift: 2, settle: 0.2}}
 
 pt_small:
   default:

@@ -8,14 +8,14 @@ MIN_MATCHED = 0.98
 _ROUNDS, _MAX_BOXES = 50, 100_000
 
 
-def suit(sizes: Tensor, anchors: Tensor) -> Tensor:
+def suits_anchors(sizes: Tensor, anchors: Tensor) -> Tensor:
     """Whether widths and heights `[..., 2]` are both within `MAX_RATIO` of each of `[count, 2]`: `[..., count]`."""
     ratios = sizes.unsqueeze(-2) / anchors
     return ((ratios < MAX_RATIO) & (ratios > 1 / MAX_RATIO)).all(-1)
 
 
 def matched_share(sizes: Tensor, anchors: Tensor) -> float:
-    return suit(sizes, anchors.flatten(0, -2)).any(1).double().mean().item()
+    return suits_anchors(sizes, anchors.flatten(0, -2)).any(1).double().mean().item()
 
 
 def fit_anchors(sizes: Tensor, count: int) -> Tensor:
@@ -28,3 +28,16 @@ def fit_anchors(sizes: Tensor, count: int) -> Tensor:
         members = nearest.bincount(minlength=count).unsqueeze(1)
         centres = (torch.zeros_like(centres).index_add(0, nearest, points) / members).where(members > 0, centres)
     return centres[centres.sum(1).argsort(stable=True)].exp()
+
+
+def refit_anchors(anchors: Tensor, sizes: Tensor) -> list[str]:
+    """Refit `[levels, anchors, 2]` in place if too few of `sizes` `[boxes, 2]` suit them, and say what was done."""
+    before = matched_share(sizes, anchors)
+    if before >= MIN_MATCHED:
+        return []
+    fitted = fit_anchors(sizes, anchors.numel() // 2)
+    after = matched_share(sizes, fitted)
+    if after <= before:
+        return [f"Only {before:.1%} of the boxes suit an anchor, and refitting the anchors does not help."]
+    anchors.copy_(fitted.view_as(anchors))
+    return [f"Refitted the anchors, which now suit {after:.1%} of the boxes and not {before:.1%}."]

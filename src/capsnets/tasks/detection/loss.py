@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.models.base.detector import STRIDES, grid_sizes
-from capsnets.tasks.detection.anchors import suit
+from capsnets.tasks.detection.anchors import suits_anchors
 
 _BOX_WEIGHT, _CLASS_WEIGHT, _LEVEL_WEIGHTS = 0.05, 0.5 / 80, (4.0, 1.0, 0.4)
 _EPS = 1e-7
@@ -19,11 +19,12 @@ class Matches(NamedTuple):
     """Pairs of a box and a candidate on one level, each `[batch, boxes, 3 cells, anchors]`."""
 
     candidates: Tensor
-    """Places among the level's candidates of one image."""
-    holds: Tensor
+    """Indices among the level's candidates of one image."""
+    is_valid: Tensor
+    """Whether the box is to be learnt by that candidate."""
 
 
-def assign(boxes: Tensor, anchors: Tensor, stride: int, grid: tuple[int, int]) -> Matches:
+def assign_boxes(boxes: Tensor, anchors: Tensor, stride: int, grid: tuple[int, int]) -> Matches:
     """A box goes to each anchor that it suits, in its centre's cell and the nearer neighbour across and down.
 
     Args:
@@ -37,7 +38,7 @@ def assign(boxes: Tensor, anchors: Tensor, stride: int, grid: tuple[int, int]) -
     exists = (xs >= 0) & (xs < columns) & (ys >= 0) & (ys < rows) & (boxes[..., 4:] >= 0)
     cells = (ys * columns + xs).where(exists, 0).unsqueeze(3)
     candidates = cells * len(anchors) + torch.arange(len(anchors), device=boxes.device)
-    return Matches(candidates, exists.unsqueeze(3) & suit(boxes[..., 2:4], anchors).unsqueeze(2))
+    return Matches(candidates, exists.unsqueeze(3) & suits_anchors(boxes[..., 2:4], anchors).unsqueeze(2))
 
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -64,30 +65,32 @@ def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: S
     boxes, grids = torch.cat([(starts + ends) / 2, (ends - starts).clamp(min=_EPS), labels], dim=2), grid_sizes(*size)
     levels = candidates.float().split([anchors.shape[1] * rows * columns for rows, columns in grids], dim=1)
     losses = [
-        _level_loss(own, boxes, assign(boxes, own_anchors, stride, grid), weight)
-        for own, own_anchors, stride, grid, weight in zip(levels, anchors, STRIDES, grids, _LEVEL_WEIGHTS, strict=True)
+        _level_loss(level, boxes, assign_boxes(boxes, level_anchors, stride, grid), weight)
+        for level, level_anchors, stride, grid, weight in zip(
+            levels, anchors, STRIDES, grids, _LEVEL_WEIGHTS, strict=True
+        )
     ]
     return torch.stack(losses).sum()
 
 
 def _level_loss(candidates: Tensor, boxes: Tensor, matches: Matches, objectness_weight: float) -> Tensor:
-    (batch, count, width), holds = candidates.shape, matches.holds.flatten()
-    # Leaving out the pairs that do not hold would make a GPU wait for the host.
-    pairs = holds.nonzero().squeeze(1) if holds.is_cpu else torch.arange(len(holds), device=holds.device)
-    places = matches.candidates.flatten()[pairs] + pairs // (len(holds) // batch) * count
-    holds, actual = holds[pairs], boxes.flatten(0, 1)[pairs // math.prod(matches.holds.shape[2:])]
-    candidates, matched = candidates.flatten(0, 1), holds.sum().clamp(min=1)
-    predicted, classes = candidates.index_select(0, places), width - 5
+    (batch, count, width), is_valid = candidates.shape, matches.is_valid.flatten()
+    # Leaving out the invalid pairs would make a GPU wait for the host.
+    pairs = is_valid.nonzero().squeeze(1) if is_valid.is_cpu else torch.arange(len(is_valid), device=is_valid.device)
+    indices = matches.candidates.flatten()[pairs] + pairs // (len(is_valid) // batch) * count
+    is_valid, actual = is_valid[pairs], boxes.flatten(0, 1)[pairs // math.prod(matches.is_valid.shape[2:])]
+    candidates, matched = candidates.flatten(0, 1), is_valid.sum().clamp(min=1)
+    predicted, classes = candidates.index_select(0, indices), width - 5
 
     overlaps = complete_iou(predicted[:, :4], actual[:, :4])
-    loss = _BOX_WEIGHT * ((1 - overlaps) * holds).sum() / matched
-    objectness = candidates.new_zeros(len(candidates)).scatter_reduce_(0, places, overlaps.detach() * holds, "amax")
+    loss = _BOX_WEIGHT * ((1 - overlaps) * is_valid).sum() / matched
+    objectness = candidates.new_zeros(len(candidates)).scatter_reduce_(0, indices, overlaps.detach() * is_valid, "amax")
     loss = loss + objectness_weight * F.binary_cross_entropy_with_logits(candidates[:, 4], objectness)
     if classes == 1:
         return loss
     one_hot = (actual[:, 4:] == torch.arange(classes, device=actual.device)).float()
     class_losses = F.binary_cross_entropy_with_logits(predicted[:, 5:], one_hot, reduction="none").sum(1)
-    return loss + _CLASS_WEIGHT * (class_losses * holds).sum() / matched
+    return loss + _CLASS_WEIGHT * (class_losses * is_valid).sum() / matched
 
 
 def _area(size: Tensor) -> Tensor:

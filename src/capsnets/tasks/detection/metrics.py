@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsnets.data.readers.detection.boxes import Objects
-from capsnets.tasks.base import mean_of, ratio
+from capsnets.tasks.metrics import mean_of, ratio
 
 IOU_THRESHOLDS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
-READING_SCORE = 0.1  # at which the paper reads precision and recall
+EVALUATION_SCORE = 0.001  # the least of the boxes that count
+PRECISION_RECALL_SCORE = 0.1  # at which the paper reads precision and recall
 
 
-class Found(NamedTuple):
+class ScoredBoxes(NamedTuple):
     """One image's detections, the best first."""
 
     corners: np.ndarray
@@ -21,8 +22,8 @@ class Found(NamedTuple):
     labels: np.ndarray
 
 
-class Judged(NamedTuple):
-    """Detections beside the truth."""
+class MatchedBoxes(NamedTuple):
+    """One image's detections, each matched with the true boxes."""
 
     scores: np.ndarray
     labels: np.ndarray
@@ -32,7 +33,7 @@ class Judged(NamedTuple):
     """The classes of the boxes that count."""
 
 
-def judge(found: Found, truth: Objects) -> Judged:
+def match_boxes(found: ScoredBoxes, truth: Objects) -> MatchedBoxes:
     """At each IoU threshold, each detection in turn takes the free box of its class that it overlaps most.
 
     Difficult boxes and crowds are taken only if no other is left. A crowd can be taken again and again.
@@ -46,28 +47,29 @@ def judge(found: Found, truth: Objects) -> Judged:
         levels = np.flatnonzero(ranks.any(1))
         taken = len(counts) - 1 - ranks[levels, ::-1].argmax(1)  # of equals the last, as in COCO's own code
         outcomes[index, levels], free[levels, taken] = counts[taken], truth.crowd[taken]
-    return Judged(found.scores, found.labels, outcomes, truth.labels[counts])
+    return MatchedBoxes(found.scores, found.labels, outcomes, truth.labels[counts])
 
 
-def precision_curves(images: Sequence[Judged], classes: int) -> list[np.ndarray | None]:
+def precision_curves(images: Sequence[MatchedBoxes], classes: int) -> list[np.ndarray | None]:
     """For each class that has boxes, `[thresholds, recalls]`: the best precision at that recall or a higher one."""
     scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
     order, curves = np.lexsort((-scores, labels)), []
     by_class = np.split(outcomes[order], np.bincount(labels, minlength=classes).cumsum()[:-1])
-    for own, count in zip(by_class, np.bincount(actual, minlength=classes), strict=True):
-        right, judged = (own > 0).cumsum(0).T, (own != 0).cumsum(0).T
-        best = np.maximum.accumulate(np.pad(right / judged.clip(min=1), ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
+    for class_outcomes, count in zip(by_class, np.bincount(actual, minlength=classes), strict=True):
+        right, counted = (class_outcomes > 0).cumsum(0).T, (class_outcomes != 0).cumsum(0).T
+        best = np.maximum.accumulate(np.pad(right / counted.clip(min=1), ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
         rows = (row[np.searchsorted(hits / count, RECALLS)] for row, hits in zip(best, right, strict=True))
         curves.append(np.stack(list(rows)) if count else None)
     return curves
 
 
-def measure_boxes(images: Sequence[Judged], classes: Sequence[str]) -> dict[str, Any]:
+def box_metrics(images: Sequence[MatchedBoxes], classes: Sequence[str]) -> dict[str, Any]:
     """The overall scores are means over the classes that have boxes."""
     scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
-    read = np.where(scores >= READING_SCORE, outcomes[:, 0], 0)
-    right, judged, counts = (
-        np.bincount(own, minlength=len(classes)).tolist() for own in (labels[read > 0], labels[read != 0], actual)
+    confident = np.where(scores >= PRECISION_RECALL_SCORE, outcomes[:, 0], 0)
+    right, counted, counts = (
+        np.bincount(chosen, minlength=len(classes)).tolist()
+        for chosen in (labels[confident > 0], labels[confident != 0], actual)
     )
     per_class = {
         name: {
@@ -78,7 +80,7 @@ def measure_boxes(images: Sequence[Judged], classes: Sequence[str]) -> dict[str,
             "count": count,
         }
         for name, curve, hits, guesses, count in zip(
-            classes, precision_curves(images, len(classes)), right, judged, counts, strict=True
+            classes, precision_curves(images, len(classes)), right, counted, counts, strict=True
         )
     }
     present = [entry for entry in per_class.values() if entry["count"]]
@@ -92,5 +94,12 @@ def _overlaps(found: np.ndarray, actual: np.ndarray, crowd: np.ndarray) -> np.nd
     """IoU `[found, actual]`; with a crowd, the share of the detection that lies in it."""
     sides = np.minimum(found[:, None, 2:], actual[:, 2:]) - np.maximum(found[:, None, :2], actual[:, :2])
     shared = sides.clip(min=0).prod(2)
-    own, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, actual))
-    return shared / (own[:, None] + np.where(crowd, 0, other - shared)).clip(min=np.finfo(float).tiny)
+    areas, actual_areas = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, actual))
+    return shared / (areas[:, None] + np.where(crowd, 0, actual_areas - shared)).clip(min=np.finfo(float).tiny)
+
+
+class BatchMatches(NamedTuple):
+    """What the metrics need of one batch. The loss is summed over its images."""
+
+    images: list[MatchedBoxes]
+    loss: float

@@ -1,4 +1,4 @@
-# As classification.yaml.
+# In the form of ../classification/recipes.yaml.
 
 shared:
   - &default
@@ -38,6 +38,7 @@ shared:
     average: 0.9999
 
 others: {default: *default}
+unregistered: {default: *default}
 
 pt_yolo: &yolo
   default: {<<: *default, options: {width: 0.5, prior: true}}

@@ -1,125 +1,113 @@
-"""Boxes around objects, each with a label."""
+"""The detection task."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import cv2
-import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from capsnets.data.augment import mosaic, warp, warp_boxes
-from capsnets.data.images.resizing import LETTERBOX_GREY, letterbox_scales
+from capsnets.data.augment import mosaic as make_mosaic
+from capsnets.data.augment import warp, warp_boxes
+from capsnets.data.images.resizing import LETTERBOX_GREY
 from capsnets.data.readers.detection.boxes import Boxes
+from capsnets.data.readers.detection.reader import DetectionReader
 from capsnets.data.splits import Split
-from capsnets.models import Detector
-from capsnets.tasks.base import LossSettings, Reading, Seen, Task
-from capsnets.tasks.detection import anchors
+from capsnets.models import Detector, Problem
+from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
+from capsnets.tasks.detection.anchors import refit_anchors
+from capsnets.tasks.detection.drawing import draw_boxes
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.detection.metrics import Found, Judged, judge, measure_boxes
-
-MEASURED_SCORE, NMS_IOU, MAX_DETECTIONS, MAX_CANDIDATES = 0.001, 0.6, 300, 10_000
-
-
-class Detected(NamedTuple):
-    label: str
-    score: float
-    """The objectness times the class's probability."""
-    box: tuple[float, ...]
-    """Left, top, right and bottom, in the image's own pixels."""
+from capsnets.tasks.detection.metrics import EVALUATION_SCORE, BatchMatches, box_metrics, match_boxes
+from capsnets.tasks.detection.report import report_section
+from capsnets.tasks.detection.results import MIN_SCORE, Detected, Detections, non_max_suppression
+from capsnets.tasks.registry import register_task
+from capsnets.tasks.report import ReportInputs, ReportSection
 
 
-class Detections(NamedTuple):
-    path: str | None
-    """`None` for an image that was not given as a file."""
-    boxes: list[Detected]
-    """The best first."""
-    files: dict[str, str] | None = None
-    """The path of its `overlay`, if that was written."""
-
-
-class BoxFindings(NamedTuple):
-    images: list[Judged]
-    loss: float
-
-
+@register_task
 class Detection(Task):
-    name = "detection"
-    scores = {"map50": "mAP@.5", "map": "mAP@[.5:.95]", "precision": "precision", "recall": "recall"}
-    class_scores = scores | {"map50": "AP@.5", "map": "AP@[.5:.95]", "count": "boxes"}
+    name = model_task = "detection"
+    reader = DetectionReader()
+    metrics = {"map50": "mAP@.5", "map": "mAP@[.5:.95]", "precision": "precision", "recall": "recall"}
+    class_metrics = metrics | {"map50": "AP@.5", "map": "AP@[.5:.95]", "count": "boxes"}
     losses = ("ciou",)
     settings = ("mosaic",)
-    output_names = ("boxes", "scores")
+    default_model = "pt_yolo"
+    package = __package__
     letterbox = True
+    predict_options = ("out", "min_score")
+    output_names = ("boxes", "scores")
 
-    def move(self, images: Tensor, targets: Tensor, matrices: Tensor, in_mosaic: bool) -> tuple[Tensor, Tensor]:
-        size, (sources, boxes) = images.shape[2:], mosaic(images, targets)
-        if not in_mosaic:  # the boxes keep their shape, for a CUDA graph
+    def output_shape(self, problem: Problem) -> tuple[int | None, ...]:
+        return None, 5 + problem.num_classes
+
+    def prepare_model(self, model: Detector, train: Split) -> list[str]:
+        batches = train.targets(torch.arange(len(train)).split(256))
+        boxes = torch.cat([targets[targets[..., 4] >= 0] for targets in batches])
+        if not len(boxes):
+            raise ValueError("The training images have no boxes, or only crowds.")
+        return refit_anchors(model.anchors, boxes[:, 2:4] - boxes[:, :2])
+
+    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
+        size = images.shape[2:]
+        sources, boxes = make_mosaic(images, targets)
+        if not mosaic:  # the boxes keep their shape, for a CUDA graph
             sources = images
             boxes[:, targets.shape[1] :, 4] = -1
         moved = warp(sources.float().sub(LETTERBOX_GREY), matrices, size).add_(LETTERBOX_GREY)
         return moved, warp_boxes(boxes, matrices, sources.shape[2:], size)
 
-    def adapt(self, model: Detector, train: Split) -> list[str]:
-        boxes = torch.cat([own[own[..., 4] >= 0] for own in train.targets(torch.arange(len(train)).split(256))])
-        if not len(boxes):
-            raise ValueError("The training images have no boxes, or only crowds.")
-        sizes = boxes[:, 2:4] - boxes[:, :2]
-        if (before := anchors.matched_share(sizes, model.anchors)) >= anchors.MIN_MATCHED:
-            return []
-        fitted = anchors.fit_anchors(sizes, model.anchors.numel() // 2)
-        if (after := anchors.matched_share(sizes, fitted)) <= before:
-            return [f"Only {before:.1%} of the boxes suit an anchor, and refitting the anchors does not help."]
-        model.anchors.copy_(fitted.view_as(model.anchors))
-        return [f"Refitted the anchors, which now suit {after:.1%} of the boxes and not {before:.1%}."]
-
-    def loss(self, model: Detector, images: Tensor, outputs: Tensor, targets: Tensor, settings: LossSettings) -> Tensor:
+    def loss(self, model: Detector, images: Tensor, outputs: Tensor, targets: Tensor, context: LossContext) -> Tensor:
         return len(outputs) * detection_loss(outputs, targets, model.anchors, images.shape[2:])
 
-    def examine(self, model: Detector, logits: Tensor, targets: Tensor, split: Split, places: Tensor) -> BoxFindings:
+    def evaluate_batch(
+        self, model: Detector, logits: Tensor, targets: Tensor, split: Split, indices: Tensor
+    ) -> BatchMatches:
         assert isinstance(split.annotations, Boxes)
-        size, truths = split.image_shape[1:], map(split.annotations.__getitem__, split.rows[places].tolist())
+        size = split.image_shape[1:]
+        truths = map(split.annotations.__getitem__, split.rows[indices].tolist())
         images = [
-            judge(suppress(boxes, scores, truth.size, size, MEASURED_SCORE), truth)
-            for boxes, scores, truth in zip(*self.exported(logits), truths, strict=True)
+            match_boxes(non_max_suppression(boxes, scores, truth.size, size, EVALUATION_SCORE), truth)
+            for boxes, scores, truth in zip(*self.export_outputs(logits), truths, strict=True)
         ]
-        return BoxFindings(images, len(logits) * detection_loss(logits, targets, model.anchors.cpu(), size).item())
+        return BatchMatches(images, len(logits) * detection_loss(logits, targets, model.anchors.cpu(), size).item())
 
-    def summarize(self, findings: list[BoxFindings], classes: tuple[str, ...]) -> dict[str, Any]:
-        metrics = measure_boxes([image for own in findings for image in own.images], classes)
-        return {"loss": sum(own.loss for own in findings) / metrics["count"]} | metrics
+    def compute_metrics(self, batches: list[BatchMatches], classes: tuple[str, ...]) -> dict[str, Any]:
+        metrics = box_metrics([image for batch in batches for image in batch.images], classes)
+        return {"loss": sum(batch.loss for batch in batches) / metrics["count"]} | metrics
 
-    def read(self, logits: Tensor, images: Sequence[Seen], reading: Reading) -> list[Detections]:
+    def report(self, inputs: ReportInputs) -> ReportSection:
+        return report_section(inputs)
+
+    def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Detections]:
+        min_score = MIN_SCORE if options.min_score is None else options.min_score
         results = []
-        for boxes, scores, (path, shape) in zip(*self.exported(logits), images, strict=True):
-            found = zip(
-                *(own.tolist() for own in suppress(boxes, scores, shape, reading.size, reading.min_score)), strict=True
-            )
-            results.append(
-                Detections(path, [Detected(reading.classes[n], score, tuple(box)) for box, score, n in found])
-            )
+        for boxes, scores, image in zip(*self.export_outputs(logits), images, strict=True):
+            kept = non_max_suppression(boxes, scores, image.shape, options.input_size, min_score)
+            rows = zip(kept.labels.tolist(), kept.scores.tolist(), kept.corners.tolist(), strict=True)
+            detected = [Detected(options.classes[label], score, tuple(box)) for label, score, box in rows]
+            results.append(Detections(image.path, detected))
         return results
 
-    def exported(self, logits: Tensor) -> tuple[Tensor, ...]:
+    def draw(self, result: Detections, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
+        return {"overlay": draw_boxes(picture, result.boxes, classes)}
+
+    def export_outputs(self, logits: Tensor) -> tuple[Tensor, ...]:
         """Corners `[batch, candidates, 4]` and scores `[batch, candidates, classes]`."""
         centres, sizes, objectness, classes = logits.split([2, 2, 1, logits.shape[2] - 5], dim=2)
         scores = objectness.sigmoid() * classes.sigmoid() if classes.shape[2] > 1 else objectness.sigmoid()
         return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=2), scores
 
+    def to_json(self, result: Detections) -> dict[str, Any]:
+        return {"path": result.path, "boxes": [box._asdict() for box in result.boxes], **(result.files or {})}
 
-def suppress(boxes: Tensor, scores: Tensor, shape: Sequence[int], size: tuple[int, int], min_score: float) -> Found:
-    """Non-maximum suppression within each class, in the pixels of an image of `shape` that was letterboxed to `size`.
+    def to_table(self, result: Detections) -> tuple[Sequence[str], list[tuple[Any, ...]]]:
+        header = ("label", "score", "left", "top", "right", "bottom")
+        return header, [(label, score, *box) for label, score, box in result.boxes]
 
-    Args:
-        boxes: `[candidates, 4]`, and their `scores` `[candidates, classes]`.
-    """
-    table = scores.numpy(force=True)
-    places, labels = np.nonzero(table > min_score)
-    best = np.argsort(-table[places, labels], kind="stable")[:MAX_CANDIDATES]
-    places, labels = places[best], labels[best]
-    corners = (boxes.numpy(force=True)[places] / letterbox_scales(tuple(shape), size)).clip(0, [shape[1], shape[0]] * 2)
-    sizes, own = corners[:, 2:] - corners[:, :2], table[places, labels]
-    shown = own * (sizes > 0).all(1)  # those in the margin have no area left
-    arguments: Any = (np.hstack([corners[:, :2], sizes]), shown, labels.astype(np.int32), 0, NMS_IOU)
-    kept = np.array(cv2.dnn.NMSBoxesBatched(*arguments)[:MAX_DETECTIONS], np.int64)
-    return Found(corners[kept], own[kept], labels[kept])
+    def to_text(self, result: Detections) -> list[str]:
+        counts = Counter(sorted(box.label for box in result.boxes))
+        found = ", ".join(f"{count} {label}" for label, count in counts.items())
+        return [found or "nothing", *(result.files or {}).values()]

@@ -1,1 +1,5 @@
 """One label per pixel."""
+
+from capsnets.tasks.segmentation.task import Segmentation
+
+__all__ = ["Segmentation"]

@@ -1,13 +1,13 @@
 """Overlap of predicted and true masks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from capsnets.data.readers.segmentation.mask_files import count_values
 from capsnets.data.readers.segmentation.mask_values import IGNORE
-from capsnets.tasks.base import mean_of, ratio
+from capsnets.tasks.metrics import mean_of, ratio
 
 JACCARD_THRESHOLD = 0.65  # of the ISIC 2018 challenge
 
@@ -34,13 +34,13 @@ def image_scores(overlaps: np.ndarray, first: int = 1) -> np.ndarray:
     return np.where(present, (both / unions.clip(min=1)).sum(1) / present.clip(min=1), 1.0)
 
 
-def measure_masks(overlaps: np.ndarray, classes: Sequence[str], first: int = 1) -> dict[str, Any]:
+def mask_metrics(overlaps: np.ndarray, classes: Sequence[str], first: int = 1) -> dict[str, Any]:
     """IoU and Dice from the pixels of all images together. A class before `first` is the background.
 
     A class that is neither there nor predicted has no score, and is left out of the means.
     """
     both, predicted, actual = overlaps.sum(0).tolist()
-    ious = [ratio(hits, ours + theirs - hits) for hits, ours, theirs in zip(both, predicted, actual, strict=True)]
+    ious = [ratio(hits, guessed + true - hits) for hits, guessed, true in zip(both, predicted, actual, strict=True)]
     dices = [None if iou is None else 2 * iou / (1 + iou) for iou in ious]
     jaccards = image_scores(overlaps, first)
     return {
@@ -56,3 +56,14 @@ def measure_masks(overlaps: np.ndarray, classes: Sequence[str], first: int = 1) 
             for name, iou, dice, count in zip(classes, ious, dices, actual, strict=True)
         },
     }
+
+
+class BatchOverlaps(NamedTuple):
+    """What the metrics need of one batch."""
+
+    overlaps: np.ndarray
+    """`[batch, 3, classes]`, from `count_overlap`."""
+    loss: float
+    """Summed over the images."""
+    first_class: int
+    """The index of the first class that is no background."""

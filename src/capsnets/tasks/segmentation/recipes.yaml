@@ -1,4 +1,4 @@
-# As classification.yaml.
+# In the form of ../classification/recipes.yaml.
 
 shared:
   - &default
@@ -28,6 +28,7 @@ shared:
     flip: true
 
 others: {default: *default}
+unregistered: {default: {<<: *default, epochs: 10, optimizer: adam, learning_rate: 0.002}}
 
 pt_unet: &unet
   default: {<<: *default, options: {width: 0.25}}

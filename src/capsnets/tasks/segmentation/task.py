@@ -1,122 +1,121 @@
-"""One label per pixel."""
+"""The segmentation task."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from capsnets.data.augment import warp, warp_masks
-from capsnets.data.readers.segmentation.mask_files import count_values
 from capsnets.data.readers.segmentation.mask_values import IGNORE
 from capsnets.data.readers.segmentation.masks import Masks
+from capsnets.data.readers.segmentation.reader import SegmentationReader
 from capsnets.data.splits import Split
-from capsnets.tasks.base import LossSettings, Reading, Seen, Task
-from capsnets.tasks.segmentation.metrics import count_overlap, measure_masks
+from capsnets.models import Problem
+from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
+from capsnets.tasks.registry import register_task
+from capsnets.tasks.report import ReportInputs, ReportSection
+from capsnets.tasks.segmentation.drawing import draw_mask, mask_picture
+from capsnets.tasks.segmentation.loss import dice_losses, pixel_losses
+from capsnets.tasks.segmentation.metrics import BatchOverlaps, count_overlap, mask_metrics
+from capsnets.tasks.segmentation.report import report_section
+from capsnets.tasks.segmentation.results import Segmented, to_mask
+from capsnets.tasks.segmentation.tiling import segment_in_tiles
 
-BAND_VALUES = 2**24  # logits that exist at once at an image's own size
-
-
-class Segmented(NamedTuple):
-    path: str | None
-    """`None` for an image that was not given as a file."""
-    mask: np.ndarray
-    """uint8 `[H, W]` at the image's own size: each pixel's place among the classes."""
-    areas: dict[str, float]
-    """The share of the image that each class covers, if any."""
-    files: dict[str, str] | None = None
-    """The paths of its `mask` and `overlay` files, if they were written."""
-
-    @classmethod
-    def of(cls, path: str | None, mask: np.ndarray, classes: Sequence[str]) -> "Segmented":
-        return cls(path, mask, {classes[place]: count / mask.size for place, count in count_values(mask).items()})
+_TORCH_IGNORE_INDEX = -100  # the default of `torch.nn.functional.cross_entropy`
 
 
-class MaskFindings(NamedTuple):
-    overlaps: np.ndarray
-    """`[batch, 3, classes]`."""
-    loss: float
-    first_class: int
-    """Of those that are no background."""
-
-
+@register_task
 class Segmentation(Task):
-    name = "segmentation"
-    scores = {
+    name = model_task = "segmentation"
+    reader = SegmentationReader()
+    metrics = {
         "miou": "mIoU",
         "foreground_miou": "without the background",
         "dice": "Dice",
         "thresholded_jaccard": "thresholded Jaccard",
     }
-    class_scores = {"iou": "IoU", "dice": "Dice", "count": "pixels"}
+    class_metrics = {"iou": "IoU", "dice": "Dice", "count": "pixels"}
     losses = ("cross_entropy", "dice", "cross_entropy_dice")
     settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks")
+    default_model = "pt_unet"
+    backbone_model = "pt_deeplabv3plus"
+    package = __package__
+    predict_options = ("out", "tile")
+    results_need_files = True
 
-    def move(self, images: Tensor, targets: Tensor, matrices: Tensor, in_mosaic: bool) -> tuple[Tensor, Tensor]:
-        return warp(images, matrices), warp_masks(targets, matrices)
+    def output_shape(self, problem: Problem) -> tuple[int, ...]:
+        return problem.num_classes, *problem.image_size
 
-    def adapt(self, model: Any, train: Split) -> list[str]:
+    def prepare_model(self, model: Any, train: Split) -> list[str]:
         if (train.class_counts(model.problem.num_classes) > 0).sum() < 2:
             raise ValueError("The training masks have only one class, but training takes at least two.")
         return []
 
-    def loss(self, model: Any, images: Tensor, outputs: Tensor, targets: Tensor, settings: LossSettings) -> Tensor:
-        logits, total = outputs.float().contiguous(), outputs.new_zeros((), dtype=torch.float32)
-        if "cross_entropy" in settings.name:
-            total = total + pixel_losses(logits, targets, settings.class_weights, settings.label_smoothing).sum()
-        if "dice" in settings.name:
-            total = total + dice_losses(logits, targets, settings.class_weights, int(settings.background)).sum()
+    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
+        return warp(images, matrices), warp_masks(targets, matrices)
+
+    def loss(self, model: Any, images: Tensor, outputs: Tensor, targets: Tensor, context: LossContext) -> Tensor:
+        config, logits = context.config, outputs.float().contiguous()
+        total = outputs.new_zeros((), dtype=torch.float32)
+        if "cross_entropy" in config.loss:
+            total = total + pixel_losses(logits, targets, context.class_weights, config.label_smoothing).sum()
+        if "dice" in config.loss:
+            first_class = 1 if config.background else 0
+            total = total + dice_losses(logits, targets, context.class_weights, first_class).sum()
         return total
 
-    def examine(self, model: Any, logits: Tensor, targets: Tensor, split: Split, places: Tensor) -> MaskFindings:
+    def targets_for_loss(self, targets: Tensor) -> Tensor:
+        return targets.long().masked_fill_(targets == IGNORE, _TORCH_IGNORE_INDEX)
+
+    def evaluate_batch(
+        self, model: Any, logits: Tensor, targets: Tensor, split: Split, indices: Tensor
+    ) -> BatchOverlaps:
         assert isinstance(split.annotations, Masks)
-        masks = map(split.annotations.__getitem__, split.rows[places].tolist())
+        masks = map(split.annotations.__getitem__, split.rows[indices].tolist())
         overlaps = [
-            count_overlap(to_mask(own, mask.shape), mask, len(own)) for own, mask in zip(logits, masks, strict=True)
+            count_overlap(to_mask(image_logits, mask.shape), mask, len(image_logits))
+            for image_logits, mask in zip(logits, masks, strict=True)
         ]
         first_class = int(split.annotations.encoding.has_background)
-        return MaskFindings(np.stack(overlaps), pixel_losses(logits, targets).sum().item(), first_class)
+        return BatchOverlaps(np.stack(overlaps), pixel_losses(logits, targets).sum().item(), first_class)
 
-    def summarize(self, findings: list[MaskFindings], classes: tuple[str, ...]) -> dict[str, Any]:
-        metrics = measure_masks(np.concatenate([own.overlaps for own in findings]), classes, findings[0].first_class)
-        return {"loss": sum(own.loss for own in findings) / metrics["count"]} | metrics
+    def compute_metrics(self, batches: list[BatchOverlaps], classes: tuple[str, ...]) -> dict[str, Any]:
+        metrics = mask_metrics(np.concatenate([batch.overlaps for batch in batches]), classes, batches[0].first_class)
+        return {"loss": sum(batch.loss for batch in batches) / metrics["count"]} | metrics
 
-    def read(self, logits: Tensor, images: Sequence[Seen], reading: Reading) -> list[Segmented]:
-        pairs = zip(logits, images, strict=True)
-        return [Segmented.of(path, to_mask(own, shape), reading.classes) for own, (path, shape) in pairs]
+    def report(self, inputs: ReportInputs) -> ReportSection:
+        return report_section(inputs)
 
+    def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Segmented]:
+        return [
+            Segmented.from_mask(image.path, to_mask(image_logits, image.shape), options.classes)
+            for image_logits, image in zip(logits, images, strict=True)
+        ]
 
-def pixel_losses(logits: Tensor, masks: Tensor, weights: Tensor | None = None, label_smoothing: float = 0.0) -> Tensor:
-    """Each image's mean cross-entropy over the pixels that count, from `[batch, classes, H, W]` and `[batch, H, W]`."""
-    losses = F.cross_entropy(
-        logits, masks.long(), weights, ignore_index=IGNORE, reduction="none", label_smoothing=label_smoothing
-    )
-    return losses.sum((1, 2)) / (masks != IGNORE).sum((1, 2)).clamp(min=1)
+    def predict_in_tiles(
+        self,
+        image: np.ndarray,
+        path: str | None,
+        tile: int,
+        score: Callable[[list[np.ndarray]], Tensor],
+        batch_size: int,
+        options: PostprocessOptions,
+    ) -> Segmented:
+        height, width = (max(1, round(tile * side / max(options.input_size))) for side in options.input_size)
+        return Segmented.from_mask(path, segment_in_tiles(image, (height, width), score, batch_size), options.classes)
 
+    def draw(self, result: Segmented, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
+        return {"mask": mask_picture(result.mask, classes), "overlay": draw_mask(picture, result.mask)}
 
-def dice_losses(logits: Tensor, masks: Tensor, weights: Tensor, first: int = 1) -> Tensor:
-    """One minus each image's soft Dice, as a mean with `weights` `[classes]` over its classes from `first` on.
+    def to_json(self, result: Segmented) -> dict[str, Any]:
+        return {"path": result.path, "areas": result.areas, **(result.files or {})}
 
-    Classes that an image lacks are left out, or the loss would be least where rare ones are never predicted.
-    """
-    counted, labels = (masks != IGNORE).unsqueeze(1), torch.arange(first, logits.shape[1], device=masks.device)
-    predicted, actual = logits.softmax(1)[:, first:] * counted, masks.unsqueeze(1) == labels[:, None, None]
-    areas = actual.sum((2, 3))
-    dice = (2 * (predicted * actual).sum((2, 3)) + 1) / (predicted.sum((2, 3)) + areas + 1)
-    # With no foreground at all, every class counts, so that the image still teaches.
-    shares = weights[first:] * ((areas > 0) | (areas.sum(1, keepdim=True) == 0))
-    return ((1 - dice) * shares).sum(1) / shares.sum(1)
+    def to_table(self, result: Segmented) -> tuple[Sequence[str], list[tuple[Any, ...]]]:
+        return ("label", "area"), list(result.areas.items())
 
-
-def to_mask(logits: Tensor, shape: Sequence[int]) -> np.ndarray:
-    """The likeliest classes of `[classes, h, w]`, bilinearly resized to `shape`, a band of rows at a time."""
-    (classes, rows, columns), (height, width) = logits.shape, shape
-    sources = ((torch.arange(height, dtype=torch.float64) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
-    mask, logits = torch.empty(height, width, dtype=torch.uint8), logits.float()
-    band = max(1, BAND_VALUES // (classes * max(width, columns)))
-    for result, own in zip(mask.split(band), sources.split(band), strict=True):
-        between = logits[:, own.floor().long()].lerp(logits[:, own.ceil().long()], own.frac().float()[:, None])
-        result.copy_(F.interpolate(between, width, mode="linear").max(0).indices)
-    return mask.numpy()
+    def to_text(self, result: Segmented) -> list[str]:
+        areas = ", ".join(f"{label} {area:.1%}" for label, area in result.areas.items())
+        return [areas, *(result.files or {}).values()]

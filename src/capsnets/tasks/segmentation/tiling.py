@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from capsnets.tasks.segmentation.task import to_mask
+from capsnets.tasks.segmentation.results import to_mask
 
 _OVERLAP = 0.25
 
@@ -21,9 +21,9 @@ def segment_in_tiles(
         score: from tiles to their logits `[count, classes, h, w]`.
     """
     mask = np.empty(image.shape[:2], np.uint8)
-    places = [(row, column) for row in _spans(len(mask), tile[0]) for column in _spans(image.shape[1], tile[1])]
-    for start in range(0, len(places), batch_size):
-        batch = places[start : start + batch_size]
+    indices = [(row, column) for row in _spans(len(mask), tile[0]) for column in _spans(image.shape[1], tile[1])]
+    for start in range(0, len(indices), batch_size):
+        batch = indices[start : start + batch_size]
         tiles = [image[row[0], column[0]] for row, column in batch]
         for (row, column), pixels, logits in zip(batch, tiles, score(tiles), strict=True):
             mask[row[0], column[0]][row[1], column[1]] = to_mask(logits, pixels.shape[:2])[row[1], column[1]]

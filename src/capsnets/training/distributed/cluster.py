@@ -43,7 +43,7 @@ class Cluster:
             return part
         parts: list[Any] = [None] * self.size
         torch.distributed.all_gather_object(parts, part)
-        return [item for own in parts for item in own]
+        return [item for process_items in parts for item in process_items]
 
     def on_first(self, action: Callable[[], Result]) -> Result:
         """Run `action` in the first process alone. All get its result, or its error."""
@@ -86,11 +86,13 @@ def _make_fabric(device_type: str, launcher: str | None, processes: int, nodes: 
     from lightning_fabric.plugins.environments.lightning import LightningEnvironment
     from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 
-    from capsnets.training.distributed.slurm import SlurmTask, own_gpu
+    from capsnets.training.distributed.slurm import SlurmTask, task_gpu
 
     if launcher == "srun":
-        own = [own_gpu()] if device_type == "cuda" else 1
-        return Fabric(accelerator=device_type, strategy="ddp", devices=own, num_nodes=processes, plugins=SlurmTask())
+        task_devices = [task_gpu()] if device_type == "cuda" else 1
+        return Fabric(
+            accelerator=device_type, strategy="ddp", devices=task_devices, num_nodes=processes, plugins=SlurmTask()
+        )
     devices = processes // nodes
     if device_type == "cuda" and devices > torch.cuda.device_count():
         raise ValueError(f"{devices} devices were asked for, but there are {torch.cuda.device_count()} GPUs.")

@@ -53,6 +53,6 @@ class SlurmTask(ClusterEnvironment):
         """srun has decided it."""
 
 
-def own_gpu() -> int:
+def task_gpu() -> int:
     """The index of this task's GPU. Under `--gpus-per-task` it sees only its own, and otherwise its machine's."""
     return int(os.environ["SLURM_LOCALID"]) % torch.cuda.device_count()

@@ -29,8 +29,8 @@ class GraphedStep:
                 return warm_up(self._step, arguments)
             self._arguments = [argument.clone() for argument in arguments]
             self._replay = capture(self._step, self._arguments)
-        for own, given in zip(self._arguments, arguments, strict=True):
-            own.copy_(given)
+        for recorded, given in zip(self._arguments, arguments, strict=True):
+            recorded.copy_(given)
         return self._replay()
 
 

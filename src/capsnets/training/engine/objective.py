@@ -1,15 +1,18 @@
 """What a step minimises."""
 
+import copy
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from capsnets.data.annotations import find_places
-from capsnets.data.images.preprocessing import Preprocessing
-from capsnets.models import Network
-from capsnets.settings.config import ClassWeights
-from capsnets.tasks import task_of
-from capsnets.tasks.base import LossSettings
-from capsnets.training.setup.recipes import Recipe
+from capsnets.deploy.predictor import Predictor
+from capsnets.settings import TrainConfig
+from capsnets.settings.groups import ClassWeights
+from capsnets.tasks import LossContext
+from capsnets.training.setup.request import LossFunction
+from capsnets.utils.modules import takes_argument
 from capsnets.utils.text import some_of
 
 
@@ -17,34 +20,75 @@ class Objective(nn.Module):
     """A model's loss, as the one `forward` that DDP needs to see.
 
     Args:
+        predictor: has the model, its task and its preprocessing.
         class_weights: `[classes]`, what each class's images count for.
+        bfloat16: run the model under autocast. The loss is always in float32.
+        loss_function: the user's own, in place of the task's.
     """
 
     def __init__(
-        self, model: Network, preprocessing: Preprocessing, recipe: Recipe, class_weights: Tensor, bfloat16: bool
+        self,
+        predictor: Predictor,
+        config: TrainConfig,
+        class_weights: Tensor,
+        bfloat16: bool,
+        loss_function: LossFunction | None = None,
     ) -> None:
         super().__init__()
-        self.model, self.preprocessing, self.recipe = model, preprocessing, recipe
-        self.class_weights, self.autocasts, self.task = class_weights, bfloat16, task_of(model.problem.model_name)
+        self.model = predictor.model
+        self.task = predictor.task
+        self.preprocessing = predictor.preprocessing
+        self.config = config
+        self.class_weights = class_weights
+        self.autocasts = bfloat16
+        self.loss_function = loss_function
+        self._loss_takes_images = loss_function is not None and takes_argument(loss_function, "images")
 
     def forward(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         """The sum over images `[batch, channels, H, W]`, from 0 to 255, when the fraction `progress` is done."""
-        model, recipe, inputs = self.model, self.recipe, self.preprocessing.normalize(images)
-        with torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False):
-            outputs = self.task.run(model, inputs, targets)
-        settings = LossSettings(
-            recipe.loss, recipe.label_smoothing, recipe.reconstruction, self.class_weights, progress, recipe.background
-        )
-        return self.task.loss(model, images, outputs, targets, settings)
+        inputs = self.preprocessing.normalize(images)
+        autocast = torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False)
+        if self.loss_function is None:
+            with autocast:
+                outputs = self.task.forward_train(self.model, inputs, targets)
+            return self.task.loss(
+                self.model, images, outputs, targets, LossContext(self.config, self.class_weights, progress)
+            )
+
+        targets = self.task.targets_for_loss(targets)
+        with autocast:
+            outputs = self.model.forward_for_loss(inputs, targets)
+        extra = {"images": images / 255} if self._loss_takes_images else {}
+        loss = self.loss_function(_to_float32(outputs) if self.autocasts else outputs, targets, **extra)
+        if not isinstance(loss, Tensor) or not loss.requires_grad:
+            raise ValueError(
+                f"The loss {self.config.loss} must return a tensor that has a gradient, but gave {loss!r:.80}."
+            )
+        return loss.mean() * len(images)
 
 
-def weigh_classes(wanted: ClassWeights | None, classes: tuple[str, ...], counts: Tensor) -> Tensor:
+def _to_float32(outputs: Any) -> Any:
+    """The same tensors, tuples, lists and dicts, with no bfloat16 left in them."""
+    if isinstance(outputs, Tensor):
+        return outputs.float() if outputs.dtype == torch.bfloat16 else outputs
+    if isinstance(outputs, dict):
+        converted = copy.copy(outputs)
+        for key, value in outputs.items():
+            converted[key] = _to_float32(value)
+        return converted
+    if isinstance(outputs, tuple | list):
+        build = getattr(outputs, "_make", type(outputs))  # a named tuple takes its items one by one
+        return build(map(_to_float32, outputs))
+    return outputs
+
+
+def make_class_weights(setting: ClassWeights | None, classes: tuple[str, ...], counts: Tensor) -> Tensor:
     """Weights `[classes]` whose mean over the training split's `counts` is 1, so that they leave the rate alone."""
     counts = counts.float()
-    weights = 1 / counts.clamp(min=1) if wanted == "balanced" else torch.ones_like(counts)
-    by_name = wanted if isinstance(wanted, dict) else {}
-    for (name, weight), place in zip(by_name.items(), find_places(map(str, by_name), classes), strict=True):
-        if place is None:
+    weights = 1 / counts.clamp(min=1) if setting == "balanced" else torch.ones_like(counts)
+    by_name = setting if isinstance(setting, dict) else {}
+    for (name, weight), index in zip(by_name.items(), find_places(map(str, by_name), classes), strict=True):
+        if index is None:
             raise ValueError(f"class_weights names {name!r}, which is not among the classes: {some_of(classes, 20)}.")
-        weights[place] = weight
+        weights[index] = weight
     return weights * (counts.sum() / (weights @ counts))

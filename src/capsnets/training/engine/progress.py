@@ -25,12 +25,10 @@ class TrainingProgress:
         live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not live, refresh_per_second=4)
         self._task = self._bar.add_task("starting", total=total_steps, completed=steps_done)
-        self._epochs, self._steps_to_do, self._steps_done, self._first_step_ended = (
-            epochs,
-            total_steps - steps_done,
-            0,
-            0.0,
-        )
+        self._epochs = epochs
+        self._steps_to_do = total_steps - steps_done
+        self._steps_done = 0
+        self._first_step_ended = 0.0
 
     def __enter__(self) -> Self:
         self._bar.start()

@@ -21,9 +21,9 @@ class EpochRecord(NamedTuple):
     validation_loss: float | None
     """`None`, like the next two, in a run that has no validation split."""
     first_score: float | None
-    """On the validation split: the accuracy, the mIoU or the mAP@.5."""
+    """The task's first metric on the validation split, such as the accuracy."""
     second_score: float | None
-    """The balanced accuracy, the mIoU without the background, or the mAP@[.5:.95]."""
+    """Its second metric, such as the balanced accuracy."""
     seconds: float
 
 
@@ -35,6 +35,7 @@ class Checkpoint:
     description: dict[str, Any]
     """As in the weights file."""
     loop: dict[str, Any] = field(default_factory=dict)
+    """`Loop.state_dict`."""
     history: list[EpochRecord] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)
     """The chosen `epoch` so far, and its `validation` metrics."""

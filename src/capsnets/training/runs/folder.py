@@ -11,8 +11,10 @@ import filelock
 import yaml
 
 from capsnets.utils.files import write_atomically
-from capsnets.settings.config import TrainConfig
-from capsnets.training.setup.config_file import is_a_runs, read_settings
+from capsnets.settings import TrainConfig
+from capsnets.training.setup.config_file import is_run_config, read_settings
+import re
+from capsnets.utils.files import numbered_names
 
 CONFIG_FILE, METRICS_FILE, SKIPPED_FILE = "config.yaml", "metrics.json", "skipped.txt"
 DEFAULT_PARENT = Path("runs")
@@ -29,17 +31,18 @@ def check_unused(folder: Path) -> None:
 
 
 @contextmanager
-def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterator[Path]:
-    """Lock `config.out`, or the first free `runs/<model>-<data>[-n]`, and write the config there.
+def claim_folder(settings: dict[str, Any], data_name: str, resuming: bool) -> Iterator[Path]:
+    """Lock the folder `settings["out"]`, or the first free `runs/<model>-<data>[-n]`, and write the settings there.
 
     A new run that fails before it has saved anything else gives the folder up again.
     """
-    if config.out is None:
-        stem = f"{config.model}-{data_name}"
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        folder, is_new = next(folder for name in names if _make_if_new(folder := DEFAULT_PARENT / name)), True
+    if settings["out"] is None:
+        model_name = re.findall(r"\w+", settings["model"])[-1]  # such as "Net" of "<Net>" or of "nets.small:Net"
+        candidates = (DEFAULT_PARENT / name for name in numbered_names(f"{model_name}-{data_name}"))
+        folder = next(candidate for candidate in candidates if _make_if_new(candidate))
+        is_new = True
     else:
-        folder = Path(config.out).expanduser()
+        folder = Path(settings["out"]).expanduser()
         is_new = _make_if_new(folder)
     try:
         lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
@@ -50,8 +53,8 @@ def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterato
             if not resuming:
                 check_unused(folder)
             # Without `out`, so that repeating the run makes a new folder.
-            settings = {name: value for name, value in asdict(config).items() if name != "out"}
-            text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+            stored = {name: value for name, value in settings.items() if name != "out"}
+            text = yaml.safe_dump(stored, sort_keys=False, default_flow_style=None, allow_unicode=True)
             write_atomically(folder / CONFIG_FILE, text.encode())
             try:
                 yield folder
@@ -69,7 +72,7 @@ def claim_folder(config: TrainConfig, data_name: str, resuming: bool) -> Iterato
 def read_config(folder: Path) -> dict[str, Any]:
     """A run's settings, or none if `folder` is not a run's."""
     settings = read_settings(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
-    return settings if is_a_runs(settings) else {}
+    return settings if is_run_config(settings) else {}
 
 
 def _visible_names(folder: Path) -> list[str]:

@@ -9,7 +9,7 @@ import jinja2
 from capsnets.deploy.predictor import Predictor
 from capsnets.tasks.classification import report as classification
 from capsnets.tasks.detection import report as detection
-from capsnets.tasks.report import Tested
+from capsnets.tasks.report import ReportInputs
 from capsnets.utils.html import figure_url
 from capsnets.tasks.segmentation import report as segmentation
 from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
@@ -18,29 +18,37 @@ from capsnets.utils.text import csv_line, printable
 from capsnets.utils.html import render
 
 REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
-_PARTS = {"classification": classification, "segmentation": segmentation, "detection": detection}
 
 
 def write_report(
-    folder: Path, checkpoint: Checkpoint, metrics: dict[str, Any], predictor: Predictor, tested: Tested | None
+    folder: Path, checkpoint: Checkpoint, metrics: dict[str, Any], predictor: Predictor, tested: ReportInputs | None
 ) -> None:
-    task, values = predictor.task, dict[str, Any]()
-    if tested:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
-            table, values = _PARTS[task.name].describe(tested)
-        content = "".join(map(csv_line, table)).encode("utf-8-sig", "backslashreplace")
+    """Write both files.
+
+    Args:
+        metrics: as in `metrics.json`.
+        tested: `None` if there is no test split.
+    """
+    task = predictor.task
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
+        section = None if tested is None else task.report(tested)
+    if section:
+        content = "".join(map(csv_line, section.table)).encode("utf-8-sig", "backslashreplace")
         write_atomically(folder / PREDICTIONS_FILE, content)
+    template, packages = "run.html", ["capsnets.tasks"]
+    if section and task.package:
+        template, packages = "report.html", [task.package, *packages]
     page = render(
-        "report.html" if tested else "run.html",
-[f"capsnets.tasks.{task.name}", "capsnets.tasks"],
+        template,
+        packages,
         settings={name: value for name, value in checkpoint.settings.items() if value is not None},
         task=task,
         metrics=metrics,
         history=checkpoint.history,
-        curves=_curves(checkpoint.history, metrics["epoch"], list(task.scores.values())),
+        curves=_curves(checkpoint.history, metrics["epoch"], list(task.metrics.values())),
         classes=predictor.classes,
-        **values,
+        **(section.values if section else {}),
     )
     write_atomically(folder / REPORT_FILE, page.encode())
 

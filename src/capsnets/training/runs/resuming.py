@@ -6,9 +6,9 @@ from typing import Any
 from capsnets.deploy.weights import WEIGHTS_FILE
 from capsnets.training.runs.checkpoint import CHECKPOINT_FILE
 from capsnets.training.runs.folder import CONFIG_FILE, DEFAULT_PARENT, METRICS_FILE, read_config
+from capsnets.settings import SETTINGS, declaration_of
 
-# These may change from one stretch of a run to the next. The data is recognized by its content instead.
-_FREE = ("out", "data", "masks", "device", "devices", "precision", "gpu_kernels", "workers", "cache_gib")
+_MAY_CHANGE = [name for name, setting in SETTINGS.items() if declaration_of(setting).may_change_on_resume]
 
 
 def resumed_settings(given: dict[str, Any]) -> dict[str, Any] | None:
@@ -30,7 +30,7 @@ def resumed_settings(given: dict[str, Any]) -> dict[str, Any] | None:
             f"{folder} has no {CHECKPOINT_FILE} to go on from. Give it as the weights of a new run."
         )
     kept = {name: value for name, value in stored.items() if value is not None}
-    return kept | {name: given[name] for name in _FREE if name in given} | {"out": str(folder)}
+    return kept | {name: given[name] for name in _MAY_CHANGE if name in given} | {"out": str(folder)}
 
 
 def _latest_match(given: dict[str, Any]) -> Path | None:
@@ -47,9 +47,9 @@ def _latest_match(given: dict[str, Any]) -> Path | None:
 
 def _first_difference(given: dict[str, Any], stored: dict[str, Any]) -> str | None:
     for name, value in given.items():
-        own = stored.get(name)
-        if name == "options" and isinstance(own, dict):
-            value = own | value
-        if name not in _FREE and value != own:
+        stored_value = stored.get(name)
+        if name == "options" and isinstance(stored_value, dict):
+            value = stored_value | value
+        if name not in _MAY_CHANGE and value != stored_value:
             return name
     return None

@@ -31,11 +31,13 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     """The settings in the file at `path`, if any, overridden by those `given`. Unset ones are left out."""
     from_file = {} if path is None else read_settings(path)
     # Through JSON, paths become text, and tuples and NumPy's numbers become what YAML can store.
-    given = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=_plain))
-    from_file, given = images_as_data(from_file), images_as_data(given)
+    given = json.loads(
+        json.dumps({name: value for name, value in given.items() if value is not None}, default=_to_plain_data)
+    )
+    from_file, given = move_images_to_data(from_file), move_images_to_data(given)
     if "data" in given:  # the file's masks are those of its own data
         from_file.pop("masks", None)
-    if is_a_runs(from_file):
+    if is_run_config(from_file):
         for name in ("model", "recipe"):
             if given.get(name, from_file[name]) != from_file[name]:
                 raise ValueError(
@@ -48,7 +50,7 @@ def combine_settings(path: str | os.PathLike[str] | None, given: dict[str, Any])
     return merged
 
 
-def images_as_data(settings: dict[str, Any]) -> dict[str, Any]:
+def move_images_to_data(settings: dict[str, Any]) -> dict[str, Any]:
     """The same settings, with any `images` as their `data`."""
     if settings.get("images") is None:
         return settings
@@ -57,7 +59,7 @@ def images_as_data(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name != "images"} | {"data": settings["images"]}
 
 
-def is_a_runs(settings: dict[str, Any]) -> bool:
+def is_run_config(settings: dict[str, Any]) -> bool:
     """Whether a run wrote these, and not a person, who would leave some of them out."""
     return {"model", "recipe", "options", "image_size", "seed", "holdout", "device", "precision"} <= settings.keys()
 
@@ -72,7 +74,7 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     return {_setting_name(name): value for name, value in settings.items()}
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_data(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not hasattr(value, "tolist"):

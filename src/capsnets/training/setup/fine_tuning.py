@@ -5,33 +5,43 @@ from typing import Any
 import torch
 
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import create_model
+from capsnets.models import ModelInfo
+from capsnets.models.creation import GivenModule
 
 
 def inherit_settings(given: dict[str, Any], base: Predictor) -> dict[str, Any]:
-    """`given`, with the model and the options of `base` where it has none."""
-    name = base.model.problem.model_name
-    if given.get("model", name) != name:
-        raise ValueError(f"The weights {given['weights']} are a {name}'s, so they cannot start a {given['model']}.")
-    return given | {"model": name, "options": base.options | given.get("options", {})}
+    """`given`, with the model, the task and the options of `base` where it has none."""
+    options = base.options | given.get("options", {})
+    return {"model": base.model.problem.model_name, "task": base.task.name} | given | {"options": options}
 
 
-def copy_weights(base: Predictor, new: Predictor) -> list[str]:
+def copy_weights(base: Predictor, new: Predictor, builder: ModelInfo) -> list[str]:
     """Copy all that fits, and return the names of what does not: a new decoder, and what depends on new classes."""
-    old, own = base.model.state_dict(), new.model.state_dict()
-    fresh = {
-        name for name in own if name.startswith("decoder.") and own[name].shape != getattr(old.get(name), "shape", None)
-    }
+    old_state, new_state = base.model.state_dict(), new.model.state_dict()
+
+    def fits(name: str) -> bool:
+        return name in old_state and old_state[name].shape == new_state[name].shape
+
+    fresh = {name for name in new_state if name.startswith("decoder.") and not fits(name)}
     if new.classes != base.classes:  # even as many new classes are not the old ones
-        problem = new.model.problem
-        with torch.device("meta"):
-            wider = create_model(problem.model_name, problem.num_classes + 1, *problem[2:], **new.options).state_dict()
-        fresh |= {name for name in own if own[name].shape != wider[name].shape}
-    for name in own.keys() - fresh:
-        if name not in old or old[name].shape != own[name].shape:
+        fresh |= _class_dependent_names(new, builder)
+    for name in new_state.keys() - fresh:
+        if not fits(name):
             raise ValueError(
-                f"The weights do not fit this {new.model.problem.model_name}, at {name}. "
+                f"The weights do not fit this {builder.name}, at {name}. "
                 "Leave its options and the image size as they were."
             )
-    new.model.load_state_dict({name: own[name] if name in fresh else old[name] for name in own})
+    new.model.load_state_dict({name: new_state[name] if name in fresh else old_state[name] for name in new_state})
     return sorted(fresh)
+
+
+def _class_dependent_names(predictor: Predictor, builder: ModelInfo) -> set[str]:
+    """The tensors whose shape would be another with one more class. A module that is built already cannot tell."""
+    if isinstance(builder.build, GivenModule):
+        return set()
+    problem, state = predictor.model.problem, predictor.model.state_dict()
+    with torch.device("meta"):
+        wider = builder.create(problem.num_classes + 1, problem.in_channels, problem.image_size, predictor.options)
+        if any(map(torch.nn.parameter.is_lazy, wider.parameters())):
+            wider.eval()(wider.blank_images(2))
+    return {name for name, tensor in wider.state_dict().items() if state[name].shape != tensor.shape}

@@ -9,12 +9,13 @@ import torch
 
 from capsnets.data.images.image_format import ImageFormat
 from capsnets.deploy.devices import choose_device
-from capsnets.models import Network, create_model
-from capsnets.models.limits import at_most_parameters
-from capsnets.models.tools.summary import record_saved_bytes
+from capsnets.models import ModelInfo, Network
+from capsnets.models.creation import GivenModule
+from capsnets.models.limits import limit_parameters
 from capsnets.ops import use_kernels
-from capsnets.settings.config import TrainConfig
-from capsnets.utils.modules import evaluating
+from capsnets.settings import TrainConfig
+from capsnets.utils.memory import record_saved_bytes
+from capsnets.utils.modules import count_parameters, evaluating
 
 _FEW_PIXELS = 2**20  # in a batch. Below it no estimate is made, since the meta device takes a second to start
 _BYTES_PER_PARAMETER = 12  # with its gradient and a momentum
@@ -32,37 +33,50 @@ def within_memory(device_name: str) -> AbstractContextManager[None]:
     """Refuses a model that is built in the block, once its parameters could not be trained."""
     total = total_memory(device_name)
     reason = f"which take more than the {_gigabytes(total)} that there are to train. Choose smaller options"
-    return at_most_parameters(total / _BYTES_PER_PARAMETER, reason)
+    return limit_parameters(total / _BYTES_PER_PARAMETER, reason)
 
 
 def saved_bytes_per_image(model: Network) -> int:
     """What a step keeps for backward in plain float32. The model is on the CPU or the meta device."""
-    problem, device = model.problem, next(model.parameters()).device
     with torch.enable_grad(), use_kernels(False), evaluating(model), record_saved_bytes(model) as saved:
-        model(torch.zeros(1, problem.in_channels, *problem.image_size, device=device))
+        model(model.blank_images(1))
     return sum(saved)
 
 
-def estimate_large(
-    config: TrainConfig, batch_size: int | None, image_format: ImageFormat, classes: int, say: Callable[[str], object]
+def check_step_fits(
+    builder: ModelInfo,
+    config: TrainConfig,
+    batch_size: int | None,
+    image_format: ImageFormat,
+    classes: int,
+    say: Callable[[str], object],
 ) -> int | None:
-    """For large images, `saved_bytes_per_image` without spending any, once it is clear that a step can fit.
+    """Refuse a step on large images that cannot fit in memory, without spending any to find out.
 
     Args:
         batch_size: the user's. Otherwise it may shrink to 2.
+        classes: how many there are.
+        say: is told the estimate if it is large.
+
+    Returns:
+        `saved_bytes_per_image`, or `None` if no estimate was made.
     """
+    if isinstance(builder.build, GivenModule):  # it cannot be built on the meta device
+        return None
     if math.prod(image_format.size) * (batch_size or _SMALLEST_BATCH) <= _FEW_PIXELS:
         return None
     with torch.device("meta"), within_memory(config.device):
-        model = create_model(config.model, classes, image_format.channels or 1, image_format.size, **config.options)
+        model = builder.create(classes, image_format.channels or 1, image_format.size, config.options)
     try:
         per_image = saved_bytes_per_image(model)
-    except (NotImplementedError, RuntimeError):  # a user's layer may read values, which the meta device has none of
+    except (
+        NotImplementedError,
+        RuntimeError,
+        TypeError,
+    ):  # a user's layer may read values, which the meta device has none of
         return None
     batch = math.ceil((batch_size or _SMALLEST_BATCH) / (config.devices or 1))
-    needed = (
-        _BYTES_PER_PARAMETER * sum(weight.numel() for weight in model.parameters()) + _KEPT_SHARE * batch * per_image
-    )
+    needed = _BYTES_PER_PARAMETER * count_parameters(model) + _KEPT_SHARE * batch * per_image
     height, width = image_format.size
     estimate = f"A step of {config.model} on {batch} images of {height}x{width} needs at least {_gigabytes(needed)}"
     if needed > (total := total_memory(config.device)):

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -20,20 +20,25 @@ from capsnets.data.splitting.holdout import divide, with_test_split
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
+from capsnets.models import Network
+from capsnets.models.base.classifier import WrappedClassifier
+from capsnets.models.base.network import WrappedNetwork
+from capsnets.models.creation import GivenModule
 from capsnets.models.parts.timm_backbone import TimmBackbone, timm_backbones
-from capsnets.models.registry import create_model, resolve_options
 from capsnets.ops.checks import as_pair
-from capsnets.settings.config import TrainConfig
-from capsnets.tasks import task_of
+from capsnets.settings import TrainConfig
 from capsnets.training.runs.checkpoint import Checkpoint
-from capsnets.training.runs.folder import SKIPPED_FILE
 from capsnets.training.setup.fine_tuning import copy_weights
-from capsnets.training.setup.memory import estimate_large, within_memory
-from capsnets.training.setup.recipes import Recipe, apply_recipe
+from capsnets.training.setup.memory import check_step_fits, within_memory
+from capsnets.training.setup.recipes import apply_recipe
+from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
-from capsnets.utils.text import printable, some_of
+from capsnets.training.setup.trial import try_model
+from capsnets.utils.imports import is_user_code
+from capsnets.utils.text import some_of
 
-_MEASURED_VALUES, _LEAST_MEASURED_IMAGES = 2**28, 64  # of the training images, for their mean and deviation
+# The mean and the deviation are measured on this many values of the training images, but on no fewer images than this.
+_MEASURED_VALUES, _LEAST_MEASURED_IMAGES = 2**28, 64
 
 
 class Preparation(NamedTuple):
@@ -47,154 +52,152 @@ class Preparation(NamedTuple):
 
 
 def prepare(
-    wanted: TrainConfig,
-    data: Any,
-    checkpoint: Checkpoint | None,
-    groups: Any = None,
-    say: Callable[[str], object] = lambda _: None,
+    request: Request, checkpoint: Checkpoint | None, say: Callable[[str], object] = lambda _: None
 ) -> Preparation:
-    """`data` and `groups` are what `open_source` takes. `say` is given what should not wait for the result."""
-    return _resume(wanted, data, groups, checkpoint) if checkpoint else _start(wanted, data, groups, say)
+    """Read the data and build the model.
+
+    Args:
+        checkpoint: that of the run to go on with, or `None` for a new run.
+        say: is given the messages that should not wait for the result.
+    """
+    return _resume(request, checkpoint) if checkpoint else _start(request, say)
 
 
-def _open(wanted: TrainConfig, data: Any, groups: Any) -> tuple[Source, TrainConfig, Loading]:
-    task = task_of(wanted.model)
-    options = {name: getattr(wanted, name) for name in ("masks", "background", "group_column", "skip_bad")}
-    source = open_source(data, wanted.label_column, task.name, wanted.ignore_label, groups=groups, **options)
+def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfig, Loading]:
+    """The source as `asked` describes it, the config with the recipe for that data, and how to load its images."""
+    task = request.task
+    source = open_source(request.data, task.reader, asked, request.groups)
     config = replace(
-        apply_recipe(wanted, source.named),
+        apply_recipe(task, request.given, source.named),
         data=source.location,
-        masks=wanted.masks and str(Path(wanted.masks).expanduser().resolve()),
+        masks=asked.masks and str(Path(asked.masks).expanduser().resolve()),
         background=source.has_background,
     )
     loading = Loading(
-        size=None if wanted.image_size is None else as_pair("train", "image_size", wanted.image_size),
-        window=((wanted.window[0], wanted.window[1]),) if wanted.window else None,
-        cache_gib=wanted.cache_gib,
-        workers=wanted.workers,
-        max_side=Recipe.of(config).max_side,
+        size=None if config.image_size is None else as_pair("train", "image_size", config.image_size),
+        window=((config.window[0], config.window[1]),) if config.window else None,
+        cache_gib=config.cache_gib,
+        workers=config.workers,
+        max_side=config.max_side,
         letterbox=task.letterbox,
     )
     return source, config, loading
 
 
-def _resume(wanted: TrainConfig, data: Any, groups: Any, checkpoint: Checkpoint) -> Preparation:
-    predictor = weights.rebuild(checkpoint.description)
+def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
+    predictor = weights.rebuild(checkpoint.description, request.builder)
+    _try_if_users(predictor)
     is_format_1 = isinstance(predictor.record, format_1.Holdout)
-    asked = replace(wanted, group_column="none", background=True) if is_format_1 else wanted
-    source, config, loading = _open(asked, data, groups)
+    asked = replace(request.config, group_column="none", background=True) if is_format_1 else request.config
+    source, config, loading = _open_data(request, asked)
     loading = loading._replace(image_format=predictor.preprocessing.image_format)
     if is_format_1:
-        splits = load_training_data(source, wanted.holdout, loading, format_1.divide)
-        splits = splits._replace(train=splits.train.at_most(wanted.max_images))
+        splits = load_training_data(source, config.holdout, loading, format_1.divide)
+        splits = splits._replace(train=splits.train.at_most(config.max_images))
         checksum = format_1.checksum(splits)
     else:
-        earlier, source = TrainingRecord.from_tensors(checkpoint.earlier_record), with_test_split(source)
-        splits = load_training_data(source, wanted.holdout, loading, partial(divide, earlier=earlier))
-        checksum, predictor = splits.checksum(), replace(predictor, record=splits.record(earlier))
-        splits = splits._replace(train=splits.train.at_most(wanted.max_images))
+        earlier = TrainingRecord.from_tensors(checkpoint.earlier_record)
+        source = with_test_split(source)
+        splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier))
+        checksum = splits.checksum()
+        predictor = replace(predictor, record=splits.record(earlier))
+        splits = splits._replace(train=splits.train.at_most(config.max_images))
     if checksum != checkpoint.data_checksum:
         raise ValueError(
-            f"{source.location} is not the data that the run in {wanted.out} started on, or has changed since. "
+            f"{source.location} is not the data that the run in {config.out} started on, or has changed since. "
             "Give that data, with any groups, or give the run as the weights of a new one."
         )
-    config = replace(config, group_column=wanted.group_column)
     return Preparation(config, source, splits, predictor, checkpoint, [*source.notes, *splits.notes])
 
 
-def _start(wanted: TrainConfig, data: Any, groups: Any, say: Callable[[str], object]) -> Preparation:
-    base = weights.load(wanted.weights, "cpu") if wanted.weights else None
-    as_given, config, loading = _open(wanted, data, groups)
-    source, earlier, saved_bytes = with_test_split(as_given), TrainingRecord(), None
+def _start(request: Request, say: Callable[[str], object]) -> Preparation:
+    given, builder = request.given, request.builder
+    base = weights.load(given["weights"], "cpu", model=builder) if "weights" in given else None
+    as_given, config, loading = _open_data(request, request.config)
+    source = with_test_split(as_given)
     notes = list(source.notes)
+    earlier = TrainingRecord()
     if base:
-        size = loading.size or (None if wanted.max_side else base.preprocessing.size)
-        own = base.preprocessing
-        window = own.window or (None if own.white == FULL_WHITE else ((0.0, float(own.white)),))
-        loading = loading._replace(size=size, channels=own.channels, inherited_window=window)
+        loading = _inherit_loading(loading, base.preprocessing, keeps_size="max_side" not in given)
         known = (
             base.record if isinstance(base.record, TrainingRecord) else format_1.recover_record(as_given, base.record)
         )
         earlier = known or earlier
-        if known is None and wanted.holdout and "test" not in source.splits:
+        if known is None and config.holdout and "test" not in source.splits:
             notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
+    elif isinstance(builder.build, GivenModule) and isinstance(builder.build.module, Network):
+        problem = builder.build.module.problem
+        loading = loading._replace(size=loading.size or problem.image_size, channels=problem.in_channels)
 
-    def estimate(image_format: ImageFormat, classes: int) -> None:
+    saved_bytes = None
+
+    def check_memory(image_format: ImageFormat, classes: int) -> None:
         nonlocal saved_bytes
-        saved_bytes = estimate_large(config, wanted.batch_size, image_format, classes, say)
+        saved_bytes = check_step_fits(builder, config, given.get("batch_size"), image_format, classes, say)
 
-    splits = load_training_data(source, wanted.holdout, loading, partial(divide, earlier=earlier), estimate)
+    splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier), check_memory)
     checksum, record = splits.checksum(), splits.record(earlier)
-    splits = splits._replace(train=splits.train.at_most(wanted.max_images))
-    has_its_scale = splits.image_format.window in (None, loading.inherited_window)
-    preprocessing = base.preprocessing if base and has_its_scale else _fit_preprocessing(splits.train)
+    splits = splits._replace(train=splits.train.at_most(config.max_images))
+    has_base_scale = splits.image_format.window in (None, loading.inherited_window)
+    preprocessing = base.preprocessing if base and has_base_scale else _fit_preprocessing(splits.train)
     preprocessing = preprocessing.with_format(splits.image_format)
     notes += [*splits.notes, *describe_levels(splits.image_format)]
-    predictor = _new_predictor(config, splits.classes, preprocessing, record)
+
+    predictor = _new_predictor(request, config, splits.classes, preprocessing, record)
+    backbone = next(timm_backbones(predictor.model), None)
     if base:
-        fresh = copy_weights(base, predictor)
-        notes.append(f"Starting from {wanted.weights}" + (f", with new {some_of(fresh)}." if fresh else "."))
-    elif backbone := next(timm_backbones(predictor.model), None):
+        fresh = copy_weights(base, predictor, builder)
+        notes.append(f"Starting from {config.weights}" + (f", with new {some_of(fresh)}." if fresh else "."))
+    elif backbone and not isinstance(builder.build, GivenModule):  # a given module keeps the weights that it has
         if config.pretrained:
             predictor = _with_pretrained(predictor, backbone, config.pretrained)
             notes.append(f"The backbone starts from the pretrained {backbone.name}.")
         else:
-            config = replace(config, backbone_rate=wanted.backbone_rate or 1.0)
-    notes += predictor.task.adapt(predictor.model, splits.train)
-    config = fit_to_data(wanted, config, predictor.model, len(splits.train), saved_bytes)
+            config = replace(config, backbone_rate=given.get("backbone_rate", 1.0))
+    notes += request.task.prepare_model(predictor.model, splits.train)
+    config = fit_to_data(config, given.keys(), predictor.model, len(splits.train), saved_bytes)
     config = replace(config, options=predictor.options)
-    if wanted.shift is None:  # a recipe's is for the sizes that it has in mind
-        config = replace(config, shift=min(Recipe.of(config).shift, min(preprocessing.size) // 2))
-    if (shift := Recipe.of(config).shift) >= min(preprocessing.size):
-        raise ValueError(f"A shift of {shift} would blank these images. Keep it below {min(preprocessing.size)}.")
-    checkpoint = Checkpoint(asdict(config), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors())
+    checkpoint = Checkpoint(
+        config.to_dict(), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors()
+    )
     return Preparation(config, source, splits, predictor, checkpoint, notes)
 
 
-def describe(prepared: Preparation) -> str:
-    """What was found and inferred."""
-    config, source, data, predictor, _, notes = prepared
-    channels, height, width = data.train.image_shape
-    counts = data.train.class_counts(len(data.classes)).tolist()
-    unit = f", with their {data.train.annotations.unit}" if data.train.annotations else ""
-    parameters = sum(parameter.numel() for parameter in predictor.model.parameters())
-    colour = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
-    sizes = some_of((f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)), 12)
-    lines = [
-        f"{source.name}: {len(data.classes)} classes, {height}x{width} {colour}; {len(data.train):,} images to train, "
-        f"{len(data.validation or ()):,} to validate, {len(data.test or ()):,} to test",
-        f"classes{unit}: {sizes}",
-    ]
-    if data.validation is None or not config.holdout:
-        lines.append("No validation split chooses the epoch, so the last one is kept.")
-    drawn = (split for split in ("validation", "test") if split not in source.splits and getattr(data, split))
-    if held_out := " and ".join(drawn):
-        pool = "the training images" if unit else "each training class"
-        lines.append(f"Holding out {config.holdout:.0%} of {pool} for {held_out}.")
-    if skipped := source.bad.skipped:
-        lines.append(f"Skipped {len(skipped):,} bad files, which {SKIPPED_FILE} lists: {some_of(sorted(skipped), 5)}.")
-    lines += [
-        *notes,
-        f"{config.model}, for {predictor.task.name}: {parameters:,} parameters; "
-        f"{config.recipe} recipe, batch {config.batch_size}, {'with' if config.flip else 'no'} flips",
-    ]
-    return "\n".join(map(printable, lines))
+def _inherit_loading(loading: Loading, base: Preprocessing, keeps_size: bool) -> Loading:
+    """Read the images as those of the fine-tuned model were, where the user has not said otherwise."""
+    window = base.window
+    if window is None and base.white != FULL_WHITE:
+        window = ((0.0, float(base.white)),)
+    size = loading.size or (base.size if keeps_size else None)
+    return loading._replace(size=size, channels=base.channels, inherited_window=window)
 
 
 def _new_predictor(
-    config: TrainConfig, classes: tuple[str, ...], preprocessing: Preprocessing, record: TrainingRecord
+    request: Request,
+    config: TrainConfig,
+    classes: tuple[str, ...],
+    preprocessing: Preprocessing,
+    record: TrainingRecord,
 ) -> Predictor:
-    options = resolve_options(config.model, config.options)
+    options = request.builder.resolve_options(config.options)
     with torch.random.fork_rng(devices=[]), within_memory(config.device):  # the caller's random state is not ours
         torch.default_generator.manual_seed(config.seed)
-        model = create_model(config.model, len(classes), preprocessing.channels, preprocessing.size, **options)
-    return Predictor(model, options, classes, preprocessing, record)
+        model = request.builder.create(len(classes), preprocessing.channels, preprocessing.size, options).cpu()
+        predictor = Predictor(model, request.task, options, classes, preprocessing, record)
+        _try_if_users(predictor)
+    return predictor
+
+
+def _try_if_users(predictor: Predictor) -> None:
+    model = predictor.model
+    if is_user_code(model.problem.model_name) or isinstance(model, WrappedClassifier | WrappedNetwork):
+        try_model(model, predictor.task)
 
 
 def _with_pretrained(predictor: Predictor, backbone: TimmBackbone, pretrained: bool | str) -> Predictor:
     """Load the backbone's weights, and standardize RGB images of a usual range as they expect."""
     backbone.load_pretrained(pretrained if isinstance(pretrained, str) else None)
-    mean, std = backbone.levels
+    mean, std = backbone.mean_and_std
     if len(mean) != predictor.preprocessing.channels or predictor.preprocessing.window:
         return predictor
     return replace(predictor, preprocessing=replace(predictor.preprocessing, mean=mean, std=std))

@@ -1,12 +1,13 @@
 """Recipes are written for tens of thousands of 32x32 images. This fits them to larger images, and to fewer."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from capsnets.models import Network
-from capsnets.settings.config import TrainConfig
+from capsnets.settings import TrainConfig
 from capsnets.training.setup.memory import saved_bytes_per_image
-from capsnets.training.setup.recipes import Recipe
 
 # A constant, not the machine's memory, so that one command means one run everywhere.
 # It is for plain PyTorch in float32; the CPU kernels and bfloat16 each keep about half.
@@ -17,25 +18,33 @@ _RECIPE_PIXELS = 32 * 32
 
 
 def fit_to_data(
-    wanted: TrainConfig, full: TrainConfig, model: Network, image_count: int, saved_bytes: int | None
+    config: TrainConfig, given: Collection[str], model: Network, image_count: int, saved_bytes: int | None
 ) -> TrainConfig:
-    """Adjust the batch, the rates and the epochs of `full`, wherever `wanted` left them to the recipe.
+    """Adjust the batch, the rates, the epochs and the shift of `config`, but for the settings that were `given`.
 
-    The learning rates follow the square root of the batch. `model` must be on the CPU.
+    The learning rates follow the square root of the batch.
 
     Args:
+        model: on the CPU.
+        image_count: of the training split.
         saved_bytes: `saved_bytes_per_image`, if it is known already.
     """
-    recipe = Recipe.of(full)
-    batch_size = wanted.batch_size or _fit_batch_size(recipe.batch_size, model, image_count, saved_bytes)
-    scale = math.sqrt(batch_size / recipe.batch_size)
-    return replace(
-        full,
-        batch_size=batch_size,
-        learning_rate=wanted.learning_rate or recipe.learning_rate * scale,
-        muon_learning_rate=wanted.muon_learning_rate or recipe.muon_learning_rate * scale,
-        epochs=wanted.epochs or max(recipe.epochs, math.ceil(MIN_STEPS / max(1, image_count // batch_size))),
-    )
+    batch_size = config.batch_size
+    if "batch_size" not in given:
+        batch_size = _fit_batch_size(batch_size, model, image_count, saved_bytes)
+    scale = math.sqrt(batch_size / config.batch_size)
+    shorter_side = min(model.problem.image_size)
+    fitted: dict[str, Any] = {
+        "batch_size": batch_size,
+        "learning_rate": config.learning_rate * scale,
+        "muon_learning_rate": config.muon_learning_rate * scale,
+        "epochs": max(config.epochs, math.ceil(MIN_STEPS / max(1, image_count // batch_size))),
+        "shift": min(config.shift, shorter_side // 2),
+    }
+    config = replace(config, **{name: value for name, value in fitted.items() if name not in given})
+    if config.shift >= shorter_side:
+        raise ValueError(f"A shift of {config.shift} would blank these images. Keep it below {shorter_side}.")
+    return config
 
 
 def _fit_batch_size(batch_size: int, model: Network, image_count: int, saved_bytes: int | None) -> int:

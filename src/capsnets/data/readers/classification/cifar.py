@@ -10,7 +10,9 @@ import numpy as np
 from capsnets.data.files.listing import find_files
 from capsnets.data.files.text import read_class_names
 from capsnets.data.layouts.split_names import require_one_data_set
+from capsnets.data.readers.reader import register_format
 from capsnets.data.records import Records
+from capsnets.settings import DataSettings
 
 _IMAGE_SHAPE = (3, 32, 32)
 _IMAGE_BYTES = 3 * 32 * 32
@@ -35,7 +37,8 @@ _RELEASES = {
 }
 
 
-def read_cifar_folder(folder: Path) -> dict[str, Records]:
+@register_format("classification", "CIFAR")
+def read_cifar_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
     """The splits of an unpacked CIFAR archive."""
     found = find_files(folder, _RELEASES.__contains__)
     if not found:

@@ -11,13 +11,16 @@ import numpy as np
 from capsnets.data.files.listing import find_files
 from capsnets.data.layouts.split_names import require_one_data_set, split_of
 from capsnets.data.limits import check_idx_size
+from capsnets.data.readers.reader import register_format
 from capsnets.data.records import Records
+from capsnets.settings import DataSettings
 
 _NAME = re.compile(r"(?P<stem>.*)(?P<kind>images|labels)[-._]idx\d[-._]ubyte(\.gz)?")
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
-def read_idx_folder(folder: Path) -> dict[str, Records]:
+@register_format("classification", "IDX")
+def read_idx_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
     """The splits among files such as `train-images-idx3-ubyte.gz`, packed or not."""
     paths = find_files(folder, _NAME.fullmatch)
     require_one_data_set(paths)

@@ -13,19 +13,22 @@ from capsnets.data.files.listing import find_files
 from capsnets.data.files.text import read_class_names
 from capsnets.data.images.stores import SpooledImages
 from capsnets.data.layouts.split_names import require_one_data_set, split_of
+from capsnets.data.readers.reader import register_format
 from capsnets.data.records import Records
 from capsnets.data.splitting.groups import as_group_names, is_group_column
+from capsnets.settings import DataSettings
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 _ROWS_AT_ONCE = 256
 
 
-def read_parquet_folder(
-    source: Path, label_column: str | None = None, group_column: str | None = None
-) -> dict[str, Records]:
+@register_format("classification", "parquet")
+def read_parquet_folder(source: Path, settings: DataSettings) -> dict[str, Records]:
     """The splits among a folder's `.parquet` files, or the one split that a single file is."""
-    paths = [source] if source.is_file() else find_files(source, lambda name: name.endswith(".parquet"))
+    is_one_file = source.is_file() and source.suffix.lower() == ".parquet"
+    paths = [source] if is_one_file else find_files(source, lambda name: name.endswith(".parquet"))
+    label_column = settings.label_column
     require_one_data_set(paths)
     shards: dict[str, list[Path]] = {}
     unnamed = [path for path in paths if split_of(path) is None]
@@ -37,7 +40,7 @@ def read_parquet_folder(
         shards.setdefault(split_of(path) or "train", []).append(path)
     return {
         split: _read_split(files, (label_column.strip().lower(),) if label_column else _LABEL_COLUMNS)._replace(
-            groups=_read_groups(files, group_column)
+            groups=_read_groups(files, settings.group_column)
         )
         for split, files in shards.items()
     }

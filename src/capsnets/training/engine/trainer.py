@@ -1,10 +1,8 @@
 """Running the epochs: validating, choosing one, and saving what a resumed run needs."""
 
 import math
-import statistics
 import time
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,38 +12,41 @@ from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.progress import TrainingProgress
-from capsnets.training.evaluation import measure
+from capsnets.training.evaluation import evaluate_split
 from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.runs.logs import Logs
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
-class Fitting:
+class Trainer:
     """Takes `checkpoint` to the end of the run. The checkpoint is written first, and all other files follow from it."""
 
     def __init__(self, loop: Loop, predictor: Predictor, checkpoint: Checkpoint, folder: Path) -> None:
-        self.loop, self.checkpoint, self.folder = loop, checkpoint, folder
-        self.predictor, self._scores = replace(predictor, model=loop.result), list(predictor.task.scores)[:2]
-        self._logs, self._epoch_started, self._saved_at = Logs(folder, self._scores), 0.0, time.monotonic()
+        self.loop = loop
+        self.predictor = predictor
+        self.checkpoint = checkpoint
+        self.folder = folder
+        self._recorded_metrics = list(predictor.task.metrics)[:2]
+        self._logs = Logs(folder, self._recorded_metrics)
+        self._epoch_started = 0.0
+        self._saved_at = time.monotonic()
 
-    def run(self, validation: Split | None, display: TrainingProgress) -> None:
+    def fit(self, validation: Split | None, display: TrainingProgress) -> None:
         loop, checkpoint = self.loop, self.checkpoint
-        with closing(self._logs):
+        with closing(self._logs), closing(loop):
             if checkpoint.history:  # the run may have stopped between two files
                 loop.cluster.on_first(self._write_results)
-            for epoch in range(len(checkpoint.history) + 1, loop.recipe.epochs + 1):
+            for epoch in range(len(checkpoint.history) + 1, loop.config.epochs + 1):
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
                     metrics = self._validate(validation, epoch)
                 except FloatingPointError as error:
-                    kept = (
-                        f" The weights of epoch {checkpoint.best['epoch']} are kept in {self.folder}."
-                        if checkpoint.best
-                        else ""
-                    )
-                    raise FloatingPointError(f"{error} Try a lower learning rate.{kept}") from None
+                    message = f"{error} Try a lower learning rate."
+                    if checkpoint.best:
+                        message += f" The weights of epoch {checkpoint.best['epoch']} are kept in {self.folder}."
+                    raise FloatingPointError(message) from None
                 self._record(epoch, train_loss, metrics)
                 loop.cluster.on_first(self._save)
                 loop.cluster.on_first(self._write_results)
@@ -56,7 +57,8 @@ class Fitting:
             if not self._has_finite_weights():
                 raise FloatingPointError(f"The weights are not finite after epoch {epoch}.")
             return None
-        metrics = measure(self.predictor, validation, self.loop.cluster)
+        with self.loop.final_weights():
+            metrics = evaluate_split(self.predictor, validation, self.loop.cluster)
         if not math.isfinite(metrics["loss"]):
             raise FloatingPointError(f"The validation loss is not finite after epoch {epoch}.")
         return metrics
@@ -66,19 +68,20 @@ class Fitting:
 
     def _record(self, epoch: int, train_loss: float, metrics: dict[str, Any] | None) -> None:
         checkpoint = self.checkpoint
-        if metrics is None or not checkpoint.settings["holdout"] or self._is_chosen(metrics):
+        if metrics is None or not self.loop.config.holdout or self._is_best(metrics):
             checkpoint.best = {"epoch": epoch, "validation": metrics}
-        scores = [None if metrics is None else metrics[name] or 0.0 for name in ("loss", *self._scores)]
+        scores = [None if metrics is None else metrics[name] or 0.0 for name in ("loss", *self._recorded_metrics)]
         checkpoint.history.append(
             EpochRecord._make((epoch, train_loss, *scores, time.monotonic() - self._epoch_started))
         )
         checkpoint.epoch_seconds = 0.0
 
-    def _is_chosen(self, metrics: dict[str, Any]) -> bool:
-        history = self.checkpoint.history
-        if self.predictor.task.name == "classification":
-            return is_as_good(metrics, history, balanced=self.checkpoint.settings["class_weights"] is not None)
-        return all((metrics[self._scores[0]] or 0.0) >= (record.first_score or 0.0) for record in history)
+    def _is_best(self, metrics: dict[str, Any]) -> bool:
+        first, second = self._recorded_metrics
+        earlier = [
+            {first: record.first_score or 0.0, second: record.second_score or 0.0} for record in self.checkpoint.history
+        ]
+        return self.predictor.task.is_best(metrics, earlier, self.loop.config)
 
     def _save_if_due(self) -> None:
         # The last step's update has not been through a loss yet.
@@ -94,18 +97,6 @@ class Fitting:
 
     def _write_results(self) -> None:
         if self.loop.steps_done == self.checkpoint.best["epoch"] * self.loop.steps_per_epoch:
-            weights.save(self.predictor, self.folder / weights.WEIGHTS_FILE)
+            with self.loop.final_weights():
+                weights.save(self.predictor, self.folder / weights.WEIGHTS_FILE)
         self._logs.write(self.checkpoint.history)
-
-
-def is_as_good(metrics: dict[str, Any], history: list[EpochRecord], balanced: bool) -> bool:
-    """Whether the accuracy, or the balanced one, is within one standard error of the best so far.
-
-    A lead of a few images is noise, and should not beat an epoch that has trained and annealed for longer.
-    """
-    name, count = "accuracy", metrics["count"]
-    if balanced:  # a mean over the classes is as noisy as its smallest ones
-        sizes = [entry["count"] for entry in metrics["per_class"].values() if entry["count"]]
-        name, count = "balanced_accuracy", len(sizes) * statistics.harmonic_mean(sizes)
-    top = max(((record.second_score if balanced else record.first_score) or 0.0 for record in history), default=0.0)
-    return metrics[name] >= top - math.sqrt(top * (1 - top) / count)

@@ -1,0 +1,63 @@
+"""Choosing among the ways in which images can be labelled."""
+
+from pathlib import Path
+from typing import Any
+
+from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.files.listing import find_files
+from capsnets.data.files.sheet import is_table_name
+from capsnets.data.named import NAMED_DATA, NamedData, find_named, recognize
+from capsnets.data.readers.classification.image_folder import read_image_folder
+from capsnets.data.readers.classification.npz import read_npz
+from capsnets.data.readers.classification.pixel_table import is_pixel_table, read_pixel_tables
+from capsnets.data.readers.objects import read_objects
+from capsnets.data.readers.reader import Contents, Reader
+from capsnets.data.records import Records
+from capsnets.settings import DataSettings
+
+
+class ClassificationReader(Reader):
+    task = "classification"
+    targets = "labels"
+
+    def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
+        columns = settings.label_column, settings.group_column
+        if path.is_file():
+            if path.suffix.lower() == ".npz":
+                return Contents(read_npz(path), [])
+            if not is_table_name(path.name):
+                raise ValueError(
+                    f"{path} is no table, parquet file or .npz file. Give a folder, unpacking any archive."
+                )
+            if is_pixel_table(path):
+                return Contents(*read_pixel_tables([path], *columns))
+            return Contents(*read_image_folder(path, *columns, bad))
+
+        contents = Contents(*read_image_folder(path, *columns, bad))
+        if contents.splits:
+            return contents
+        if tables := list(filter(is_pixel_table, find_files(path, is_table_name))):
+            return Contents(*read_pixel_tables(tables, *columns))
+        archives = find_files(path, lambda name: name.endswith(".npz"))
+        if len(archives) == 1:
+            return Contents(read_npz(archives[0]), [])
+        raise FileNotFoundError(
+            f"{path} holds no data set. It needs a folder of images per class, images and a table of labels, a table "
+            "of pixels, one .npz file, parquet files, IDX files (train-images-idx3-ubyte.gz and so on), or a CIFAR "
+            "archive."
+        )
+
+    def read_objects(self, data: Any, settings: DataSettings) -> Contents:
+        return Contents(read_objects(data), [])
+
+    def find_named(self, name: str) -> NamedData:
+        named = find_named(name)
+        if named is None:
+            raise FileNotFoundError(
+                f"{name!r} is neither an existing path nor a named data set. "
+                f"The names are {', '.join(data.name for data in NAMED_DATA)}."
+            )
+        return named
+
+    def recognize(self, splits: dict[str, Records]) -> NamedData | None:
+        return recognize(splits.get("train") or next(iter(splits.values())))

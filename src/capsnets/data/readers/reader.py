@@ -1,0 +1,82 @@
+"""What `open_source` asks of a task's reader, and how a reader learns of a new file format."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.named import NamedData
+from capsnets.data.records import Records
+from capsnets.settings import DataSettings
+
+FormatReader = Callable[[Path, DataSettings], dict[str, Records]]
+"""From a file or a folder to its splits, or to no splits if it is not in this format."""
+Function = TypeVar("Function", bound=FormatReader)
+
+_FORMATS: defaultdict[str, dict[str, FormatReader]] = defaultdict(dict)
+
+
+class Contents(NamedTuple):
+    """What a reader found."""
+
+    splits: dict[str, Records]
+    notes: list[str]
+    """What the user should know about how the files were read, and about those that are not used."""
+
+
+def register_format(task: str, name: str) -> Callable[[Function], Function]:
+    """Add a `FormatReader`. It is asked about every path before the folder is searched for image files.
+
+    Args:
+        task: whose data it reads, such as "classification".
+        name: of the format, for messages.
+    """
+
+    def add(read: Function) -> Function:
+        if name in _FORMATS[task]:
+            raise ValueError(f"A {task} format named {name!r} is registered already. Give this one another name.")
+        _FORMATS[task][name] = read
+        return read
+
+    return add
+
+
+class Reader(ABC):
+    """Reads the data of one task, from files or from Python objects."""
+
+    task: ClassVar[str]
+    """The name under which its formats are registered."""
+    targets: ClassVar[str]
+    """What its images come with, such as "masks"."""
+
+    def read_path(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
+        """By the one registered format that knows `path`, or else by `read_files`."""
+        by_format = {name: read(path, settings) for name, read in _FORMATS[self.task].items()}
+        found = [name for name, splits in by_format.items() if splits]
+        if len(found) > 1:
+            raise ValueError(f"{path} holds both {' and '.join(found)} files. Give the folder of one data set.")
+        return Contents(by_format[found[0]], []) if found else self.read_files(path, settings, bad)
+
+    @abstractmethod
+    def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
+        """Read image files and their targets. `bad` is told of each file that cannot be used."""
+
+    @abstractmethod
+    def read_objects(self, data: Any, settings: DataSettings) -> Contents:
+        """Read a pair `(images, targets)` or a Dataset, or a dict of those by split."""
+
+    def find_named(self, name: str) -> NamedData:
+        """The public data set that is meant by a `name` which is no path."""
+        raise FileNotFoundError(
+            f"The data for {self.task} must be an existing folder of images and {self.targets}, not {name!r}."
+        )
+
+    def recognize(self, splits: dict[str, Records]) -> NamedData | None:
+        """The public data set that these splits are a copy of, if any."""
+        return None
+
+    def apply_settings(self, contents: Contents, settings: DataSettings) -> Contents:
+        """The last step, wherever the data came from."""
+        return contents

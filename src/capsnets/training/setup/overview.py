@@ -1,0 +1,34 @@
+"""The lines with which a run starts: what was found in the data, and what was chosen."""
+
+from capsnets.training.runs.folder import SKIPPED_FILE
+from capsnets.training.setup.preparation import Preparation
+from capsnets.utils.modules import count_parameters
+from capsnets.utils.text import printable, some_of
+
+
+def overview(prepared: Preparation) -> str:
+    config, source, data, predictor, _, notes = prepared
+    channels, height, width = data.train.image_shape
+    counts = data.train.class_counts(len(data.classes)).tolist()
+    unit = f", with their {data.train.annotations.unit}" if data.train.annotations else ""
+    color = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
+    sizes = some_of((f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)), 12)
+    lines = [
+        f"{source.name}: {len(data.classes)} classes, {height}x{width} {color}; {len(data.train):,} images to train, "
+        f"{len(data.validation or ()):,} to validate, {len(data.test or ()):,} to test",
+        f"classes{unit}: {sizes}",
+    ]
+    if data.validation is None or not config.holdout:
+        lines.append("No validation split chooses the epoch, so the last one is kept.")
+    held_out = [split for split in ("validation", "test") if split not in source.splits and getattr(data, split)]
+    if held_out:
+        pool = "the training images" if unit else "each training class"
+        lines.append(f"Holding out {config.holdout:.0%} of {pool} for {' and '.join(held_out)}.")
+    if skipped := source.bad.skipped:
+        lines.append(f"Skipped {len(skipped):,} bad files, which {SKIPPED_FILE} lists: {some_of(sorted(skipped), 5)}.")
+    lines += [
+        *notes,
+        f"{config.model}, for {predictor.task.name}: {count_parameters(predictor.model):,} parameters; "
+        f"{config.recipe} recipe, batch {config.batch_size}, {'with' if config.flip else 'no'} flips",
+    ]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,148 @@
+"""From the arguments of `train` to a request that has passed every check that needs no data."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from capsnets.data.layouts.tasks import find_task
+from capsnets.data.source import IN_PYTHON
+from capsnets.deploy import weights
+from capsnets.deploy.predictor import Predictor
+from capsnets.models import ModelInfo, ModelSource, model_info, resolve_model
+from capsnets.ops.checks import check_choice
+from capsnets.settings import SETTINGS, TrainConfig, check_settings, declaration_of
+from capsnets.tasks import Task, get_task
+from capsnets.training.runs.resuming import resumed_settings
+from capsnets.training.setup.config_file import combine_settings
+from capsnets.training.setup.fine_tuning import inherit_settings
+from capsnets.training.setup.recipes import find_recipe
+from capsnets.utils.imports import import_object, is_user_code, name_of_object
+
+LossFunction = Callable[..., Tensor]
+"""Takes the model's outputs and the targets, and returns the batch's mean loss or each sample's."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    given: dict[str, Any]
+    """The settings that the user set or, for a run that is resumed, all of its own."""
+    task: Task
+    builder: ModelInfo
+    data: Any
+    """A name, a path or Python objects."""
+    groups: Any
+    loss_function: LossFunction | None
+    """The user's own, if any."""
+    resuming: bool
+
+    @property
+    def config(self) -> TrainConfig:
+        """The given settings, and the defaults for the others. The recipe is not applied yet."""
+        return TrainConfig(**self.given)
+
+
+def make_request(
+    *,
+    data: Any = None,
+    model: ModelSource | None = None,
+    loss: str | LossFunction | None = None,
+    groups: Any = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    **settings: Any,
+) -> Request:
+    """Takes the arguments of `train`. Only `model` and `loss` can cause an import, and never a file's settings."""
+    builder = None if model is None else resolve_model(model)
+    loss_name, loss_function = _resolve_loss(loss)
+    objects = None if isinstance(data, str | os.PathLike) else data
+    names = {"data": data if objects is None else IN_PYTHON, "model": builder and builder.name, "loss": loss_name}
+    given = combine_settings(config, settings | names)
+    check_settings(given)
+    backbone = given.pop("backbone", None)
+    if backbone:
+        given["options"] = given.get("options", {}) | {"backbone": backbone}
+    if "weights" in given:
+        given["weights"] = str(Path(given["weights"]).expanduser().resolve())
+
+    resumed = resumed_settings(given) if resume else None
+    if resumed is not None:
+        given = resumed
+        check_settings(given)
+    elif "weights" in given:
+        given = inherit_settings(given, _load_base(given, builder))
+    data = TrainConfig(**given).data if objects is None else objects
+    if builder is None and "model" in given:
+        builder = model_info(given["model"])
+    task = get_task(given.get("task") or (builder and builder.task) or find_task(data, given.get("masks")))
+    builder = task.bind_model(builder or _default_model(task, has_backbone=bool(backbone)))
+    given["model"] = builder.name
+
+    request = Request(given, task, builder, data, groups, loss_function, resumed is not None)
+    find_recipe(task, builder.name, request.config.recipe)
+    builder.resolve_options(request.config.options)
+    _check_loss(request)
+    _check_task_settings(request)
+    return request
+
+
+def _resolve_loss(loss: str | LossFunction | None) -> tuple[str | None, LossFunction | None]:
+    """The loss's name, and its function if it is the user's own."""
+    if loss is None or (isinstance(loss, str) and ":" not in loss):
+        return loss, None
+    name, function = (loss, import_object(loss)) if isinstance(loss, str) else (name_of_object(loss), loss)
+    if isinstance(function, type) or not callable(function):
+        raise ValueError(
+            f"The loss must be a name, a function or a module that is built already, but got {function!r}."
+        )
+    if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
+        raise ValueError(
+            f"The loss {name} has parameters, which a run would not train or store. Put them in the model."
+        )
+    return name, function
+
+
+def _load_base(given: dict[str, Any], builder: ModelInfo | None) -> Predictor:
+    """The model that is fine-tuned. A registered name must be that model's."""
+    is_users = builder is not None and is_user_code(builder.name)
+    base = weights.load(given["weights"], "cpu", model=builder if is_users else None)
+    name = base.model.problem.model_name
+    if given.get("model", name) != name:
+        raise ValueError(f"The weights {given['weights']} are a {name}'s, so they cannot start a {given['model']}.")
+    return base
+
+
+def _default_model(task: Task, has_backbone: bool) -> ModelInfo:
+    name = task.backbone_model if has_backbone and task.backbone_model else task.default_model
+    if name is None:
+        raise ValueError(f"The task {task.name} has no default model. Give one.")
+    return model_info(name)
+
+
+def _check_loss(request: Request) -> None:
+    config = request.config
+    if request.loss_function is not None:
+        for name in ("class_weights", "label_smoothing"):
+            if getattr(config, name):
+                raise ValueError(f"{name} is for the library's losses. Apply it in your own function.")
+    elif is_user_code(config.loss):
+        raise ValueError(
+            f"The loss {config.loss} is not the library's, and capsnets never imports what a file names. If you have "
+            "its code, name it yourself: --loss package.module:function, or loss= in Python."
+        )
+    elif "loss" in request.given:
+        check_choice(config.model, "loss", config.loss, request.task.losses)
+
+
+def _check_task_settings(request: Request) -> None:
+    """Refuse the settings of other tasks, which this one would pass over."""
+    task = request.task
+    for name, value in request.given.items():
+        declaration = declaration_of(SETTINGS[name])
+        if declaration.task_specific and name not in task.settings and value != declaration.default:
+            raise ValueError(f"{request.builder.name} is for {task.name}, which has no setting {name}.")
