@@ -44,7 +44,7 @@ def network():
 
 def assert_step_is_exact(layers, capsules, run=None):
     exact = copy.deepcopy(layers).double()
-    outputs, expected = (run or layers)(capsules), exact(capsules.double())
+    outputs, expected = (layers if run is None else run)(capsules), exact(capsules.double())
     for scores in (outputs, expected):
         scores.sin().sum().backward()
     assert_near(outputs, expected, 1e-4)

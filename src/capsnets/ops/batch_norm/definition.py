@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -23,11 +24,11 @@ def batch_norm(
     activation: str | None,
 ) -> Tensor:
     """`activation(normalized + shortcut)` on `[batch, capsules, dim, H, W]`; the other tensors are `[capsules]`."""
-    operands = (running_mean, running_var, weight, bias, training, momentum, eps)
-    if is_exporting():
-        result = F.batch_norm(capsules, *operands)
-    else:
-        result = apply_norm(lambda planes: F.batch_norm(planes, *operands), capsules)
+
+    def norm(values: Tensor) -> Tensor:
+        return F.batch_norm(values, running_mean, running_var, weight, bias, training, momentum, eps)
+
+    result = _call_norm(norm, capsules) if is_exporting() else apply_norm(norm, capsules)
     if shortcut is not None:
         result = result + shortcut
     return activate(result, activation, may_overwrite=False)  # on a view, backward would pay for it with copies
@@ -36,8 +37,20 @@ def batch_norm(
 def apply_norm(norm: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:
     """Apply a norm of images, which sees `[batch, capsules, H, W * dim]`, to `[batch, capsules, dim, H, W]`."""
     stored = to_storage_order(capsules)
-    normalized = norm(stored.flatten(2, 3).permute(0, 3, 1, 2))
+    normalized = _call_norm(norm, stored.flatten(2, 3).permute(0, 3, 1, 2))
     return from_storage_order(normalized.permute(0, 2, 3, 1).unflatten(2, stored.shape[2:4]))
+
+
+def _call_norm(norm: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """`norm(values)`, in a form whose strides a compiler predicts correctly.
+
+    If its input is neither contiguous nor channels-last, torch's batch norm returns a contiguous output and input
+    gradient, but the compiler expects the input's strides. It may then turn a `reshape` into a `view` that fails.
+    """
+    if not torch.compiler.is_compiling() or values.is_contiguous() or values.movedim(1, -1).is_contiguous():
+        return norm(values)
+    # The backward pass of a slice makes the gradient contiguous. Copying the input would change the norm's rounding.
+    return norm(values.narrow(1, 0, values.shape[1])).contiguous()
 
 
 def normalize(
