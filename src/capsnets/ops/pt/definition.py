@@ -52,6 +52,22 @@ def covers_map(capsules: Tensor, weight: Tensor, padding: Sequence[int]) -> bool
     return capsules.shape[3:] == weight.shape[3:] and not any(padding)
 
 
+def dense_weight(prediction: Tensor, tuning: Tensor) -> Tensor:
+    """A per-pixel prediction and a tuning as the weight of one ordinary convolution.
+
+    Args:
+        prediction: `[in_capsules, in_dim, out_dim]`.
+        tuning: `[out_dim, out_capsules, in_capsules, kernel_height, kernel_width]`.
+
+    Returns:
+        `[out_dim, out_capsules, in_dim, in_capsules, kernel_height, kernel_width]`. The first two axes are the output
+        channels and the next two the input channels, in storage order. For the channels of `to_feature_map`, swap
+        the axes of each pair.
+    """
+    in_capsules, in_dim, out_dim = prediction.shape
+    return tuning.unsqueeze(2) * prediction.permute(2, 1, 0).view(out_dim, 1, in_dim, in_capsules, 1, 1)
+
+
 def predict_and_tune_set(capsules: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
     """Both stages without windows: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`."""
     hidden = matmul(capsules.transpose(0, 1), prediction)

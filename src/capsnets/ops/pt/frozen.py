@@ -67,7 +67,7 @@ class FrozenPT:
             scale, shift = (vector[:, None, None, None] for vector in self.affine)
             capsules = shift.addcmul(capsules, scale).relu_()
         if is_exporting() and (self.prediction is None or self.prediction.shape[1] <= _MAX_DENSE_DIM):
-            return self._as_one_convolution(capsules)
+            return self._dense_convolution(capsules)
         outputs = definition.predict_and_tune(
             capsules, self.prediction, self.tuning, self.stride, self.padding, self.dilation
         )
@@ -75,14 +75,14 @@ class FrozenPT:
             outputs += self.shift[:, None, None, None]
         return outputs.relu_() if self.relu else outputs
 
-    def _as_one_convolution(self, capsules: Tensor) -> Tensor:
+    def _dense_convolution(self, capsules: Tensor) -> Tensor:
         """It takes `in_dim` times the arithmetic, but other runtimes spend more than that on the transposes."""
         out_dim = len(self.tuning)
         if self.prediction is None:
             filters = self.tuning[0]
         else:
-            by_component = self.prediction.permute(2, 0, 1)[..., None, None]
-            filters = (self.tuning.transpose(0, 1).unsqueeze(3) * by_component).flatten(2, 3).flatten(0, 1)
+            dense = definition.dense_weight(self.prediction, self.tuning)
+            filters = dense.permute(1, 0, 3, 2, 4, 5).flatten(2, 3).flatten(0, 1)
         bias = None if self.shift is None else self.shift[:, None].expand(-1, out_dim).flatten()
         planes = F.conv2d(capsules.flatten(1, 2), filters, bias, self.stride, self.padding, self.dilation)
         return to_capsule_map(planes.relu() if self.relu else planes, out_dim)

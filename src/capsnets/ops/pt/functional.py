@@ -72,10 +72,10 @@ def pt_conv2d(
         stored, matrices = absorb_bias(to_storage_order(capsules), matrices, prediction_bias)
         capsules = from_storage_order(stored)
     if matrices.shape[1] == 1:
-        tuned = _folded(capsules, matrices, tuning_weight, stride, padding, dilation)
+        outputs = _dense_convolution(capsules, matrices, tuning_weight, stride, padding, dilation)
     else:
-        tuned = _predict_and_tune(capsules, matrices, tuning_weight, stride, padding, dilation)
-    return _add_bias(tuned, tuning_bias)
+        outputs = _predict_and_tune(capsules, matrices, tuning_weight, stride, padding, dilation)
+    return _add_bias(outputs, tuning_bias)
 
 
 def pt_linear(
@@ -136,10 +136,12 @@ def _predict_and_tune(
     return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
 
 
-def _folded(capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size) -> Tensor:
-    """For poses of size 1, prediction only scales, so it folds into the tuning weights for free."""
-    filters = (tuning * matrices.permute(2, 1, 0)[..., None, None]).flatten(0, 1)
-    return from_scalars(tune(capsules, filters.unsqueeze(0), stride, padding, dilation), len(tuning))
+def _dense_convolution(
+    capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size
+) -> Tensor:
+    """For poses of size 1, prediction only scales, so the dense weight is no larger than the tuning weight."""
+    filters = definition.dense_weight(matrices, tuning).reshape(1, -1, *tuning.shape[2:])
+    return from_scalars(tune(capsules, filters, stride, padding, dilation), len(tuning))
 
 
 def absorb_bias(stored: Tensor, matrices: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

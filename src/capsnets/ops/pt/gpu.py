@@ -2,7 +2,7 @@
 
 - "fused": one Triton pass per pixel, then a grouped channels-last convolution.
 - "grouped": the same, with an einsum for the prediction.
-- "folded": one dense convolution, which is `in_dim` times the arithmetic but fills the tensor cores.
+- "dense": one convolution with `dense_weight`, which is `in_dim` times the arithmetic but fills the tensor cores.
 
 Each keeps only the layer's input, so backward chooses for itself.
 """
@@ -18,8 +18,9 @@ from capsnets.ops.batch_norm.gpu import Norm, stored
 from capsnets.ops.gpu.launching import padded, run_fastest
 from capsnets.ops.layout import from_storage_order
 from capsnets.ops.pt import pixels_gpu
+from capsnets.ops.pt.definition import dense_weight
 
-WAYS = ("fused", "grouped", "folded")
+WAYS = ("fused", "grouped", "dense")
 
 
 def predict_and_tune(
@@ -107,7 +108,7 @@ class _Layer:
         )
         grad, sums = _from_planes(planes_grad, inputs.shape[3]), None
         tuning_grad, prediction_grad = filters_grad.unflatten(0, tuning.shape[:2]).to(tuning.dtype), None
-        if prediction is not None and way == "folded":
+        if prediction is not None and way == "dense":
             dense_grad = tuning_grad.unflatten(2, (prediction.shape[1], len(prediction)))
             prediction_grad = (dense_grad * tuning[:, :, None]).sum((1, 4, 5)).permute(2, 1, 0)
             tuning_grad = (dense_grad * prediction.permute(2, 1, 0)[:, None, ..., None, None]).sum(2)
@@ -132,8 +133,8 @@ class _Layer:
                 norm_gpu.normalize(None, from_storage_order(poses), *self.norm[:4], False, self.norm[4], "relu")
             )
         inputs = poses
-        if prediction is not None and way == "folded":
-            filters = (filters[:, :, None] * prediction.permute(2, 1, 0)[:, None, ..., None, None]).flatten(2, 3)
+        if prediction is not None and way == "dense":
+            filters = dense_weight(prediction, self.tuning).flatten(2, 3)
             groups = 1
         elif prediction is not None and way == "fused":
             inputs = pixels_gpu.predict(poses, prediction, self.norm)
