@@ -5,14 +5,14 @@ from itertools import product
 from capsnets.ops.cpu.program import Program
 from capsnets.ops.cpu.view import View
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.taps import Run
+from capsnets.ops.pt.runs import Run, backward_runs, forward_runs, tap_runs
 
 
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:
     """Fill the output rows `band` of `result`. Rows are numbered as in the whole image."""
-    column_runs = layer.columns.forward_runs(range(layer.columns.output_size))
+    column_runs = forward_runs(layer.columns, range(layer.columns.output_size))
     _slide(
-        program, result, hidden.select(c=range(layer.in_capsules)), weights, layer.rows.forward_runs(band), column_runs
+        program, result, hidden.select(c=range(layer.in_capsules)), weights, forward_runs(layer.rows, band), column_runs
     )
 
 
@@ -21,7 +21,7 @@ def tune_backward(
 ) -> None:
     """Add the input rows `band`'s share to `weights_grad`. Given `weights`, then replace `hidden` by its gradient."""
     columns = range(layer.columns.input_size)
-    for row, column in product(layer.rows.tap_runs(band), layer.columns.tap_runs(columns)):
+    for row, column in product(tap_runs(layer.rows, band), tap_runs(layer.columns, columns)):
         program.contract(
             weights_grad.select(i=row.taps[0], j=column.taps[0]),
             hidden.select(h=row.results, w=column.results),
@@ -29,7 +29,7 @@ def tune_backward(
             accumulate=True,
         )
     if weights:
-        runs = layer.rows.backward_runs(band), layer.columns.backward_runs(columns)
+        runs = backward_runs(layer.rows, band), backward_runs(layer.columns, columns)
         _slide(program, hidden, upstream.select(d=range(layer.out_capsules)), weights, *runs)
 
 

@@ -14,7 +14,7 @@ from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import TILE
 from capsnets.ops.pt import direct, tiled, winograd
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.taps import source_span
+from capsnets.ops.pt.runs import backward_runs, forward_runs, source_span
 
 TASK_FLOATS = 48_000  # scratch that leaves room in a 512 kB cache
 AMPLE_PIXELS = 256  # enough outputs to pay for fetching any weights
@@ -31,7 +31,7 @@ def plan_forward(layer: Layer, shifts: bool = False, relu: bool = False) -> Exec
     finish = program.argument("finish", k=2, d=pad_to_lanes(layer.out_capsules)) if shifts else None
 
     for images, band in _tasks(program, layer, layer.rows.output_size):
-        read = source_span(layer.rows.forward_runs(band))
+        read = source_span(forward_runs(layer.rows, band))
         _, hidden = _predict(program, inputs.select(b=images, h=read), affine, prediction)
         with program.writing(outputs.select(b=images, h=band)) as result:
             method.tune(program, layer, band, result.placed(h=band.start), hidden.placed(h=read.start), tuning)
@@ -53,7 +53,7 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
     input_grad = program.argument("input_grad", **layer.input_sizes) if wants_input_grad else None
 
     for images, band in _tasks(program, layer, layer.rows.input_size):
-        read = source_span(layer.rows.backward_runs(band))
+        read = source_span(backward_runs(layer.rows, band))
         upstream = output_grad.select(b=images, h=read)  # Winograd's method makes a padded copy of its own
         upstream = program.reading(upstream) if layer.uses_winograd else _by_component(program, upstream)
         poses, hidden = _predict(program, inputs.select(b=images, h=band), affine, prediction)

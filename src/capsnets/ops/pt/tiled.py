@@ -12,12 +12,12 @@ from capsnets.ops.cpu.routines import FROM_RESULTS, TO_RESULTS, TO_WINDOWS, Matr
 from capsnets.ops.cpu.view import View
 from capsnets.ops.cpu.winograd_matrices import SPAN, TILE
 from capsnets.ops.pt.layer import Layer
-from capsnets.ops.taps import source_span
+from capsnets.ops.pt.runs import backward_runs, forward_runs, source_span
 
 
 def tune(program: Program, layer: Layer, band: range, result: View, hidden: View, weights: View) -> None:
     tiling = _Tiling(program, result.sizes["b"], band, range(layer.columns.output_size))
-    read, padding = source_span(layer.rows.forward_runs(band)), (layer.rows.padding, layer.columns.padding)
+    read, padding = source_span(forward_runs(layer.rows, band)), (layer.rows.padding, layer.columns.padding)
     for m in range(layer.out_dim):
         with program.temporaries():
             windows = tiling.windows(hidden.select(m=m), read, padding)
@@ -29,7 +29,7 @@ def tune_backward(
 ) -> None:
     """The hidden gradient is a convolution of `upstream`, and the weights' gradient reuses its windows."""
     tiling = _Tiling(program, hidden.sizes["b"], band, range(layer.columns.input_size))
-    read, padding = source_span(layer.rows.backward_runs(band)), (2 - layer.rows.padding, 2 - layer.columns.padding)
+    read, padding = source_span(backward_runs(layer.rows, band)), (2 - layer.rows.padding, 2 - layer.columns.padding)
     for m in range(layer.out_dim):
         with program.temporaries():
             windows = tiling.windows(upstream.select(m=m), read, padding)
