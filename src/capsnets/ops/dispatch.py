@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capsnets.ops._compat import has_tangents, is_exporting, is_in_func_transform, is_tracing
+from capsnets.ops.flops import is_counting_flops
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -102,13 +103,14 @@ def can_use_kernel(first: Tensor, *others: Tensor | None, unrolled: int = 0, fit
         fits_gpu: whether there is a Triton kernel, and its tiles can hold these sizes.
     """
     tensors = [first, *(tensor for tensor in others if tensor is not None)]
-    if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed(*tensors):
+    if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed(*tensors) or is_counting_flops():
         return False
     if is_on_gpu(first):
         suit = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
         return _gpu_kernels_enabled and fits_gpu and suit and _can_build["gpu"]
-    if not all(t.is_cpu and t.dtype == torch.float32 and t.numel() > 0 for t in tensors):
-        return False
+    for tensor in tensors:
+        if not tensor.is_cpu or tensor.dtype != torch.float32 or tensor.numel() == 0:
+            return False
     if torch.compiler.is_compiling():  # a compiled graph cannot retry, but the compiler does run an import
         import capsnets.ops.cpu.trial  # noqa: F401
     return _can_build["cpu"] and not torch.is_autocast_enabled("cpu")
