@@ -140,14 +140,14 @@ def test_no_other_module_uses_a_private_name_of_a_library():
     """A name that starts with an underscore must be one that the package defines, or a method of named tuples."""
     trees = {path: ast.parse(path.read_text("utf-8")) for path in SOURCE.rglob("*.py") if path.name != "_compat.py"}
     nodes = [(path.name, node) for path, tree in trees.items() for node in ast.walk(tree)]
-    own = {"_asdict", "_fields", "_make", "_replace"}
-    own |= {node.name for _, node in nodes if isinstance(node, ast.FunctionDef)}
-    own |= {node.id for _, node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined = {"_asdict", "_fields", "_make", "_replace"}
+    defined |= {node.name for _, node in nodes if isinstance(node, ast.FunctionDef)}
+    defined |= {node.id for _, node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     attributes = [(name, node) for name, node in nodes if isinstance(node, ast.Attribute)]
-    own |= {
+    defined |= {
         node.attr for _, node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
     }
-    used = [(name, node.attr) for name, node in attributes if re.match("_[^_]", node.attr) and node.attr not in own]
+    used = [(name, node.attr) for name, node in attributes if re.match("_[^_]", node.attr) and node.attr not in defined]
     imports = [(name, ast.unparse(node)) for name, node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     used += [(name, line) for name, line in imports if re.search(r"[. ]_|numba\.core", line) and "capsnets" not in line]
     assert used == []

@@ -19,7 +19,7 @@ def test_spectra_give_the_convolution(monkeypatch, size, kernel_size, stride, pa
     def exact(layer, capsules):
         return torch.conv2d(capsules.squeeze(2), layer.weight, None, stride, padding).unsqueeze(2)
 
-    monkeypatch.setattr(spectral, "suits", lambda *_: True)
+    monkeypatch.setattr(spectral, "is_faster", lambda *_: True)
     assert_agrees(ScalarConv2d(3, 5, kernel_size, stride, padding), exact, [(2, 3, 1, *size)], torch.float32, layout)
 
 
@@ -29,4 +29,4 @@ def test_spectra_give_the_convolution(monkeypatch, size, kernel_size, stride, pa
 )
 def test_only_wide_layers_on_small_maps_and_large_batches_take_them(batch, channels, side, expected):
     window = Window(side, kernel_size=9, stride=2, padding=0, dilation=1)
-    assert spectral.suits(batch, channels, 256, window, window) == expected
+    assert spectral.is_faster(batch, channels, 256, window, window) == expected

@@ -35,7 +35,7 @@ _HAS_DUAL_LEVEL = _find("torch:autograd.forward_ad._current_level") is not None
 _HOOKS = ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
 _GLOBAL_HOOKS = [_find(f"torch:nn.modules.module._global_{kind}") for kind in _HOOKS]
 _HAS_HOOK_TABLES = None not in _GLOBAL_HOOKS and all(hasattr(nn.Module(), f"_{kind}") for kind in _HOOKS)
-_SEES_OBSERVERS = all((_dispatch_keys, _raw_keys, _profiler_enabled, _count_dispatch_modes))
+_CAN_INSPECT_DISPATCHER = all((_dispatch_keys, _raw_keys, _profiler_enabled, _count_dispatch_modes))
 
 
 def _keys_of_a_new_tensor(inference: bool) -> int:
@@ -44,12 +44,12 @@ def _keys_of_a_new_tensor(inference: bool) -> int:
 
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
-_PLAIN_KEYS = [_keys_of_a_new_tensor(inference) for inference in (False, True)] if _SEES_OBSERVERS else []
+_PLAIN_KEYS = [_keys_of_a_new_tensor(inference) for inference in (False, True)] if _CAN_INSPECT_DISPATCHER else []
 
 
 def needs_dispatcher(operands: Sequence[object]) -> bool:
     """Whether a compiler, a profiler, a mode or a special tensor may have to see an operator's call."""
-    if not _SEES_OBSERVERS or torch.compiler.is_compiling() or _profiler_enabled() or _count_dispatch_modes():
+    if not _CAN_INSPECT_DISPATCHER or torch.compiler.is_compiling() or _profiler_enabled() or _count_dispatch_modes():
         return True
     return any(
         isinstance(operand, Tensor)
@@ -103,8 +103,9 @@ def has_hooks(module: nn.Module) -> bool:
     if "forward" in vars(module):
         return True
     if _HAS_HOOK_TABLES:
-        own = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
-        return bool(own) or any(_GLOBAL_HOOKS)
+        if module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks:
+            return True
+        return any(_GLOBAL_HOOKS)
     if torch.compiler.is_compiling():
         return True
     # A hook's handle leads to the table that it was put in.
@@ -133,8 +134,8 @@ def foreach(method: str, tensors: Sequence[Tensor], *arguments: Any, **options: 
     return [getattr(tensor, method)(*row, **options) for tensor, *row in zip(tensors, *columns, strict=True)]
 
 
-def watch_tensors(see: Callable[[Tensor], None]) -> AbstractContextManager[Any]:
-    """Within the block, call `see` on each tensor that an operator takes or returns.
+def watch_tensors(callback: Callable[[Tensor], None]) -> AbstractContextManager[Any]:
+    """Within the block, call `callback` on each tensor that an operator takes or returns.
 
     The fallback sees the forward pass and the gradients of its results, but no operator's temporaries.
     """
@@ -143,7 +144,7 @@ def watch_tensors(see: Callable[[Tensor], None]) -> AbstractContextManager[Any]:
         result = operator(*arguments, **options or {})
         tensors = _tensors_in([arguments, result])
         for tensor in tensors:
-            see(tensor)
+            callback(tensor)
         return result, tensors
 
     class Functions(TorchFunctionMode):
@@ -151,7 +152,7 @@ def watch_tensors(see: Callable[[Tensor], None]) -> AbstractContextManager[Any]:
             result, tensors = run(func, args, kwargs)
             for tensor in tensors:
                 if tensor.requires_grad:
-                    tensor.register_hook(lambda grad: None if grad is None else see(grad))
+                    tensor.register_hook(lambda grad: None if grad is None else callback(grad))
             return result
 
     dispatch_mode: Any = _find("torch.utils._python_dispatch:TorchDispatchMode")

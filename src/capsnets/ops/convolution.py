@@ -9,7 +9,7 @@ _WIDEST_VECTOR = 16
 
 
 def is_unsafe(weight: Tensor, stride: Sequence[int]) -> bool:
-    """On the CPU with channels last, torch 2.11 to 2.14 overruns a buffer in the backward pass of these."""
+    """Whether this convolution's backward pass overruns a buffer in torch 2.11 to 2.14 (CPU, channels-last)."""
     return weight.shape[2:] == (1, 1) and tuple(stride) != (1, 1) and weight.shape[1] < _WIDEST_VECTOR
 
 

@@ -30,7 +30,7 @@ class BuildError(RuntimeError):
 
 @contextmanager
 def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
-    """Switch the tuned kernels on or off, for the whole process, while the block runs.
+    """Switch the kernels on or off, for the whole process, while the block runs.
 
     Args:
         gpu: also use the Triton kernels, which have not yet been run on a real GPU.
@@ -38,12 +38,12 @@ def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
     global _kernels_enabled, _gpu_kernels_enabled
     if gpu and find_spec("triton") is None:
         raise ValueError("The GPU kernels need Triton, which comes with torch's CUDA builds for Linux.")
-    before = _kernels_enabled, _gpu_kernels_enabled
+    previous = _kernels_enabled, _gpu_kernels_enabled
     _kernels_enabled, _gpu_kernels_enabled = enabled, gpu
     try:
         yield
     finally:
-        _kernels_enabled, _gpu_kernels_enabled = before
+        _kernels_enabled, _gpu_kernels_enabled = previous
 
 
 @contextmanager
@@ -66,20 +66,20 @@ def building(device: str = "cpu") -> Iterator[None]:
 
 
 def retry_without_kernels(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that asks `can_use_kernel`, which declines once a kernel could not be built."""
+    """Call `function` again if a kernel fails to build. It must ask `can_use_kernel`, which then says no."""
 
     @wraps(function)
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
-            return function(*arguments, **options)
+            return function(*args, **kwargs)
         except BuildError:
-            return function(*arguments, **options)
+            return function(*args, **kwargs)
 
     return call
 
 
 def retry_backward_without_kernels(backward: Callable[..., Any]) -> Callable[..., tuple[Tensor | None, ...]]:
-    """For a kernel's backward pass, which differentiates the definition when gradients are enabled."""
+    """Run `backward` again if a kernel fails to build. With gradients enabled, it must differentiate the definition."""
 
     def call(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:
         try:
@@ -106,8 +106,8 @@ def can_use_kernel(first: Tensor, *others: Tensor | None, unrolled: int = 0, fit
     if not _kernels_enabled or unrolled > MAX_UNROLLED or is_transformed(*tensors) or is_counting_flops():
         return False
     if is_on_gpu(first):
-        suit = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
-        return _gpu_kernels_enabled and fits_gpu and suit and _can_build["gpu"]
+        supported = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
+        return _gpu_kernels_enabled and fits_gpu and supported and _can_build["gpu"]
     for tensor in tensors:
         if not tensor.is_cpu or tensor.dtype != torch.float32 or tensor.numel() == 0:
             return False

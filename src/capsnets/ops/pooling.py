@@ -16,12 +16,15 @@ def adaptive_mean(planes: Tensor, size: Size) -> Tensor:
 
 
 def mean_by_products(planes: Tensor, rows: int, columns: int) -> Tensor:
-    down, across = _shares(rows, planes.shape[2], planes.device), _shares(columns, planes.shape[3], planes.device)
+    down, across = (
+        _pooling_matrix(rows, planes.shape[2], planes.device),
+        _pooling_matrix(columns, planes.shape[3], planes.device),
+    )
     return down.to(planes.dtype) @ planes @ across.to(planes.dtype).T
 
 
-def _shares(cells: int, side: int, device: torch.device) -> Tensor:
-    """`[cells, side]`: each cell takes the mean of the places that it overlaps."""
-    cell, place = torch.arange(cells, device=device)[:, None], torch.arange(side, device=device)
-    overlaps = ((place + 1) * cells > cell * side) & (place * cells < (cell + 1) * side)
+def _pooling_matrix(cells: int, side: int, device: torch.device) -> Tensor:
+    """`[cells, side]`: each cell takes the mean of the positions that it overlaps."""
+    cell, position = torch.arange(cells, device=device)[:, None], torch.arange(side, device=device)
+    overlaps = ((position + 1) * cells > cell * side) & (position * cells < (cell + 1) * side)
     return overlaps / overlaps.sum(1, keepdim=True)

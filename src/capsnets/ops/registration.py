@@ -21,7 +21,7 @@ from capsnets.ops.precision import without_autocast
 
 
 class Gradient(NamedTuple):
-    """As `torch.library.register_autograd` takes them."""
+    """An operator's `setup_context` and `backward` functions, as `torch.library.register_autograd` takes them."""
 
     save: Callable[..., None]
     backward: Callable[..., tuple[Tensor | None, ...]]
@@ -30,12 +30,17 @@ class Gradient(NamedTuple):
 def define_operator(
     name: str, schema: str, cpu_module: str, outputs_like: Callable[..., Any], gradient: Gradient | None = None
 ) -> Callable[..., Any]:
-    """Define `torch.ops.capsnets.<name>`, and return a function that calls it or, if nobody could tell, its kernel.
+    """Define `torch.ops.capsnets.<name>`, and return a function that calls it.
+
+    That function calls the kernel directly unless a compiler, a profiler or a dispatch mode has to see the operator.
 
     Args:
+        name: the operator's name.
+        schema: its arguments and results, as `torch.library.define` takes them.
         cpu_module: the module whose function `name` is the CPU kernel. The Triton kernel, if any, is in the module
             that has "gpu" for its "cpu". The first call imports it.
         outputs_like: returns empty tensors with the shapes and strides of the kernel's results.
+        gradient: how to differentiate it, if it can be.
     """
 
     @cache
@@ -48,7 +53,7 @@ def define_operator(
         first = operands[0] if operands[0] is not None else operands[1]
         if not is_on_gpu(first):
             return kernel("cpu")(*operands)
-        with without_autocast(first):  # the operands' dtypes decide
+        with without_autocast(first):  # the kernel computes in the operands' dtypes
             return kernel("gpu")(*operands)
 
     def run_and_save(ctx: Any, *operands: Any) -> Any:
@@ -69,7 +74,7 @@ def define_operator(
     registered = getattr(torch.ops.capsnets, name).default
 
     def call(*operands: Any) -> Any:
-        if needs_dispatcher(operands):  # which takes as long as a small layer does
+        if needs_dispatcher(operands):  # avoided otherwise, as the dispatcher takes as long as a small layer
             return registered(*operands)
         return (run_recorded if torch.is_grad_enabled() else run_kernel)(*operands)
 
@@ -86,10 +91,12 @@ def define_primitive(
     """`definition`, or its kernel where that applies. For kernels whose backward pass needs only their operands.
 
     Args:
-        operands: the schema's, with the tensors first.
+        definition: the primitive in plain PyTorch. The operator takes its name.
+        operands: its arguments as in a schema, such as "Tensor poses, float eps", with the tensors first.
         cpu_module: has a function of `definition`'s name, and one with `_backward` after it, which takes the
             output's gradient and the operands, and returns a list of the tensors' gradients. All are contiguous.
-        limits: from the operands, what `can_use_kernel` is to be told.
+        output_like: takes the operands, and returns an empty tensor with the shape and strides of the result.
+        limits: takes the operands, and returns the keyword arguments for `can_use_kernel`.
     """
     name, count = definition.__name__, operands.count("Tensor")
     backward = define_operator(

@@ -41,8 +41,8 @@ class Windows:
         rows, columns = self.padding
         if rows or columns:
             cells = F.pad(cells, (0, 0) * (cells.ndim - 3) + (columns, columns, rows, rows))
-        taken = cells.contiguous().flatten(1, 2).index_select(1, self._cells(capsules.device))
-        return taken.unflatten(1, (math.prod(self.grid), self.taps)).flatten(2, 3).flatten(0, 1)
+        selected = cells.contiguous().flatten(1, 2).index_select(1, self._cells(capsules.device))
+        return selected.unflatten(1, (math.prod(self.grid), self.taps)).flatten(2, 3).flatten(0, 1)
 
     def join(self, parents: Tensor) -> Tensor:
         """`[batch * H' * W', parents, ...]` -> `[batch, parents, ..., H', W']`."""
@@ -71,11 +71,11 @@ class Windows:
         check_shape("Windows.softmax", scores, windows=None, children=None)
         cells, count = self._cells(scores.device), math.prod(self.grid)
         by_cell = scores.reshape(scores.shape[0] // count, count * self.taps, scores.shape[1] // self.taps)
-        empty = by_cell.new_zeros(by_cell.shape[0], math.prod(self._padded_size), by_cell.shape[2])
-        places = cells[:, None].expand_as(by_cell)
-        tops = (empty - math.inf).scatter_reduce(1, places, by_cell.detach(), "amax")
-        powers = (by_cell - tops.index_select(1, cells)).exp()
-        return (powers / empty.scatter_add(1, places, powers).index_select(1, cells)).reshape_as(scores)
+        zeros = by_cell.new_zeros(by_cell.shape[0], math.prod(self._padded_size), by_cell.shape[2])
+        indices = cells[:, None].expand_as(by_cell)
+        maxima = (zeros - math.inf).scatter_reduce(1, indices, by_cell.detach(), "amax")
+        exponentials = (by_cell - maxima.index_select(1, cells)).exp()
+        return (exponentials / zeros.scatter_add(1, indices, exponentials).index_select(1, cells)).reshape_as(scores)
 
     @property
     def _padded_size(self) -> tuple[int, int]:

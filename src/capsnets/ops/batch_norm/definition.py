@@ -31,7 +31,8 @@ def batch_norm(
     result = _call_norm(norm, capsules) if is_exporting() else apply_norm(norm, capsules)
     if shortcut is not None:
         result = result + shortcut
-    return activate(result, activation, may_overwrite=False)  # on a view, backward would pay for it with copies
+    # The result may be a view, and changing a view in place adds copies to the backward pass.
+    return activate(result, activation, may_overwrite=False)
 
 
 def apply_norm(norm: Callable[[Tensor], Tensor], capsules: Tensor) -> Tensor:

@@ -43,10 +43,12 @@ def capsule_batch_norm(
 
     if can_use_kernel(capsules, weight, bias, running_mean, running_var, shortcut):
         mean, var = take_moments(capsules, running_mean, running_var, training)
-        fuses = activation == "relu" or (activation in _FUSED_ON_CPU and shortcut is None and not is_on_gpu(capsules))
+        is_fused = activation == "relu" or (
+            activation in _FUSED_ON_CPU and shortcut is None and not is_on_gpu(capsules)
+        )
         norm = (weight, bias, mean, var, training, eps)
-        result = operator.normalize(shortcut, capsules, *norm, activation if fuses else None)
-        result = result if fuses else activate(result, activation)
+        result = operator.normalize(shortcut, capsules, *norm, activation if is_fused else None)
+        result = result if is_fused else activate(result, activation)
         if training:
             track_moments(capsules, running_mean, running_var, mean, var, momentum)
     else:
@@ -81,7 +83,7 @@ def take_moments(capsules: Tensor, running_mean: Tensor, running_var: Tensor, tr
 def track_moments(
     capsules: Tensor, running_mean: Tensor, running_var: Tensor, mean: Tensor, var: Tensor, momentum: float
 ) -> None:
-    """Move the running moments towards the batch's. It follows the kernels, so that a retried call counts once."""
+    """Move the running moments towards the batch's. Call it last, so that a retried call updates them once."""
     samples = capsules.numel() // capsules.shape[1]
     running_mean.lerp_(mean.to(running_mean.dtype), momentum)
     running_var.lerp_((var * (samples / (samples - 1))).to(running_var.dtype), momentum)

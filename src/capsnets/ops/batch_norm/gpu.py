@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from capsnets.ops.gpu.launching import launch, new_floats, padded, share_out
+from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 from capsnets.ops.layout import new_capsule_map, to_storage_order
 
 _TILE, _MAX_COLUMNS = 2048, 64
@@ -72,13 +72,13 @@ def _sum_moments(
     origin = load_floats(values + column, column < COUNT)  # from a sample, a large mean cannot swamp the variance
     total, squares = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(STEPS):
-        place, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
-        offset = tl.where(mask, load_floats(values + place, mask) - origin[None, :], 0.0)
+        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+        offset = tl.where(mask, load_floats(values + indices, mask) - origin[None, :], 0.0)
         total += offset
         squares += offset * offset
-    own = sums + tl.program_id(0) * 2 * COUNT + column
-    tl.store(own, tl.sum(total, 0) / rows, column < COUNT)
-    tl.store(own + COUNT, tl.sum(squares, 0) / rows, column < COUNT)
+    partial_sums = sums + tl.program_id(0) * 2 * COUNT + column
+    tl.store(partial_sums, tl.sum(total, 0) / rows, column < COUNT)
+    tl.store(partial_sums + COUNT, tl.sum(squares, 0) / rows, column < COUNT)
 
 
 @triton.jit
@@ -92,8 +92,11 @@ def _finish_moments(
     PROGRAMS: tl.constexpr,
 ) -> None:
     column, program = tl.program_id(0), tl.arange(0, PROGRAMS)
-    own = sums + program * 2 * COUNT + column
-    offset, square = tl.sum(load_floats(own, program < programs)), tl.sum(load_floats(own + COUNT, program < programs))
+    partial_sums = sums + program * 2 * COUNT + column
+    offset, square = (
+        tl.sum(load_floats(partial_sums, program < programs)),
+        tl.sum(load_floats(partial_sums + COUNT, program < programs)),
+    )
     tl.store(mean + column, tl.load(values + column).to(tl.float32) + offset)
     tl.store(var + column, relu(square - offset * offset))
 
@@ -116,15 +119,15 @@ def _normalize(
     STEPS: tl.constexpr,
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     for step in range(STEPS):
-        place, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
-        result = (load_floats(values + place, mask) - centre) * inverse_std * scale + shift
+        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+        result = (load_floats(values + indices, mask) - center) * inverse_std * scale + shift
         if shortcut is not None:
-            result += load_floats(shortcut + place, mask)
+            result += load_floats(shortcut + indices, mask)
         if RELU:
             result = relu(result)
-        tl.store(output + place, result, mask)
+        tl.store(output + indices, result, mask)
 
 
 @triton.jit
@@ -147,24 +150,24 @@ def _sum_gradients(
     STEPS: tl.constexpr,
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     weight_grad, bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(STEPS):
-        place, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
         standard, grad = (
-            (load_floats(values + place, mask) - centre) * inverse_std,
-            load_floats(output_grad + place, mask),
+            (load_floats(values + indices, mask) - center) * inverse_std,
+            load_floats(output_grad + indices, mask),
         )
         if output is not None:
-            grad = tl.where(load_floats(output + place, mask) > 0, grad, 0.0)
-            tl.store(gated + place, grad, mask)
+            grad = tl.where(load_floats(output + indices, mask) > 0, grad, 0.0)
+            tl.store(gated + indices, grad, mask)
         elif RELU:
             grad = tl.where(standard * scale + shift > 0, grad, 0.0)
         weight_grad += grad * standard
         bias_grad += grad
-    own = sums + tl.program_id(0) * 2 * COUNT + column
-    tl.store(own, tl.sum(weight_grad, 0)[None, :], column < COUNT)
-    tl.store(own + COUNT, tl.sum(bias_grad, 0)[None, :], column < COUNT)
+    partial_sums = sums + tl.program_id(0) * 2 * COUNT + column
+    tl.store(partial_sums, tl.sum(weight_grad, 0)[None, :], column < COUNT)
+    tl.store(partial_sums + COUNT, tl.sum(bias_grad, 0)[None, :], column < COUNT)
 
 
 @triton.jit
@@ -186,21 +189,21 @@ def _propagate(
     STEPS: tl.constexpr,
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     if totals is not None:  # the moments are the batch's own
         slope = load_floats(totals + column, column < COUNT) / rows
         offset = load_floats(totals + COUNT + column, column < COUNT) / rows
     for step in range(STEPS):
-        place, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
         standard, grad = (
-            (load_floats(values + place, mask) - centre) * inverse_std,
-            load_floats(output_grad + place, mask),
+            (load_floats(values + indices, mask) - center) * inverse_std,
+            load_floats(output_grad + indices, mask),
         )
         if RELU:
             grad = tl.where(standard * scale + shift > 0, grad, 0.0)
         if totals is not None:
             grad -= offset + slope * standard
-        tl.store(input_grad + place, grad * (scale * inverse_std), mask)
+        tl.store(input_grad + indices, grad * (scale * inverse_std), mask)
 
 
 Norm = tuple[Tensor, Tensor, Tensor, Tensor, float]
@@ -300,5 +303,5 @@ def _tiling(capsules: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
     count = capsules.shape[1]
     rows, columns = capsules.numel() // count, min(padded(count), _MAX_COLUMNS)
     across = math.ceil(count / columns)
-    down, steps = share_out(math.ceil(rows * columns / _TILE), across)
+    down, steps = divide_tiles(math.ceil(rows * columns / _TILE), across)
     return (down, across), rows, {"COUNT": count, "ROWS": _TILE // columns, "COLUMNS": columns, "STEPS": steps}

@@ -139,9 +139,9 @@ class _Writer:
         return 1.0 / (self.size // self.count).as_float()
 
     def tabulate(self, capsule: Index, rows: dict[int, Vector]) -> None:
-        for place in self.kernel.range(capsule, self.strip, self.count):
+        for offset in self.kernel.range(capsule, self.strip, self.count):
             for row, value in rows.items():
-                self.table.first(1)[row, place] = value
+                self.table.first(1)[row, offset] = value
 
     def inverse_std(self, capsule: Index) -> Vector:
         return 1.0 / (self.per_type("var")[capsule] + self.kernel.number("eps")).sqrt()
@@ -157,32 +157,33 @@ class _Writer:
         kernel = self.kernel
         totals = [kernel.register() for _ in range(2)]
         for worker in kernel.range(0, kernel.size("shares")):
-            for place in kernel.range(capsule, self.strip, self.count):
+            for offset in kernel.range(capsule, self.strip, self.count):
                 for row, total in enumerate(totals, _TOTALS):
-                    total[0] += self.tables.first(1)[worker, row, place]
+                    total[0] += self.tables.first(1)[worker, row, offset]
         return [total[0] for total in totals]
 
     def each_vector(self, *arrays: Array, sums: bool = False) -> Iterator[tuple[Array, list[Array]]]:
-        """Loop over this worker's values: their column of the table, and their place in `arrays`."""
+        """Loop over this worker's values: their column of the table, and their position in `arrays`."""
         kernel, strip = self.kernel, self.strip
-        for place in kernel.range(_SUMS * strip, TABLE_ROWS * strip, LANES) if sums else ():
-            self.table[0, place] = 0.0
+        if sums:
+            for offset in kernel.range(_SUMS * strip, TABLE_ROWS * strip, LANES):
+                self.table[0, offset] = 0.0
         first, last = kernel.share((self.size + strip - 1) // strip)
         for block in kernel.range(first, last, _STRIPS_PER_SUM):
             for index in kernel.range(block, (block + _STRIPS_PER_SUM).at_most(last)):
                 length = (self.size - index * strip).at_most(strip)
                 whole = length // LANES * LANES
                 for start, stop, lanes in ((0, whole, LANES), (whole, length, 1)):
-                    for place in kernel.range(start, stop, lanes):
-                        column = self.table.moved(0, place).first(lanes)
-                        yield column, [array.moved(index * strip + place).first(lanes) for array in arrays]
+                    for offset in kernel.range(start, stop, lanes):
+                        column = self.table.moved(0, offset).first(lanes)
+                        yield column, [array.moved(index * strip + offset).first(lanes) for array in arrays]
             if sums:
                 self._carry()
 
     def _carry(self) -> None:
         """Kahan's summation, so that float32 serves for any number of values."""
-        for place in self.kernel.range(0, 2 * self.strip, LANES):
-            table = self.table.moved(0, place)
+        for offset in self.kernel.range(0, 2 * self.strip, LANES):
+            table = self.table.moved(0, offset)
             earlier, added = table[_TOTALS], table[_SUMS] - table[_LOST]
             table[_TOTALS] = total = earlier + added
             table[_LOST], table[_SUMS] = (total - earlier) - added, 0.0

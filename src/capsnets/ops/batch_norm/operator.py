@@ -42,7 +42,8 @@ _normalize_backward = define_operator(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     shortcut, *tensors, batch_moments, eps, activation = inputs
     ctx.options = batch_moments, eps, activation
-    # What the activation saw can be recomputed, unless a shortcut had a say. Then it is a ReLU.
+    # Backward recomputes the activation's input. With a shortcut it cannot, but then the activation is a ReLU, whose
+    # gradient follows from the output.
     ctx.save_for_backward(output if activation and shortcut is not None else None, *tensors)
 
 

@@ -22,7 +22,7 @@ def padded(size: int, least: int = 1) -> int:
     return max(least, triton.next_power_of_2(size))
 
 
-def share_out(tiles: int, other_programs: int) -> tuple[int, int]:
+def divide_tiles(tiles: int, other_programs: int) -> tuple[int, int]:
     """How many programs take `tiles` along one axis of the grid, and how many each takes."""
     steps = math.ceil(tiles / max(1, PROGRAMS // other_programs))
     return math.ceil(tiles / steps), steps

@@ -70,7 +70,7 @@ def _compile_backward(shape: _Shape) -> Compiled:
 
 
 def _each_run(kernel: Kernel, shape: _Shape, *names: str) -> Iterator[tuple[dict[int, Vector], Vector, list[Array]]]:
-    """Loop over the runs: their standardized components, what those were scaled by, and their place in `names`."""
+    """Loop over the runs: their standardized components, what those were scaled by, and their position in `names`."""
     size = shape.dim // shape.groups
     for poses, *others in each_pose(kernel, shape.dim, shape.spare, "poses", *names):
         for first in range(0, shape.dim, size):

@@ -127,9 +127,9 @@ class _Writer:
         """Loop over a tile's values: where each lies in `[groups, dim, size]`, and where in `[dim, tile]`."""
         shape, first = self.shape, tile * self.shape.tile
         lanes = math.gcd(shape.group_size, LANES)
-        for place in self.kernel.range(0, (self.count - first).at_most(shape.tile), lanes):
-            group, member = (first + place) // shape.group_size, (first + place) % shape.group_size
-            source, target = grouped.moved(group, 0, member).at(0), tiled.moved(0, place)
+        for offset in self.kernel.range(0, (self.count - first).at_most(shape.tile), lanes):
+            group, member = (first + offset) // shape.group_size, (first + offset) % shape.group_size
+            source, target = grouped.moved(group, 0, member).at(0), tiled.moved(0, offset)
             for component in range(shape.dim):
                 yield source.at(component).first(lanes), target.at(component).first(lanes)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from capsnets.ops.products import einsum, matmul
 
 
-def share_out(children: Tensor, blueprint: Tensor) -> Tensor:
+def couplings(children: Tensor, blueprint: Tensor) -> Tensor:
     """The couplings `[batch, parents, groups * size]` of children `[batch, groups, dim, size]`."""
     return einsum("ngfs,fj->njgs", children, blueprint).flatten(2).softmax(1)
 
@@ -21,7 +21,7 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
         blueprint: `[dim, parents]`.
         links: `[groups * size, out_dim]`.
     """
-    return matmul(share_out(children, blueprint), links)
+    return matmul(couplings(children, blueprint), links)
 
 
 def score_taps(stored: Tensor, blueprint: Tensor, kernel_size: Sequence[int], stride: Sequence[int]) -> Tensor:

@@ -32,7 +32,7 @@ _score_taps = define_primitive(
 
 
 def mix_linear(capsules: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
-    """`softmax(x W)^T L`, with the softmax over the parents. The tuned path never stores the couplings.
+    """`softmax(x W)^T L`, with the softmax over the parents. The kernel never stores the couplings.
 
     Args:
         capsules: `[batch, children, in_dim]`, or a map whose positions are read as `flatten_positions` does.
@@ -49,7 +49,7 @@ def mix_linear(capsules: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
 
 def mix_couplings(capsules: Tensor, blueprint: Tensor) -> Tensor:
     """The couplings of `mix_linear`, as `[batch, children, parents]`."""
-    return definition.share_out(_grouped(capsules, blueprint), blueprint).mT
+    return definition.couplings(_grouped(capsules, blueprint), blueprint).mT
 
 
 def mix_conv2d(capsules: Tensor, blueprint: Tensor, links: Tensor, kernel_size: Size, stride: Size = 1) -> Tensor:

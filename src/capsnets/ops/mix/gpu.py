@@ -9,14 +9,14 @@ import triton.language as tl
 from torch import Tensor
 
 from capsnets.ops.batch_norm.gpu import load_floats
-from capsnets.ops.gpu.launching import launch, new_floats, padded, share_out
+from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 
 _MAX_TILE, _MIN_DOT, _COUPLINGS = 64, 16, 2048
 
 
 @triton.jit
 def _matrix(row: tl.tensor, rows: tl.tensor, COLUMNS: tl.constexpr, PADDED: tl.constexpr) -> Any:
-    """Places in a contiguous `[rows, COLUMNS]`, and a mask."""
+    """Indices in a contiguous `[rows, COLUMNS]`, and a mask."""
     column = tl.arange(0, PADDED)[None, :]
     return row[:, None] * COLUMNS + column, (row[:, None] < rows) & (column < COLUMNS)
 
@@ -25,7 +25,7 @@ def _matrix(row: tl.tensor, rows: tl.tensor, COLUMNS: tl.constexpr, PADDED: tl.c
 def _poses(
     sample: tl.tensor, child: tl.tensor, count: tl.tensor, DIM: tl.constexpr, F: tl.constexpr, SIZE: tl.constexpr
 ) -> Any:
-    """Places in `[batch, groups, dim, size]` and a mask, `[children, dim]`."""
+    """Indices in `[batch, groups, dim, size]` and a mask, `[children, dim]`."""
     component = tl.arange(0, F)[None, :]
     start = sample * count * DIM + child // SIZE * (DIM * SIZE) + child % SIZE
     return start[:, None] + component * SIZE, (child[:, None] < count) & (component < DIM)
@@ -70,8 +70,8 @@ def _forward(
         link, is_link = _matrix(child, count, OUT, G)
         couplings = _couplings(load_floats(children + pose, is_pose), matrix, PARENTS, J, PRECISION)
         total += tl.dot(tl.trans(couplings), load_floats(links + link, is_link), input_precision=PRECISION)
-    place, mask = _matrix(tl.arange(0, J), PARENTS, OUT, G)
-    tl.store(outputs + (sample * tl.num_programs(1) + tl.program_id(1)) * (PARENTS * OUT) + place, total, mask)
+    indices, mask = _matrix(tl.arange(0, J), PARENTS, OUT, G)
+    tl.store(outputs + (sample * tl.num_programs(1) + tl.program_id(1)) * (PARENTS * OUT) + indices, total, mask)
 
 
 @triton.jit
@@ -101,7 +101,7 @@ def _backward(
     child = tile * TILE + tl.arange(0, TILE)
     entry, is_entry = _matrix(tl.arange(0, F), DIM, PARENTS, J)
     link, is_link = _matrix(child, count, OUT, G)
-    place, mask = _matrix(tl.arange(0, J), PARENTS, OUT, G)
+    indices, mask = _matrix(tl.arange(0, J), PARENTS, OUT, G)
     matrix, strengths = load_floats(blueprint + entry, is_entry), load_floats(links + link, is_link)
     matrix_grad, strengths_grad = tl.zeros((F, J), tl.float32), tl.zeros((TILE, G), tl.float32)
     for step in range(STEPS):
@@ -110,7 +110,7 @@ def _backward(
         is_sample = sample + tl.zeros((1, 1), tl.int64) < samples
         pose, is_pose = _poses(sample, child, count, DIM, F, SIZE)
         poses = load_floats(children + pose, is_pose & is_sample)
-        upstream = load_floats(output_grad + sample * (PARENTS * OUT) + place, mask & is_sample)
+        upstream = load_floats(output_grad + sample * (PARENTS * OUT) + indices, mask & is_sample)
         couplings = _couplings(poses, matrix, PARENTS, J, PRECISION)
         grad = tl.dot(strengths, tl.trans(upstream), input_precision=PRECISION)
         grad = couplings * (grad - tl.sum(grad * couplings, 1, keep_dims=True))
@@ -127,7 +127,7 @@ def _backward(
 
 def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
     samples, (count, out_dim), (tensors, constants) = len(children), links.shape, _prepare(children, blueprint, links)
-    runs, steps = share_out(math.ceil(count / constants["TILE"]), samples)
+    runs, steps = divide_tiles(math.ceil(count / constants["TILE"]), samples)
     outputs = new_floats(children, samples, runs, blueprint.shape[1], out_dim)
     launch(_forward, (samples, runs), *tensors, outputs, count, STEPS=steps, **constants)
     return outputs.sum(1).to(children.dtype)
@@ -135,7 +135,7 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
 
 def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> list[Tensor]:
     samples, count, (tensors, constants) = len(children), len(links), _prepare(children, blueprint, links)
-    runs, steps = share_out(samples, tiles := math.ceil(count / constants["TILE"]))
+    runs, steps = divide_tiles(samples, tiles := math.ceil(count / constants["TILE"]))
     grads = (
         children.new_empty(children.shape),
         new_floats(children, tiles * runs, *blueprint.shape),

@@ -15,11 +15,11 @@ from capsnets.ops.registration import Gradient, define_operator
 
 _OPERANDS = f"Tensor capsules, {norm_operator.NORM_OPERANDS}, {pt_operator.LAYER_OPERANDS}"
 _KERNELS = "capsnets.ops.preactivated.cpu"
-_FIRST_OF_LAYER = 7
+_PREDICTION_INDEX = 7  # the PT layer's operands follow the input and the norm's six
 
 
 def _output_like(*operands: Any) -> Tensor:
-    return pt_operator.output_like(operands[0], *operands[_FIRST_OF_LAYER:])
+    return pt_operator.output_like(operands[0], *operands[_PREDICTION_INDEX:])
 
 
 def _gradients_like(_output_grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
@@ -50,12 +50,12 @@ def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     capsules, weight, bias, mean, var, prediction, tuning = ctx.saved_tensors
     norm = (mean, var, ctx.batch_moments, ctx.eps)
 
-    def both(capsules: Tensor, weight: Tensor, bias: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
+    def norm_and_layer(capsules: Tensor, weight: Tensor, bias: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:
         activated = norm_definition.normalize(capsules, weight, bias, *norm, activation="relu")
         return pt_definition.predict_and_tune(activated, prediction, tuning, *ctx.geometry)
 
     if torch.is_grad_enabled():
-        grads = differentiate_definition(both, (capsules, weight, bias, prediction, tuning), output_grad)
+        grads = differentiate_definition(norm_and_layer, (capsules, weight, bias, prediction, tuning), output_grad)
     else:
         grads = _preactivated_pt_backward(output_grad, capsules, weight, bias, *norm, prediction, tuning, *ctx.geometry)
     return *grads[:3], None, None, None, None, *grads[3:], None, None, None

@@ -24,7 +24,7 @@ class FrozenPT:
     """`definition.predict_and_tune` with weights that no longer change, and with the norms on either side of it."""
 
     prediction: Tensor | None
-    """Without one, it is an ordinary convolution, on poses of size 1."""
+    """`[in_capsules, in_dim, out_dim]`. Without one, the layer is an ordinary convolution, on poses of size 1."""
     tuning: Tensor
     stride: Pair
     padding: Pair
@@ -41,7 +41,7 @@ class FrozenPT:
         return replace(self, affine=(scale, shift))
 
     def then(self, scale: Tensor, shift: Tensor, relu: bool) -> Self:
-        """`output * scale + shift`, and perhaps a ReLU."""
+        """This layer followed by `output * scale + shift` and, with `relu`, a ReLU."""
         return replace(self, tuning=self.tuning * scale[:, None, None, None], shift=shift, relu=relu)
 
     @retry_without_kernels

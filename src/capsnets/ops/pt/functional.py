@@ -11,9 +11,11 @@ from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
 from capsnets.ops.taps import Window, check_fit
 
-# The CPU kernels lay out the weights anew on each call. With many weights, it takes this many outputs to pay for that.
-_MIN_PIXELS, _MANY_WEIGHTS = 16, 2**18
-_MIN_BATCH_TO_PACK, _SLOW_TO_PACK = 128, 2**22  # the kernel reorders all the weights in each call
+# The CPU kernels reorder the weights on each call, so the definition is faster for few outputs and many weights.
+_MANY_WEIGHTS = 2**18
+_MIN_PIXELS = 16  # output pixels in the batch that a convolution with many weights needs, and any linear layer
+_VERY_MANY_WEIGHTS = 2**22
+_MIN_BATCH_FOR_VERY_MANY_WEIGHTS = 128  # for a linear layer
 
 
 def pt_conv2d(
@@ -95,9 +97,9 @@ def pt_linear(
     if prediction_bias is None and tuning_bias is None and not tune_first:
         sizes = {"capsules": capsules.shape[1], "in_dim": None, "out_dim": tuning_weight.shape[0]}
         check_shape("prediction_weight", prediction_weight, **sizes)
-        takes = can_use_kernel(capsules, prediction_weight, tuning_weight)
-        least = _MIN_BATCH_TO_PACK if tuning_weight.numel() > _SLOW_TO_PACK else _MIN_PIXELS
-        if not takes or (capsules.shape[0] < least and not is_on_gpu(capsules)):
+        has_kernel = can_use_kernel(capsules, prediction_weight, tuning_weight)
+        min_batch = _MIN_BATCH_FOR_VERY_MANY_WEIGHTS if tuning_weight.numel() > _VERY_MANY_WEIGHTS else _MIN_PIXELS
+        if not has_kernel or (capsules.shape[0] < min_batch and not is_on_gpu(capsules)):
             return definition.predict_and_tune_set(capsules, prediction_weight, tuning_weight)
     pixel, prediction, tuning = (tensor[..., None, None] for tensor in (capsules, prediction_weight, tuning_weight))
     return pt_conv2d(pixel, prediction, tuning, prediction_bias, tuning_bias, tune_first=tune_first).squeeze((3, 4))
@@ -131,7 +133,7 @@ def _predict_and_tune(
         if tuning.numel() > _MANY_WEIGHTS and (is_product or has_few_pixels):
             return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
         is_ordinary = matrices is None and len(tuning) == 1
-        if is_ordinary and spectral.suits(batch, tuning.shape[2], tuning.shape[1], rows, columns):
+        if is_ordinary and spectral.is_faster(batch, tuning.shape[2], tuning.shape[1], rows, columns):
             return spectral.convolve(capsules, tuning, rows, columns)
     return operator.predict_and_tune(autocast(capsules), matrices, tuning, *geometry)
 

@@ -28,7 +28,7 @@ class Layer(NamedTuple):
 
     @property
     def uses_winograd(self) -> bool:
-        return winograd.suits(
+        return winograd.is_faster(
             min(self.in_capsules, self.out_capsules), self.rows, self.columns, self.batch / self.workers
         )
 

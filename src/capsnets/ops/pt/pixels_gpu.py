@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from capsnets.ops.batch_norm.gpu import Norm, load_floats, load_norm, relu
-from capsnets.ops.gpu.launching import launch, new_floats, padded, share_out
+from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 
 MAX_MATRIX = 256
 """Entries of a prediction matrix, padded, that a tile can hold."""
@@ -30,7 +30,7 @@ def _poses(
     PIXELS: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> Any:
-    """Places and a mask, `[pixels, pose, capsules]`."""
+    """Indices and a mask, `[pixels, pose, capsules]`."""
     pixel = (tl.program_id(0).to(tl.int64) * STEPS + step) * PIXELS + tl.arange(0, PIXELS)[:, None, None]
     component = tl.arange(0, PADDED)[None, :, None]
     return (pixel * DIM + component) * COUNT + column, (pixel < pixels) & (component < DIM) & (column < COUNT)
@@ -40,7 +40,7 @@ def _poses(
 def _matrices(
     column: tl.tensor, IN: tl.constexpr, OUT: tl.constexpr, N: tl.constexpr, M: tl.constexpr, COUNT: tl.constexpr
 ) -> Any:
-    """Places in `[capsules, in_dim, out_dim]` and a mask, `[input pose, output pose, capsules]`."""
+    """Indices in `[capsules, in_dim, out_dim]` and a mask, `[input pose, output pose, capsules]`."""
     n, m = tl.arange(0, N)[:, None, None], tl.arange(0, M)[None, :, None]
     return (column * IN + n) * OUT + m, (n < IN) & (m < OUT) & (column < COUNT)
 
@@ -69,12 +69,12 @@ def _predict(
     entry, is_entry = _matrices(column, IN, OUT, N, M, COUNT)
     matrices = load_floats(prediction + entry, is_entry)
     if weight is not None:
-        scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+        scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     for step in range(STEPS):
-        place, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
-        poses = load_floats(values + place, mask)
+        indices, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
+        poses = load_floats(values + indices, mask)
         if weight is not None:
-            poses = relu((poses - centre) * inverse_std * scale + shift)
+            poses = relu((poses - center) * inverse_std * scale + shift)
         target, is_target = _poses(step, pixels, column, OUT, M, COUNT, PIXELS, STEPS)
         # With the factors the other way round, Triton 3.6 mistakes this for a matrix product and fails.
         tl.store(hidden + target, tl.sum(matrices[None, :, :, :] * poses[:, :, None, :], 1), is_target)
@@ -108,25 +108,28 @@ def _predict_backward(
     matrices, matrices_grad = load_floats(prediction + entry, is_entry), tl.zeros((PIXELS, N, M, COLUMNS), tl.float32)
     weight_grad, bias_grad = tl.zeros((PIXELS, N, COLUMNS), tl.float32), tl.zeros((PIXELS, N, COLUMNS), tl.float32)
     if weight is not None:
-        scale, shift, centre, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+        scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     for step in range(STEPS):
-        place, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
+        indices, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
         target, is_target = _poses(step, pixels, column, OUT, M, COUNT, PIXELS, STEPS)
-        poses, upstream = load_floats(values + place, mask), load_floats(hidden_grad + target, is_target)[:, None, :, :]
+        poses, upstream = (
+            load_floats(values + indices, mask),
+            load_floats(hidden_grad + target, is_target)[:, None, :, :],
+        )
         grad = tl.sum(upstream * matrices[None, :, :, :], 2)
         if weight is not None:
-            standard = (poses - centre) * inverse_std
+            standard = (poses - center) * inverse_std
             poses = relu(standard * scale + shift)
             grad = tl.where(poses > 0, grad, 0.0)
             weight_grad += grad * standard
             bias_grad += grad
         matrices_grad += poses[:, :, None, :] * upstream
-        tl.store(poses_grad + place, grad, mask)
+        tl.store(poses_grad + indices, grad, mask)
     tl.store(prediction_grads + tl.program_id(0) * (COUNT * IN * OUT) + entry, tl.sum(matrices_grad, 0), is_entry)
     if weight is not None:
-        own = sums + tl.program_id(0) * 2 * COUNT + column
-        tl.store(own, tl.sum(tl.sum(weight_grad, 0), 0)[None, None, :], column < COUNT)
-        tl.store(own + COUNT, tl.sum(tl.sum(bias_grad, 0), 0)[None, None, :], column < COUNT)
+        partial_sums = sums + tl.program_id(0) * 2 * COUNT + column
+        tl.store(partial_sums, tl.sum(tl.sum(weight_grad, 0), 0)[None, None, :], column < COUNT)
+        tl.store(partial_sums + COUNT, tl.sum(tl.sum(bias_grad, 0), 0)[None, None, :], column < COUNT)
 
 
 def predict(values: Tensor, prediction: Tensor, norm: Norm | None) -> Tensor:
@@ -155,7 +158,7 @@ def _tiling(values: Tensor, prediction: Tensor) -> tuple[tuple[int, int], int, d
     (count, in_dim, out_dim), pixels = prediction.shape, math.prod(values.shape[:3])
     sizes = {"N": padded(in_dim), "M": padded(out_dim), "COLUMNS": min(padded(count), _MAX_COLUMNS)}
     at_once, across = _TILE // math.prod(sizes.values()), math.ceil(count / sizes["COLUMNS"])
-    down, steps = share_out(math.ceil(pixels / at_once), across)
+    down, steps = divide_tiles(math.ceil(pixels / at_once), across)
     return (
         (down, across),
         pixels,

@@ -23,7 +23,7 @@ MIN_BAND_REACHES = 2  # a band's height in windows, which bounds the work repeat
 
 @lru_cache(maxsize=1024)
 def plan_forward(layer: Layer, shifts: bool = False, relu: bool = False) -> Executable:
-    """With `shifts`, the output is `tuned * finish[0] + finish[1]`, and with `relu` too, its ReLU."""
+    """With `shifts`, the output is `result * finish[0] + finish[1]`, and with `relu` too, its ReLU."""
     program, method = Program(layer.workers), tiled if layer.uses_winograd else direct
     inputs, affine, prediction = _declare_inputs(program, layer)
     tuning = program.argument("tuning", **layer.tuning_sizes(transformed=layer.uses_winograd))
@@ -69,8 +69,8 @@ def plan_backward(layer: Layer, wants_input_grad: bool) -> Executable:
                 program.contract(result, hidden_grad, prediction)
         elif input_grad:
             program.copy(input_grad.select(b=images, h=band).rename("n", "m"), hidden_grad)
-        own_rows = (view.select(b=images, h=band) for view in (inputs, input_grad) if view)
-        program.fetch_after(output_grad.select(b=images, h=read), *own_rows)
+        band_rows = (view.select(b=images, h=band) for view in (inputs, input_grad) if view)
+        program.fetch_after(output_grad.select(b=images, h=read), *band_rows)
     return program.finish()
 
 
@@ -93,7 +93,9 @@ def _tasks(program: Program, layer: Layer, height: int) -> Iterator[tuple[range,
 
     whole = layer.batch - layer.batch % chunk
     for first_images, count in ((range(0, whole, chunk), chunk), ([whole], layer.batch - whole)):
-        for top, bottom in pairwise(edges if count else []):
+        if count == 0:
+            continue
+        for top, bottom in pairwise(edges):
             with program.task(first_images):
                 yield range(count), range(top, bottom)
 

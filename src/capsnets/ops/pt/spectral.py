@@ -17,7 +17,8 @@ _MIN_TAPS, _MIN_GAIN = 25, 1.5
 _COST_PER_STORED_WEIGHT = 100  # in multiplications: the weights' spectra are far too large for the cache
 
 
-def suits(batch: int, in_channels: int, out_channels: int, rows: Window, columns: Window) -> bool:
+def is_faster(batch: int, in_channels: int, out_channels: int, rows: Window, columns: Window) -> bool:
+    """Whether `convolve` is expected to beat a direct convolution of these sizes."""
     taps, outputs = rows.kernel_size * columns.kernel_size, rows.output_size * columns.output_size
     if taps < _MIN_TAPS or (rows.dilation, columns.dilation) != (1, 1):
         return False
@@ -64,10 +65,10 @@ def _phases(maps: Tensor, padding: Sequence[int], cells: Sequence[int], strides:
 
 
 def _waves(periods: Sequence[int], size: Sequence[int]) -> Tensor:
-    """The cosine and the sine of each frequency of a real map at each place in `size`: `[frequencies, 2, places]`."""
+    """The cosine and the sine of each frequency of a real map at each position in `size`: `[frequencies, 2, positions]`."""
     down, across = (
-        torch.outer(torch.arange(frequencies), torch.arange(places)).double() / period
-        for frequencies, places, period in zip((periods[0], periods[1] // 2 + 1), size, periods, strict=True)
+        torch.outer(torch.arange(frequencies), torch.arange(positions)).double() / period
+        for frequencies, positions, period in zip((periods[0], periods[1] // 2 + 1), size, periods, strict=True)
     )
     angles = 2 * math.pi * (down[:, None, :, None] + across[:, None]).flatten(2).flatten(0, 1)
     return torch.stack([angles.cos(), angles.sin()], dim=1).float()

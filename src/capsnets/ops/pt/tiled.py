@@ -1,7 +1,7 @@
 """Tuning by the transforms of `winograd.py`, with the interface of `direct.py`.
 
-To the axes of `layer.py` this adds `y` and `x` for a tile's place, `t` for all tiles, and `k` and `l`
-for places within one. `i` and `j` count the 6x6 products.
+To the axes of `layer.py` this adds `y` and `x` for a tile's position, `t` for all tiles, and `k` and `l`
+for positions within one. `i` and `j` count the 6x6 products.
 """
 
 import math

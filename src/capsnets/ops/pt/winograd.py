@@ -20,7 +20,7 @@ _FILTER = torch.tensor(np.kron(FILTER, FILTER), dtype=torch.float32, device="cpu
 _FLIPPED = _FILTER.flip(1)
 
 
-def suits(capsules: int, rows: Window, columns: Window, images_per_worker: float) -> bool:
+def is_faster(capsules: int, rows: Window, columns: Window, images_per_worker: float) -> bool:
     """Whether a layer with at least `capsules` on each side is faster this way."""
     if any((window.kernel_size, window.stride, window.dilation) != (3, 1, 1) for window in (rows, columns)):
         return False

@@ -65,9 +65,9 @@ def vote_pass_backward(
     )
 
 
-def zero_gradient(of: Tensor) -> Tensor:
+def zero_gradient(like: Tensor) -> Tensor:
     """From the pool, since faulting in fresh pages can cost as much as a pass."""
-    return zeros(*of.shape)
+    return zeros(*like.shape)
 
 
 def _prepare(

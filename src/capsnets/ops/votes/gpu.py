@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from capsnets.ops.gpu.launching import launch, padded, share_out
+from capsnets.ops.gpu.launching import divide_tiles, launch, padded
 from capsnets.ops.votes.operator import OPTIONAL_OPERANDS, SUMMED_OVER_CHILDREN, output_shape
 
 _TILE, _MAX_BLOCK = 4096, 32
@@ -41,11 +41,11 @@ def _over_pose(values: tl.tensor) -> Any:
 
 
 @triton.jit
-def _load_or_zero(pointer: tl.tensor, place: tl.tensor, mask: tl.tensor) -> Any:
+def _load_or_zero(pointer: tl.tensor, indices: tl.tensor, mask: tl.tensor) -> Any:
     if pointer is None:  # noqa: SIM108
         values = 0.0
     else:
-        values = tl.load(pointer + place, mask, 0.0)
+        values = tl.load(pointer + indices, mask, 0.0)
     return values
 
 
@@ -103,7 +103,7 @@ def _forward(
     is_pair, component = (n < samples) & (j < PARENTS), (r * COLUMNS + y) * PARENTS + j
     is_vote, vote = is_pair & (r < ROWS) & (y < COLUMNS), n * (ROWS * COLUMNS * PARENTS) + component
     prior = _load_or_zero(priors, n * PARENTS + j, is_pair)
-    factor, centre = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
+    factor, center = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
     firsts, seconds = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
     counts = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
@@ -112,7 +112,7 @@ def _forward(
         matrix, is_entry = weight + (i * X * COLUMNS + y) * PARENTS + j, (i < count) & (y < COLUMNS) & (j < PARENTS)
         offset = (
             _votes(children + (child * ROWS + r) * X, is_child & (r < ROWS), matrix, is_entry, X, COLUMNS * PARENTS)
-            - centre
+            - center
         )
         if couplings is not None:
             share = tl.load(couplings + child * PARENTS + j, is_child & is_pair, 0.0)
@@ -130,11 +130,11 @@ def _forward(
         seconds += share * offset * offset
         counts += share
     if RESULT == "sums":
-        own = output + (tl.program_id(1).to(tl.int64) * samples + n) * (SUMS * PARENTS)
-        tl.store(own + component, firsts, is_vote)
+        partial_sums = output + (tl.program_id(1).to(tl.int64) * samples + n) * (SUMS * PARENTS)
+        tl.store(partial_sums + component, firsts, is_vote)
         if centres is not None:
-            tl.store(own + ROWS * COLUMNS * PARENTS + component, seconds, is_vote)
-            tl.store(own + (SUMS - 1) * PARENTS + j, counts, is_pair)
+            tl.store(partial_sums + ROWS * COLUMNS * PARENTS + component, seconds, is_vote)
+            tl.store(partial_sums + (SUMS - 1) * PARENTS + j, counts, is_pair)
 
 
 @triton.jit
@@ -173,7 +173,7 @@ def _backward(
     is_pair, component = (n < samples) & (j < PARENTS), (r * COLUMNS + y) * PARENTS + j
     is_vote, vote = is_pair & (r < ROWS) & (y < COLUMNS), n * (ROWS * COLUMNS * PARENTS) + component
     prior = _load_or_zero(priors, n * PARENTS + j, is_pair)
-    factor, centre = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
+    factor, center = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
     if RESULT == "sums":
         upstream = output_grad + n * (SUMS * PARENTS)
         first_grad = tl.load(upstream + component, is_vote, 0.0)
@@ -181,14 +181,14 @@ def _backward(
             tl.load(upstream + ROWS * COLUMNS * PARENTS + component, is_vote, 0.0) if centres is not None else 0.0
         )
         count_grad = tl.load(upstream + (SUMS - 1) * PARENTS + j, is_pair, 0.0) if centres is not None else 0.0
-    factor_sum, centre_sum = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
+    factor_sum, center_sum = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
     prior_sum = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
         i = _child(step, STEPS)
         child, is_child = n * count + i, (n < samples) & (i < count)
         pose, is_pose = (child * ROWS + r) * X, is_child & (r < ROWS)
         entry, is_entry = (i * X * COLUMNS + y) * PARENTS + j, (i < count) & (y < COLUMNS) & (j < PARENTS)
-        offset = _votes(children + pose, is_pose, weight + entry, is_entry, X, COLUMNS * PARENTS) - centre
+        offset = _votes(children + pose, is_pose, weight + entry, is_entry, X, COLUMNS * PARENTS) - center
         scored, score_slope = (offset, factor) if centres is None else (offset * offset, 2 * offset * factor)
         if RESULT == "sums":
             share_grad = _over_pose(offset * (first_grad + offset * second_grad)) + count_grad
@@ -214,7 +214,7 @@ def _backward(
                 vote_grad += share * sum_slope
             prior_sum += score_grad
             factor_sum += score_grad * scored
-        centre_sum -= vote_grad
+        center_sum -= vote_grad
         for x in tl.static_range(X):
             by_row = vote_grad * tl.load(weight + entry + x * (COLUMNS * PARENTS), is_entry, 0.0)
             by_row = tl.sum(tl.sum(by_row, 2, keep_dims=True), 3, keep_dims=True)
@@ -224,13 +224,13 @@ def _backward(
                     tl.sum(vote_grad * tl.load(children + pose + x, is_pose, 0.0), 0, keep_dims=True), 1, keep_dims=True
                 )
                 tl.atomic_add(weight_grad + entry + x * (COLUMNS * PARENTS), by_entry, is_entry, sem="relaxed")
-    own = tl.program_id(1).to(tl.int64) * samples
+    first_row = tl.program_id(1).to(tl.int64) * samples
     if priors is not None:
-        tl.store(priors_grad + (own + n) * PARENTS + j, prior_sum, is_pair)
+        tl.store(priors_grad + (first_row + n) * PARENTS + j, prior_sum, is_pair)
     if factors is not None:
-        tl.store(factors_grad + own * (ROWS * COLUMNS * PARENTS) + vote, factor_sum, is_vote)
+        tl.store(factors_grad + first_row * (ROWS * COLUMNS * PARENTS) + vote, factor_sum, is_vote)
     if centres is not None:
-        tl.store(centres_grad + own * (ROWS * COLUMNS * PARENTS) + vote, centre_sum, is_vote)
+        tl.store(centres_grad + first_row * (ROWS * COLUMNS * PARENTS) + vote, center_sum, is_vote)
 
 
 def vote_pass(children: Tensor, weight: Tensor, *others: Any) -> Tensor:
@@ -254,8 +254,8 @@ def vote_pass_backward(
     *operands, result, leaky = others
     grid, tensors, constants = _prepare(children, weight, operands, result, leaky)
     summed = [name in SUMMED_OVER_CHILDREN for name in OPTIONAL_OPERANDS]
-    grads = [
-        None if operand is None else operand.new_empty(*[grid[1]] * is_summed, *operand.shape)
+    grads = [  # a gradient that is summed over the children has a part for each program along them
+        None if operand is None else operand.new_empty((grid[1], *operand.shape) if is_summed else operand.shape)
         for operand, is_summed in zip(operands, summed, strict=True)
     ]
     launch(
@@ -275,8 +275,8 @@ def vote_pass_backward(
     )
 
 
-def zero_gradient(of: Tensor) -> Tensor:
-    return torch.zeros_like(of, memory_format=torch.contiguous_format)
+def zero_gradient(like: Tensor) -> Tensor:
+    return torch.zeros_like(like, memory_format=torch.contiguous_format)
 
 
 def _prepare(
@@ -286,7 +286,7 @@ def _prepare(
     rows = dim // in_columns
     tile = {"R": padded(rows), "Y": padded(columns), "J": padded(parents)}
     block = min(max(1, _TILE // math.prod(tile.values())), _MAX_BLOCK, padded(samples))
-    runs, steps = share_out(count, blocks := math.ceil(samples / block))
+    runs, steps = divide_tiles(count, blocks := math.ceil(samples / block))
     sums = rows * columns if operands[-1] is None else 2 * rows * columns + 1
     sizes = {"ROWS": rows, "X": in_columns, "COLUMNS": columns, "PARENTS": parents, "SUMS": sums}
     constants = {"RESULT": result, "LEAKY": leaky, "BLOCK": block, "STEPS": steps, "num_warps": 8}

@@ -103,7 +103,7 @@ class _Writer:
                 yield child
 
     def each_sample(self) -> Iterator[tuple[Index, Index]]:
-        """Loop over the block: a sample's place in it, and in the batch."""
+        """Loop over the block: a sample's index in it, and in the batch."""
         for slot in self.kernel.range(0, self.in_use):
             yield slot, self.first + slot
 

@@ -11,8 +11,8 @@ from capsnets.ops.votes import definition
 from capsnets.ops.votes.total import add_total_gradients, total
 
 OPTIONAL_OPERANDS = ("couplings", "mass", "priors", "factors", "centres")
-SUMMED_OVER_CHILDREN = OPTIONAL_OPERANDS[2:]
-"""Those whose gradients are."""
+SUMMED_OVER_CHILDREN = ("priors", "factors", "centres")
+"""The operands that all children share, so that their gradients are sums over the children."""
 _OPERANDS = f"Tensor children, Tensor weight, {', '.join(f'Tensor? {name}' for name in OPTIONAL_OPERANDS)}"
 _OPTIONS = "str result, bool leaky"
 _NO_MORE_GRADS = (None,) * (len(OPTIONAL_OPERANDS) + 2)
@@ -44,12 +44,14 @@ _vote_pass_backward = define_operator(
     _KERNELS,
     _gradients_like,
 )
-_zero_gradient = define_operator("zero_gradient", "(Tensor of) -> Tensor", _KERNELS, lambda of: of.new_empty(of.shape))
+_zero_gradient = define_operator(
+    "zero_gradient", "(Tensor like) -> Tensor", _KERNELS, lambda like: like.new_empty(like.shape)
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.save_for_backward(*inputs[:-2])
-    ctx.options, ctx.weight_learns = inputs[-2:], inputs[1].requires_grad
+    ctx.options, ctx.weight_requires_grad = inputs[-2:], inputs[1].requires_grad
 
 
 def _backward(ctx: Any, output_grad: Tensor | None, *later_grads: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -59,12 +61,16 @@ def _backward(ctx: Any, output_grad: Tensor | None, *later_grads: Tensor | None)
         return children_grad, weight_grad, *_NO_MORE_GRADS
     children, weight, *optional = operands = ctx.saved_tensors
     if torch.is_grad_enabled():
-        grads = differentiate_definition(lambda *own: definition.vote_pass(*own, *ctx.options), operands, output_grad)
-        for index, later in enumerate(later_grads):
-            grads[index] = grads[index] if later is None or (own := grads[index]) is None else own + later
+        grads = differentiate_definition(
+            lambda *inputs: definition.vote_pass(*inputs, *ctx.options), operands, output_grad
+        )
+        for index, later_grad in enumerate(later_grads):
+            grad = grads[index]
+            if grad is not None and later_grad is not None:
+                grads[index] = grad + later_grad
         return *grads, None, None
     children_grad = _zero_gradient(children) if children_grad is None else children_grad.contiguous()
-    if ctx.weight_learns:
+    if ctx.weight_requires_grad:
         weight_grad = _zero_gradient(weight) if weight_grad is None else weight_grad.contiguous()
     if ctx.options[0] == "total":
         add_total_gradients(output_grad, children_grad, weight_grad, children, weight)
@@ -98,6 +104,7 @@ class ChainedPass(torch.autograd.Function):
         aliases = children.view_as(children), weight.view_as(weight)
         if not weight.requires_grad:
             ctx.mark_non_differentiable(aliases[1])
-        return vote_pass(children, weight, *others).detach(), *aliases  # a view could not be changed
+        # Detached, because autograd forbids in-place changes to a view that such a function returns.
+        return vote_pass(children, weight, *others).detach(), *aliases
 
     backward = staticmethod(retry_backward_without_kernels(_backward))
