@@ -20,7 +20,8 @@ GPU_TYPE = "cuda"
 """The device type that the Triton kernels serve. Checks in Triton's interpreter make it "cpu"."""
 MAX_UNROLLED = 128  # beyond this, compiling takes many seconds
 _GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
-_kernels_enabled, _gpu_kernels_enabled = True, False
+_kernels_enabled = True
+_gpu_kernels_enabled = False
 _can_build = {"cpu": True, "gpu": True}
 
 
@@ -39,7 +40,8 @@ def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
     if gpu and find_spec("triton") is None:
         raise ValueError("The GPU kernels need Triton, which comes with torch's CUDA builds for Linux.")
     previous = _kernels_enabled, _gpu_kernels_enabled
-    _kernels_enabled, _gpu_kernels_enabled = enabled, gpu
+    _kernels_enabled = enabled
+    _gpu_kernels_enabled = gpu
     try:
         yield
     finally:

@@ -25,6 +25,7 @@ def mean_by_products(planes: Tensor, rows: int, columns: int) -> Tensor:
 
 def _pooling_matrix(cells: int, side: int, device: torch.device) -> Tensor:
     """`[cells, side]`: each cell takes the mean of the positions that it overlaps."""
-    cell, position = torch.arange(cells, device=device)[:, None], torch.arange(side, device=device)
+    cell = torch.arange(cells, device=device)[:, None]
+    position = torch.arange(side, device=device)
     overlaps = ((position + 1) * cells > cell * side) & (position * cells < (cell + 1) * side)
     return overlaps / overlaps.sum(1, keepdim=True)

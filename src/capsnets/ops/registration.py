@@ -61,7 +61,8 @@ def define_operator(
         gradient.save(ctx, operands, output := run_kernel(*operands))
         return output
 
-    qualified_name, run_recorded = f"capsnets::{name}", run_kernel
+    qualified_name = f"capsnets::{name}"
+    run_recorded = run_kernel
     torch.library.define(qualified_name, schema)
     torch.library.impl(qualified_name, ("cpu", "cuda"), run_kernel)
     torch.library.register_fake(qualified_name, outputs_like)
@@ -98,7 +99,8 @@ def define_primitive(
         output_like: takes the operands, and returns an empty tensor with the shape and strides of the result.
         limits: takes the operands, and returns the keyword arguments for `can_use_kernel`.
     """
-    name, count = definition.__name__, operands.count("Tensor")
+    name = definition.__name__
+    count = operands.count("Tensor")
     backward = define_operator(
         f"{name}_backward",
         f"(Tensor output_grad, {operands}) -> Tensor[]",
@@ -111,7 +113,8 @@ def define_primitive(
         ctx.options = inputs[count:]
 
     def differentiate(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, options = ctx.saved_tensors, ctx.options
+        tensors = ctx.saved_tensors
+        options = ctx.options
         if torch.is_grad_enabled():
             grads = differentiate_definition(lambda *aliases: definition(*aliases, *options), tensors, output_grad)
         else:

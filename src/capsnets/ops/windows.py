@@ -22,11 +22,14 @@ class Windows:
 
     def __init__(self, size: Sequence[int], kernel_size: Size, stride: Size = 1, padding: Size = 0) -> None:
         owner = "A window"
-        self.size, self.kernel_size = (size[0], size[1]), as_pair(owner, "kernel_size", kernel_size)
-        self.stride, self.padding = as_pair(owner, "stride", stride), as_pair(owner, "padding", padding, minimum=0)
+        self.size = (size[0], size[1])
+        self.kernel_size = as_pair(owner, "kernel_size", kernel_size)
+        self.stride = as_pair(owner, "stride", stride)
+        self.padding = as_pair(owner, "padding", padding, minimum=0)
         rows, columns = map(Window, self.size, self.kernel_size, self.stride, self.padding, (1, 1))
         check_fit(rows, columns)
-        self.grid, self.taps = (rows.output_size, columns.output_size), math.prod(self.kernel_size)
+        self.grid = (rows.output_size, columns.output_size)
+        self.taps = math.prod(self.kernel_size)
 
     def split(self, capsules: Tensor) -> Tensor:
         """`[batch, capsules, ..., H, W]` -> `[batch * H' * W', taps * capsules, ...]`. Padding is zero.
@@ -69,7 +72,8 @@ class Windows:
     def softmax(self, scores: Tensor) -> Tensor:
         """Normalize `[batch * H' * W', taps * capsules]` over all the windows that hold the same child."""
         check_shape("Windows.softmax", scores, windows=None, children=None)
-        cells, count = self._cells(scores.device), math.prod(self.grid)
+        cells = self._cells(scores.device)
+        count = math.prod(self.grid)
         by_cell = scores.reshape(scores.shape[0] // count, count * self.taps, scores.shape[1] // self.taps)
         zeros = by_cell.new_zeros(by_cell.shape[0], math.prod(self._padded_size), by_cell.shape[2])
         indices = cells[:, None].expand_as(by_cell)

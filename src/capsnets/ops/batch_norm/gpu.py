@@ -10,7 +10,8 @@ from torch import Tensor
 from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 from capsnets.ops.layout import new_capsule_map, to_storage_order
 
-_TILE, _MAX_COLUMNS = 2048, 64
+_TILE = 2048
+_MAX_COLUMNS = 64
 
 
 @triton.jit
@@ -70,7 +71,8 @@ def _sum_moments(
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     origin = load_floats(values + column, column < COUNT)  # from a sample, a large mean cannot swamp the variance
-    total, squares = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    squares = tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(STEPS):
         indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
         offset = tl.where(mask, load_floats(values + indices, mask) - origin[None, :], 0.0)
@@ -91,12 +93,11 @@ def _finish_moments(
     COUNT: tl.constexpr,
     PROGRAMS: tl.constexpr,
 ) -> None:
-    column, program = tl.program_id(0), tl.arange(0, PROGRAMS)
+    column = tl.program_id(0)
+    program = tl.arange(0, PROGRAMS)
     partial_sums = sums + program * 2 * COUNT + column
-    offset, square = (
-        tl.sum(load_floats(partial_sums, program < programs)),
-        tl.sum(load_floats(partial_sums + COUNT, program < programs)),
-    )
+    offset = tl.sum(load_floats(partial_sums, program < programs))
+    square = tl.sum(load_floats(partial_sums + COUNT, program < programs))
     tl.store(mean + column, tl.load(values + column).to(tl.float32) + offset)
     tl.store(var + column, relu(square - offset * offset))
 
@@ -151,13 +152,12 @@ def _sum_gradients(
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
-    weight_grad, bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(STEPS):
         indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
-        standard, grad = (
-            (load_floats(values + indices, mask) - center) * inverse_std,
-            load_floats(output_grad + indices, mask),
-        )
+        standard = (load_floats(values + indices, mask) - center) * inverse_std
+        grad = load_floats(output_grad + indices, mask)
         if output is not None:
             grad = tl.where(load_floats(output + indices, mask) > 0, grad, 0.0)
             tl.store(gated + indices, grad, mask)
@@ -195,10 +195,8 @@ def _propagate(
         offset = load_floats(totals + COUNT + column, column < COUNT) / rows
     for step in range(STEPS):
         indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
-        standard, grad = (
-            (load_floats(values + indices, mask) - center) * inverse_std,
-            load_floats(output_grad + indices, mask),
-        )
+        standard = (load_floats(values + indices, mask) - center) * inverse_std
+        grad = load_floats(output_grad + indices, mask)
         if RELU:
             grad = tl.where(standard * scale + shift > 0, grad, 0.0)
         if totals is not None:
@@ -220,9 +218,12 @@ def stored(capsules: Tensor) -> Tensor:
 
 
 def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
-    values, (grid, rows, sizes) = stored(capsules), _tiling(capsules)
+    values = stored(capsules)
+    grid, rows, sizes = _tiling(capsules)
     count = capsules.shape[1]
-    sums, mean, var = new_floats(values, grid[0], 2, count), new_floats(values, count), new_floats(values, count)
+    sums = new_floats(values, grid[0], 2, count)
+    mean = new_floats(values, count)
+    var = new_floats(values, count)
     launch(_sum_moments, grid, values, sums, rows, **sizes)
     launch(_finish_moments, (count,), values, sums, mean, var, grid[0], COUNT=count, PROGRAMS=padded(grid[0], 2))
     return mean, var
@@ -239,8 +240,10 @@ def normalize(
     eps: float,
     activation: str | None,
 ) -> Tensor:
-    output, (grid, rows, sizes) = new_capsule_map(capsules, capsules.shape), _tiling(capsules)
-    added, norm = None if shortcut is None else stored(shortcut), as_norm(weight, bias, mean, var, eps)
+    output = new_capsule_map(capsules, capsules.shape)
+    grid, rows, sizes = _tiling(capsules)
+    added = None if shortcut is None else stored(shortcut)
+    norm = as_norm(weight, bias, mean, var, eps)
     launch(_normalize, grid, stored(capsules), added, output, *norm, rows, RELU=activation == "relu", **sizes)
     return output
 
@@ -258,9 +261,13 @@ def normalize_backward(
     activation: str | None,
 ) -> tuple[Tensor, ...]:
     """The gradients of the shortcut (empty unless `output` is given), the input, the weight and the bias."""
-    norm, (grid, rows, sizes) = as_norm(weight, bias, mean, var, eps), _tiling(capsules)
-    gated, relu = None if output is None else new_capsule_map(capsules, capsules.shape), activation == "relu"
-    values, grad, sums = stored(capsules), stored(output_grad), new_floats(capsules, grid[0], 2, capsules.shape[1])
+    norm = as_norm(weight, bias, mean, var, eps)
+    grid, rows, sizes = _tiling(capsules)
+    gated = None if output is None else new_capsule_map(capsules, capsules.shape)
+    relu = activation == "relu"
+    values = stored(capsules)
+    grad = stored(output_grad)
+    sums = new_floats(capsules, grid[0], 2, capsules.shape[1])
     launch(
         _sum_gradients,
         grid,
@@ -283,7 +290,9 @@ def propagate(
     grad: Tensor, capsules: Tensor, sums: Tensor, norm: Norm, batch_moments: bool, relu: bool
 ) -> tuple[Tensor, ...]:
     """The gradients of the input, the weight and the bias, from the stored `grad` and the programs' `sums`."""
-    input_grad, totals, (grid, rows, sizes) = new_capsule_map(capsules, capsules.shape), sums.sum(0), _tiling(capsules)
+    input_grad = new_capsule_map(capsules, capsules.shape)
+    totals = sums.sum(0)
+    grid, rows, sizes = _tiling(capsules)
     launch(
         _propagate,
         grid,
@@ -301,7 +310,8 @@ def propagate(
 
 def _tiling(capsules: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
     count = capsules.shape[1]
-    rows, columns = capsules.numel() // count, min(padded(count), _MAX_COLUMNS)
+    rows = capsules.numel() // count
+    columns = min(padded(count), _MAX_COLUMNS)
     across = math.ceil(count / columns)
     down, steps = divide_tiles(math.ceil(rows * columns / _TILE), across)
     return (down, across), rows, {"COUNT": count, "ROWS": _TILE // columns, "COLUMNS": columns, "STEPS": steps}

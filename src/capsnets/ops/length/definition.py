@@ -13,6 +13,7 @@ def squash(poses: Tensor) -> Tensor:
     wide = widened(poses)
     # Long poses are divided by their largest component first, so that no square overflows.
     scale = wide.detach().abs().amax(1, keepdim=True).clamp(min=1)
-    wide, unit = wide / scale, scale.reciprocal().square()
+    wide = wide / scale
+    unit = scale.reciprocal().square()
     squared = wide.square().sum(1, keepdim=True)
     return (wide * (squared / (unit + squared) * torch.rsqrt(squared + EPSILON * unit))).to(poses.dtype)

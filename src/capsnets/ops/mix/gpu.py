@@ -11,7 +11,9 @@ from torch import Tensor
 from capsnets.ops.batch_norm.gpu import load_floats
 from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 
-_MAX_TILE, _MIN_DOT, _COUPLINGS = 64, 16, 2048
+_MAX_TILE = 64
+_MIN_DOT = 16
+_COUPLINGS = 2048
 
 
 @triton.jit
@@ -63,7 +65,8 @@ def _forward(
     """A program takes one sample and a run of tiles. Children past the last have no links, so they add nothing."""
     sample = tl.program_id(0).to(tl.int64)
     entry, is_entry = _matrix(tl.arange(0, F), DIM, PARENTS, J)
-    matrix, total = load_floats(blueprint + entry, is_entry), tl.zeros((J, G), tl.float32)
+    matrix = load_floats(blueprint + entry, is_entry)
+    total = tl.zeros((J, G), tl.float32)
     for step in range(STEPS):
         child = (tl.program_id(1).to(tl.int64) * STEPS + step) * TILE + tl.arange(0, TILE)
         pose, is_pose = _poses(sample, child, count, DIM, F, SIZE)
@@ -97,13 +100,16 @@ def _backward(
     PRECISION: tl.constexpr,
 ) -> None:
     """A program takes one tile and a run of samples."""
-    tile, run = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    tile = tl.program_id(0).to(tl.int64)
+    run = tl.program_id(1).to(tl.int64)
     child = tile * TILE + tl.arange(0, TILE)
     entry, is_entry = _matrix(tl.arange(0, F), DIM, PARENTS, J)
     link, is_link = _matrix(child, count, OUT, G)
     indices, mask = _matrix(tl.arange(0, J), PARENTS, OUT, G)
-    matrix, strengths = load_floats(blueprint + entry, is_entry), load_floats(links + link, is_link)
-    matrix_grad, strengths_grad = tl.zeros((F, J), tl.float32), tl.zeros((TILE, G), tl.float32)
+    matrix = load_floats(blueprint + entry, is_entry)
+    strengths = load_floats(links + link, is_link)
+    matrix_grad = tl.zeros((F, J), tl.float32)
+    strengths_grad = tl.zeros((TILE, G), tl.float32)
     for step in range(STEPS):
         sample = run * STEPS + step
         # With axes, since Triton's interpreter turns a comparison of scalars into an integer when it broadcasts.
@@ -126,7 +132,9 @@ def _backward(
 
 
 def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
-    samples, (count, out_dim), (tensors, constants) = len(children), links.shape, _prepare(children, blueprint, links)
+    samples = len(children)
+    count, out_dim = links.shape
+    tensors, constants = _prepare(children, blueprint, links)
     runs, steps = divide_tiles(math.ceil(count / constants["TILE"]), samples)
     outputs = new_floats(children, samples, runs, blueprint.shape[1], out_dim)
     launch(_forward, (samples, runs), *tensors, outputs, count, STEPS=steps, **constants)
@@ -134,7 +142,9 @@ def mix(children: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
 
 
 def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links: Tensor) -> list[Tensor]:
-    samples, count, (tensors, constants) = len(children), len(links), _prepare(children, blueprint, links)
+    samples = len(children)
+    count = len(links)
+    tensors, constants = _prepare(children, blueprint, links)
     runs, steps = divide_tiles(samples, tiles := math.ceil(count / constants["TILE"]))
     grads = (
         children.new_empty(children.shape),
@@ -148,7 +158,8 @@ def mix_backward(output_grad: Tensor, children: Tensor, blueprint: Tensor, links
 
 
 def _prepare(children: Tensor, blueprint: Tensor, links: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
-    (dim, parents), out_dim = blueprint.shape, links.shape[1]
+    dim, parents = blueprint.shape
+    out_dim = links.shape[1]
     sizes = {"DIM": dim, "SIZE": children.shape[3], "PARENTS": parents, "OUT": out_dim}
     tile = {"F": padded(dim, _MIN_DOT), "J": padded(parents, _MIN_DOT), "G": padded(out_dim, _MIN_DOT)}
     tile["TILE"] = min(_MAX_TILE, _COUPLINGS // tile["J"])

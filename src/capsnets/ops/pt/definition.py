@@ -43,7 +43,8 @@ def tune(
         stored = to_storage_order(capsules)  # flattened as it lies, so that its gradient comes back in that order
         by_component = stored.flatten(1).unflatten(1, stored.shape[1:]).permute(3, 0, 4, 1, 2).flatten(2)
         return matmul(by_component, weight.flatten(2).mT).permute(1, 2, 0)[..., None, None]
-    filters, groups = weight.flatten(0, 1), weight.shape[0]
+    filters = weight.flatten(0, 1)
+    groups = weight.shape[0]
     return apply_to_planes(lambda planes: conv2d(planes, filters, stride, padding, dilation, groups), capsules)
 
 

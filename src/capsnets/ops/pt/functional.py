@@ -127,7 +127,8 @@ def _predict_and_tune(
     if not can_use_kernel(capsules, matrices, tuning):
         return definition.predict_and_tune(capsules, matrices, tuning, *geometry)
     if not is_on_gpu(capsules):
-        batch, (rows, columns) = capsules.shape[0], map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)
+        batch = capsules.shape[0]
+        rows, columns = map(Window, capsules.shape[3:], tuning.shape[3:], *geometry)
         is_product = matrices is None and definition.covers_map(capsules, tuning, geometry[1])
         has_few_pixels = batch * rows.output_size * columns.output_size < _MIN_PIXELS
         if tuning.numel() > _MANY_WEIGHTS and (is_product or has_few_pixels):

@@ -72,8 +72,11 @@ class _Layer:
         geometry: tuple[list[int], ...],
         norm: Norm | None,
     ) -> None:
-        self.values, self.prediction, self.tuning = stored(capsules), prediction, tuning
-        self.geometry, self.norm = geometry, norm
+        self.values = stored(capsules)
+        self.prediction = prediction
+        self.tuning = tuning
+        self.geometry = geometry
+        self.norm = norm
         self.key: Hashable = (
             capsules.dtype,
             capsules.shape,
@@ -94,7 +97,9 @@ class _Layer:
         return from_storage_order(_from_planes(planes, len(self.tuning)))
 
     def backward(self, way: str, output_grad: Tensor, batch_moments: bool) -> tuple[Tensor, ...]:
-        (poses, inputs, filters, groups), prediction, tuning = self._convolution(way), self.prediction, self.tuning
+        poses, inputs, filters, groups = self._convolution(way)
+        prediction = self.prediction
+        tuning = self.tuning
         planes_grad, filters_grad, _ = torch.ops.aten.convolution_backward(
             _as_planes(output_grad),
             _as_planes(inputs),
@@ -106,8 +111,10 @@ class _Layer:
             groups,
             [True, True, False],
         )
-        grad, sums = _from_planes(planes_grad, inputs.shape[3]), None
-        tuning_grad, prediction_grad = filters_grad.unflatten(0, tuning.shape[:2]).to(tuning.dtype), None
+        grad = _from_planes(planes_grad, inputs.shape[3])
+        sums = None
+        tuning_grad = filters_grad.unflatten(0, tuning.shape[:2]).to(tuning.dtype)
+        prediction_grad = None
         if prediction is not None and way == "dense":
             dense_grad = tuning_grad.unflatten(2, (prediction.shape[1], len(prediction)))
             prediction_grad = (dense_grad * tuning[:, :, None]).sum((1, 4, 5)).permute(2, 1, 0)
@@ -127,7 +134,10 @@ class _Layer:
 
     def _convolution(self, way: str) -> tuple[Tensor, Tensor, Tensor, int]:
         """What is predicted from; then the convolution's input, filters and groups."""
-        poses, prediction, filters, groups = self.values, self.prediction, self.tuning, len(self.tuning)
+        poses = self.values
+        prediction = self.prediction
+        filters = self.tuning
+        groups = len(self.tuning)
         if self.norm is not None and way != "fused":
             poses = stored(
                 norm_gpu.normalize(None, from_storage_order(poses), *self.norm[:4], False, self.norm[4], "relu")
@@ -144,7 +154,8 @@ class _Layer:
 
     def _through_norm(self, grad: Tensor, sums: Tensor | None, batch_moments: bool) -> tuple[Tensor, ...]:
         """With `sums`, the gradient has been through the ReLU already."""
-        capsules, norm = from_storage_order(self.values), self.norm
+        capsules = from_storage_order(self.values)
+        norm = self.norm
         if norm is None:
             return (from_storage_order(grad),)
         if sums is not None:

@@ -46,7 +46,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
-    operands, (stride, padding, dilation) = ctx.saved_tensors, ctx.geometry
+    operands = ctx.saved_tensors
+    stride, padding, dilation = ctx.geometry
     if torch.is_grad_enabled():
         layer = partial(definition.predict_and_tune, stride=stride, padding=padding, dilation=dilation)
         return *differentiate_definition(layer, operands, output_grad), None, None, None

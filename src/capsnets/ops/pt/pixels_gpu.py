@@ -15,7 +15,8 @@ from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
 
 MAX_MATRIX = 256
 """Entries of a prediction matrix, padded, that a tile can hold."""
-_TILE, _MAX_COLUMNS = 8192, 16
+_TILE = 8192
+_MAX_COLUMNS = 16
 _NO_NORM = (None, None, None, None, 0.0)
 
 
@@ -105,17 +106,17 @@ def _predict_backward(
 ) -> None:
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
     entry, is_entry = _matrices(column, IN, OUT, N, M, COUNT)
-    matrices, matrices_grad = load_floats(prediction + entry, is_entry), tl.zeros((PIXELS, N, M, COLUMNS), tl.float32)
-    weight_grad, bias_grad = tl.zeros((PIXELS, N, COLUMNS), tl.float32), tl.zeros((PIXELS, N, COLUMNS), tl.float32)
+    matrices = load_floats(prediction + entry, is_entry)
+    matrices_grad = tl.zeros((PIXELS, N, M, COLUMNS), tl.float32)
+    weight_grad = tl.zeros((PIXELS, N, COLUMNS), tl.float32)
+    bias_grad = tl.zeros((PIXELS, N, COLUMNS), tl.float32)
     if weight is not None:
         scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
     for step in range(STEPS):
         indices, mask = _poses(step, pixels, column, IN, N, COUNT, PIXELS, STEPS)
         target, is_target = _poses(step, pixels, column, OUT, M, COUNT, PIXELS, STEPS)
-        poses, upstream = (
-            load_floats(values + indices, mask),
-            load_floats(hidden_grad + target, is_target)[:, None, :, :],
-        )
+        poses = load_floats(values + indices, mask)
+        upstream = load_floats(hidden_grad + target, is_target)[:, None, :, :]
         grad = tl.sum(upstream * matrices[None, :, :, :], 2)
         if weight is not None:
             standard = (poses - center) * inverse_std
@@ -135,7 +136,8 @@ def _predict_backward(
 def predict(values: Tensor, prediction: Tensor, norm: Norm | None) -> Tensor:
     """The hidden capsules of `values` or, given a `norm`, of its ReLU."""
     count, _, out_dim = prediction.shape
-    hidden, (grid, pixels, sizes) = values.new_empty(*values.shape[:3], out_dim, count), _tiling(values, prediction)
+    hidden = values.new_empty(*values.shape[:3], out_dim, count)
+    grid, pixels, sizes = _tiling(values, prediction)
     launch(_predict, grid, values, prediction.contiguous(), hidden, *norm or _NO_NORM, pixels, **sizes)
     return hidden
 
@@ -143,11 +145,10 @@ def predict(values: Tensor, prediction: Tensor, norm: Norm | None) -> Tensor:
 def predict_backward(hidden_grad: Tensor, values: Tensor, prediction: Tensor, norm: Norm | None) -> tuple[Tensor, ...]:
     """The gradients of the norm's output (or of `values`) and of `prediction`, and the sums that `propagate` takes."""
     grid, pixels, sizes = _tiling(values, prediction)
-    grad, shares = values.new_empty(values.shape), new_floats(values, grid[0], *prediction.shape)
-    sums, operands = (
-        new_floats(values, grid[0], 2, len(prediction)),
-        (prediction.contiguous(), hidden_grad.contiguous()),
-    )
+    grad = values.new_empty(values.shape)
+    shares = new_floats(values, grid[0], *prediction.shape)
+    sums = new_floats(values, grid[0], 2, len(prediction))
+    operands = (prediction.contiguous(), hidden_grad.contiguous())
     launch(
         _predict_backward, grid, values, *operands, grad, shares, sums, *norm or _NO_NORM, pixels, **sizes, num_warps=8
     )
@@ -155,9 +156,11 @@ def predict_backward(hidden_grad: Tensor, values: Tensor, prediction: Tensor, no
 
 
 def _tiling(values: Tensor, prediction: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
-    (count, in_dim, out_dim), pixels = prediction.shape, math.prod(values.shape[:3])
+    count, in_dim, out_dim = prediction.shape
+    pixels = math.prod(values.shape[:3])
     sizes = {"N": padded(in_dim), "M": padded(out_dim), "COLUMNS": min(padded(count), _MAX_COLUMNS)}
-    at_once, across = _TILE // math.prod(sizes.values()), math.ceil(count / sizes["COLUMNS"])
+    at_once = _TILE // math.prod(sizes.values())
+    across = math.ceil(count / sizes["COLUMNS"])
     down, steps = divide_tiles(math.ceil(pixels / at_once), across)
     return (
         (down, across),

@@ -13,16 +13,20 @@ from torch import Tensor
 from capsnets.ops.layout import from_storage_order, to_storage_order
 from capsnets.ops.taps import Window
 
-_MIN_TAPS, _MIN_GAIN = 25, 1.5
+_MIN_TAPS = 25
+_MIN_GAIN = 1.5
 _COST_PER_STORED_WEIGHT = 100  # in multiplications: the weights' spectra are far too large for the cache
 
 
 def is_faster(batch: int, in_channels: int, out_channels: int, rows: Window, columns: Window) -> bool:
     """Whether `convolve` is expected to beat a direct convolution of these sizes."""
-    taps, outputs = rows.kernel_size * columns.kernel_size, rows.output_size * columns.output_size
+    taps = rows.kernel_size * columns.kernel_size
+    outputs = rows.output_size * columns.output_size
     if taps < _MIN_TAPS or (rows.dilation, columns.dilation) != (1, 1):
         return False
-    height, width, phased = _period(rows), _period(columns), rows.stride * columns.stride * in_channels
+    height = _period(rows)
+    width = _period(columns)
+    phased = rows.stride * columns.stride * in_channels
     numbers = 2 * height * (width // 2 + 1)
     products = phased * out_channels * (2 + _COST_PER_STORED_WEIGHT / batch)
     transforms = height * width * phased + 2 * outputs * out_channels
@@ -31,9 +35,11 @@ def is_faster(batch: int, in_channels: int, out_channels: int, rows: Window, col
 
 def convolve(capsules: Tensor, weight: Tensor, rows: Window, columns: Window) -> Tensor:
     """`definition.tune` for poses of size 1."""
-    periods, strides = (_period(rows), _period(columns)), (rows.stride, columns.stride)
+    periods = (_period(rows), _period(columns))
+    strides = (rows.stride, columns.stride)
     taps = [math.ceil(window.kernel_size / window.stride) for window in (rows, columns)]
-    batch, outputs = capsules.shape[0], (rows.output_size, columns.output_size)
+    batch = capsules.shape[0]
+    outputs = (rows.output_size, columns.output_size)
     images = _phases(to_storage_order(capsules).squeeze(3), (rows.padding, columns.padding), periods, strides)
     filters = _phases(weight[0].movedim(1, 3), (0, 0), taps, strides)
     image_spectra = (_waves(periods, periods).flatten(0, 1) @ images.flatten(1)).view(-1, 2 * batch, images.shape[2])

@@ -41,6 +41,7 @@ def restore_gradient(packed: Tensor) -> Tensor:
 
 def _mix_taps(matrix: Tensor, packed: Tensor, side: int) -> Tensor:
     result = allocate(*packed.shape[:-4], side, side, *packed.shape[-2:])
-    count, columns = math.prod(packed.shape[:-4]), math.prod(packed.shape[-2:])
+    count = math.prod(packed.shape[:-4])
+    columns = math.prod(packed.shape[-2:])
     torch.bmm(matrix.expand(count, -1, -1), packed.view(count, -1, columns), out=result.view(count, -1, columns))
     return result

@@ -15,7 +15,8 @@ from torch import Tensor
 from capsnets.ops.gpu.launching import divide_tiles, launch, padded
 from capsnets.ops.votes.operator import OPTIONAL_OPERANDS, SUMMED_OVER_CHILDREN, output_shape
 
-_TILE, _MAX_BLOCK = 4096, 32
+_TILE = 4096
+_MAX_BLOCK = 32
 
 
 @triton.jit
@@ -100,11 +101,15 @@ def _forward(
     STEPS: tl.constexpr,
 ) -> None:
     n, r, y, j = _axes(BLOCK, R, Y, J)
-    is_pair, component = (n < samples) & (j < PARENTS), (r * COLUMNS + y) * PARENTS + j
-    is_vote, vote = is_pair & (r < ROWS) & (y < COLUMNS), n * (ROWS * COLUMNS * PARENTS) + component
+    is_pair = (n < samples) & (j < PARENTS)
+    component = (r * COLUMNS + y) * PARENTS + j
+    is_vote = is_pair & (r < ROWS) & (y < COLUMNS)
+    vote = n * (ROWS * COLUMNS * PARENTS) + component
     prior = _load_or_zero(priors, n * PARENTS + j, is_pair)
-    factor, center = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
-    firsts, seconds = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
+    factor = _load_or_zero(factors, vote, is_vote)
+    center = _load_or_zero(centres, vote, is_vote)
+    firsts = tl.zeros((BLOCK, R, Y, J), tl.float32)
+    seconds = tl.zeros((BLOCK, R, Y, J), tl.float32)
     counts = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
         i = _child(step, STEPS)
@@ -170,10 +175,13 @@ def _backward(
     STEPS: tl.constexpr,
 ) -> None:
     n, r, y, j = _axes(BLOCK, R, Y, J)
-    is_pair, component = (n < samples) & (j < PARENTS), (r * COLUMNS + y) * PARENTS + j
-    is_vote, vote = is_pair & (r < ROWS) & (y < COLUMNS), n * (ROWS * COLUMNS * PARENTS) + component
+    is_pair = (n < samples) & (j < PARENTS)
+    component = (r * COLUMNS + y) * PARENTS + j
+    is_vote = is_pair & (r < ROWS) & (y < COLUMNS)
+    vote = n * (ROWS * COLUMNS * PARENTS) + component
     prior = _load_or_zero(priors, n * PARENTS + j, is_pair)
-    factor, center = _load_or_zero(factors, vote, is_vote), _load_or_zero(centres, vote, is_vote)
+    factor = _load_or_zero(factors, vote, is_vote)
+    center = _load_or_zero(centres, vote, is_vote)
     if RESULT == "sums":
         upstream = output_grad + n * (SUMS * PARENTS)
         first_grad = tl.load(upstream + component, is_vote, 0.0)
@@ -181,7 +189,8 @@ def _backward(
             tl.load(upstream + ROWS * COLUMNS * PARENTS + component, is_vote, 0.0) if centres is not None else 0.0
         )
         count_grad = tl.load(upstream + (SUMS - 1) * PARENTS + j, is_pair, 0.0) if centres is not None else 0.0
-    factor_sum, center_sum = tl.zeros((BLOCK, R, Y, J), tl.float32), tl.zeros((BLOCK, R, Y, J), tl.float32)
+    factor_sum = tl.zeros((BLOCK, R, Y, J), tl.float32)
+    center_sum = tl.zeros((BLOCK, R, Y, J), tl.float32)
     prior_sum = tl.zeros((BLOCK, 1, 1, J), tl.float32)
     for step in range(STEPS):
         i = _child(step, STEPS)
@@ -282,7 +291,8 @@ def zero_gradient(like: Tensor) -> Tensor:
 def _prepare(
     children: Tensor, weight: Tensor, operands: list[Tensor | None], result: str, leaky: bool
 ) -> tuple[tuple[int, int], list[Any], dict[str, Any]]:
-    (samples, count, dim), (_, in_columns, columns, parents) = children.shape, weight.shape
+    samples, count, dim = children.shape
+    _, in_columns, columns, parents = weight.shape
     rows = dim // in_columns
     tile = {"R": padded(rows), "Y": padded(columns), "J": padded(parents)}
     block = min(max(1, _TILE // math.prod(tile.values())), _MAX_BLOCK, padded(samples))

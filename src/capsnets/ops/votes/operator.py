@@ -51,7 +51,8 @@ _zero_gradient = define_operator(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.save_for_backward(*inputs[:-2])
-    ctx.options, ctx.weight_requires_grad = inputs[-2:], inputs[1].requires_grad
+    ctx.options = inputs[-2:]
+    ctx.weight_requires_grad = inputs[1].requires_grad
 
 
 def _backward(ctx: Any, output_grad: Tensor | None, *later_grads: Tensor | None) -> tuple[Tensor | None, ...]:
