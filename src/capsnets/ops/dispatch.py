@@ -34,6 +34,8 @@ def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
     """Switch the kernels on or off, for the whole process, while the block runs.
 
     Args:
+        enabled: whether to use the kernels where they apply. Otherwise every primitive runs its PyTorch definition,
+            as it also does while a `FlopCounterMode` is active.
         gpu: also use the Triton kernels, which have not yet been run on a real GPU.
     """
     global _kernels_enabled, _gpu_kernels_enabled

@@ -60,7 +60,15 @@ def new_capsule_map(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def to_capsule_map(features: Tensor, dim: int = 1) -> Tensor:
-    """`[batch, channels, H, W]` -> `[batch, channels / dim, dim, H, W]`: each run of `dim` channels is a capsule."""
+    """Read each run of `dim` consecutive channels as a capsule.
+
+    Args:
+        features: `[batch, channels, H, W]`.
+        dim: the size of a pose. It must divide `channels`.
+
+    Returns:
+        A view `[batch, channels / dim, dim, H, W]`.
+    """
     check_shape("to_capsule_map", features, batch=None, channels=None, H=None, W=None)
     if dim < 1 or features.shape[1] % dim:
         raise ValueError(f"{features.shape[1]} channels do not split into capsules of size {dim}; use a divisor.")
@@ -68,7 +76,14 @@ def to_capsule_map(features: Tensor, dim: int = 1) -> Tensor:
 
 
 def to_feature_map(capsules: Tensor) -> Tensor:
-    """The inverse of `to_capsule_map`: `[batch, capsules, dim, H, W]` -> `[batch, capsules * dim, H, W]`."""
+    """Read each pose component as a channel. It is the inverse of `to_capsule_map`.
+
+    Args:
+        capsules: `[batch, capsules, dim, H, W]`.
+
+    Returns:
+        `[batch, capsules * dim, H, W]`.
+    """
     check_capsule_map("to_feature_map", capsules)
     return capsules.flatten(1, 2)
 
@@ -86,13 +101,29 @@ def from_scalars(scalars: Tensor, dim: int) -> Tensor:
 
 
 def flatten_positions(capsules: Tensor) -> Tensor:
-    """`[batch, capsules, dim, H, W]` -> `[batch, H * W * capsules, dim]`: one set, row by row."""
+    """Turn a map into one set that holds the capsules of all positions, row by row.
+
+    Args:
+        capsules: `[batch, capsules, dim, H, W]`.
+
+    Returns:
+        `[batch, H * W * capsules, dim]`.
+    """
     check_capsule_map("flatten_positions", capsules)
     return capsules.permute(0, 2, 3, 4, 1).flatten(2).transpose(1, 2)
 
 
 def unflatten_positions(capsules: Tensor, height: int, width: int) -> Tensor:
-    """The inverse of `flatten_positions`: `[batch, H * W * capsules, dim]` -> `[batch, capsules, dim, H, W]`."""
+    """Turn a set into a map. It is the inverse of `flatten_positions`.
+
+    Args:
+        capsules: `[batch, height * width * capsules, dim]`.
+        height: the number of rows in the map.
+        width: the number of columns.
+
+    Returns:
+        `[batch, capsules, dim, height, width]`.
+    """
     check_capsule_set("unflatten_positions", capsules)
     count = capsules.shape[1]
     if min(height, width) < 1 or count % (height * width):
@@ -101,12 +132,26 @@ def unflatten_positions(capsules: Tensor, height: int, width: int) -> Tensor:
 
 
 def concatenate_capsules(maps: Sequence[Tensor]) -> Tensor:
-    """Join maps `[batch, capsules_i, dim, H, W]` along their capsules, keeping the fast layout."""
+    """Join maps along their capsules, keeping the memory layout that the kernels read fastest.
+
+    Args:
+        maps: each `[batch, capsules_i, dim, H, W]`.
+
+    Returns:
+        `[batch, sum of capsules_i, dim, H, W]`.
+    """
     return _concatenate(maps, 1)
 
 
 def concatenate_poses(maps: Sequence[Tensor]) -> Tensor:
-    """Join maps `[batch, capsules, dim_i, H, W]` along their poses, keeping the fast layout."""
+    """Join maps along their poses, keeping the memory layout that the kernels read fastest.
+
+    Args:
+        maps: each `[batch, capsules, dim_i, H, W]`.
+
+    Returns:
+        `[batch, capsules, sum of dim_i, H, W]`.
+    """
     return _concatenate(maps, 2)
 
 

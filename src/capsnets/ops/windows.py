@@ -14,10 +14,17 @@ from capsnets.ops.taps import Window, check_fit
 
 
 class Windows:
-    """The sliding windows over a map of `size` `(H, W)`. Each becomes a sample whose children are its taps' capsules.
+    """The sliding windows over a map. Each becomes a sample whose children are the capsules at its taps.
+
+    Args:
+        size: the map's `(H, W)`.
+        kernel_size: the size of a window. Like the next two, it is one number or `(height, width)`.
+        stride: the step between windows.
+        padding: the zeros added on each side of the map.
 
     Attributes:
         grid: the windows' rows and columns, `(H', W')`.
+        taps: the number of positions in one window.
     """
 
     def __init__(self, size: Sequence[int], kernel_size: Size, stride: Size = 1, padding: Size = 0) -> None:
@@ -53,11 +60,19 @@ class Windows:
         return parents.unflatten(0, (batch, *self.grid)).movedim((1, 2), (-2, -1))
 
     def unjoin(self, parents: Tensor) -> Tensor:
-        """The inverse of `join`."""
+        """The inverse of `join`: `[batch, parents, ..., H', W']` -> `[batch * H' * W', parents, ...]`."""
         return parents.movedim((-2, -1), (1, 2)).flatten(0, 2)
 
     def total_votes(self, capsules: Tensor, weight: Tensor) -> Tensor:
-        """`join(Votes(split(capsules), weight).total())` as one convolution, with the poses' rows in the batch."""
+        """`join(Votes(split(capsules), weight).total())` as one convolution, with the poses' rows in the batch.
+
+        Args:
+            capsules: `[batch, capsules, rows * columns, H, W]`. A vector pose has one row.
+            weight: `[taps * capsules, columns, out_columns, parents]`.
+
+        Returns:
+            `[batch, parents, rows * out_columns, H', W']`.
+        """
         check_shape("total_votes", capsules, batch=None, capsules=None, dim=None, H=self.size[0], W=self.size[1])
         batch, types, dim = capsules.shape[:3]
         check_shape("total_votes' weight", weight, children=self.taps * types, in_dim=None, out_dim=None, parents=None)

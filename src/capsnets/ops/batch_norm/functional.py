@@ -28,9 +28,19 @@ def capsule_batch_norm(
     """Normalize each capsule type over the batch, the pose and the positions; add `shortcut`; activate.
 
     Args:
-        capsules: `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`, like `shortcut` and the result.
-        running_mean: `[capsules]`, like the next three. Training updates it and `running_var` in place.
-        activation: as `CapsuleBatchNorm` takes it.
+        capsules: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`.
+        running_mean: `[capsules]`. Training updates it in place.
+        running_var: `[capsules]`. Training updates it in place, with the unbiased variance.
+        weight: `[capsules]`, the scale of the normalized values.
+        bias: `[capsules]`, their shift.
+        training: normalize with the batch's mean and variance, rather than the running ones.
+        momentum: how far training moves the running statistics towards the batch's.
+        eps: added to the variance.
+        shortcut: added before the activation. It has the shape of `capsules`.
+        activation: `None`, "relu", "leaky_relu" (with a slope of 0.1), "silu" (or "swish"), "hardswish" or "squash".
+
+    Returns:
+        A tensor with the shape of `capsules`.
     """
     check_choice("capsule_batch_norm", "activation", activation, ACTIVATIONS)
     check_norm(capsules, running_mean, running_var, weight, bias, training)

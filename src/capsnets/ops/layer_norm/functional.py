@@ -17,11 +17,17 @@ _pose_norm = define_primitive(
 
 
 def pose_norm(capsules: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, eps: float = 1e-5) -> Tensor:
-    """A layer norm of each pose or, with more `groups`, of each of that many equal runs of it.
+    """A layer norm of each pose, or of each of its `groups` equal parts.
 
     Args:
-        capsules: `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`, like the result.
-        weight: `[dim]`, like `bias`.
+        capsules: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`.
+        weight: `[dim]`, the scale of the normalized values.
+        bias: `[dim]`, their shift.
+        groups: how many runs of consecutive components to normalize separately. Each needs at least 2 components.
+        eps: added to the variance.
+
+    Returns:
+        A tensor with the shape of `capsules`.
     """
     check_capsules("pose_norm", capsules)
     check_above_zero("pose_norm", eps=eps)

@@ -19,9 +19,13 @@ _squash = define_primitive(
 
 
 def lengths(capsules: Tensor) -> Tensor:
-    """Each pose's Euclidean length: `[batch, capsules, dim, ...]` -> `[batch, capsules, ...]`.
+    """Each pose's Euclidean length. The gradient at a zero pose is zero.
 
-    The gradient at a zero pose is zero.
+    Args:
+        capsules: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`.
+
+    Returns:
+        `[batch, capsules]` or `[batch, capsules, H, W]`.
     """
     check_capsules("lengths", capsules)
     return torch.linalg.vector_norm(widened(capsules), dim=2).to(capsules.dtype)
@@ -30,14 +34,25 @@ def lengths(capsules: Tensor) -> Tensor:
 def squash(capsules: Tensor) -> Tensor:
     """Keep each pose's direction and map its squared length `q` to the length `q / (1 + q)`.
 
-    Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`.
+    Args:
+        capsules: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`.
+
+    Returns:
+        A tensor with the shape of `capsules`.
     """
     check_capsules("squash", capsules)
     return apply_to_poses(_squash, capsules)
 
 
 def exp_squash(capsules: Tensor) -> Tensor:
-    """Efficient-CapsNet's squash, which maps a pose's length `n` to `1 - exp(-n)`. The shapes are `squash`'s."""
+    """Efficient-CapsNet's squash: keep each pose's direction and map its length `n` to `1 - exp(-n)`.
+
+    Args:
+        capsules: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`.
+
+    Returns:
+        A tensor with the shape of `capsules`.
+    """
     check_capsules("exp_squash", capsules)
     poses = widened(capsules)
     length = torch.linalg.vector_norm(poses, dim=2, keepdim=True).clamp(min=definition.EPSILON)

@@ -32,12 +32,12 @@ _score_taps = define_primitive(
 
 
 def mix_linear(capsules: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
-    """`softmax(x W)^T L`, with the softmax over the parents. The kernel never stores the couplings.
+    """MixCaps' routing: `softmax(x W)^T L`, with the softmax over the parents. The kernel never stores the couplings.
 
     Args:
-        capsules: `[batch, children, in_dim]`, or a map whose positions are read as `flatten_positions` does.
-        blueprint: `[in_dim, parents]`.
-        links: `[children, out_dim]`.
+        capsules: the children `x`, as `[batch, children, in_dim]` or as a map that `flatten_positions` would make so.
+        blueprint: `W`, as `[in_dim, parents]`. It scores each child for each parent.
+        links: `L`, as `[children, out_dim]`. A parent is the sum of these rows, weighted by its couplings.
 
     Returns:
         `[batch, parents, out_dim]`.
@@ -48,7 +48,15 @@ def mix_linear(capsules: Tensor, blueprint: Tensor, links: Tensor) -> Tensor:
 
 
 def mix_couplings(capsules: Tensor, blueprint: Tensor) -> Tensor:
-    """The couplings of `mix_linear`, as `[batch, children, parents]`."""
+    """The couplings `softmax(x W)` of `mix_linear`. Each child's sum to 1.
+
+    Args:
+        capsules: the children `x`, as `[batch, children, in_dim]` or as a map that `flatten_positions` would make so.
+        blueprint: `W`, as `[in_dim, parents]`. It scores each child for each parent.
+
+    Returns:
+        `[batch, children, parents]`.
+    """
     return definition.couplings(_grouped(capsules, blueprint), blueprint).mT
 
 
@@ -57,8 +65,10 @@ def mix_conv2d(capsules: Tensor, blueprint: Tensor, links: Tensor, kernel_size: 
 
     Args:
         capsules: `[batch, in_capsules, in_dim, H, W]`.
-        blueprint: `[H', W', in_dim, parents]`.
-        links: `[taps * in_capsules, features]`.
+        blueprint: `[H', W', in_dim, parents]`, where `H'` and `W'` count the window's positions.
+        links: `[taps * in_capsules, features]`, where `taps` is the window's area.
+        kernel_size: the size of the window, as one number or `(height, width)`. There is no padding.
+        stride: the step between windows, as one number or a pair.
 
     Returns:
         `[batch, parents, features]`.

@@ -27,9 +27,27 @@ def preactivated_pt_conv2d(
     padding: Size = 0,
     dilation: Size = 1,
 ) -> Tensor:
-    """`capsule_batch_norm` with a ReLU, then `pt_conv2d`. Shapes and options are theirs.
+    """`capsule_batch_norm` with a ReLU, then `pt_conv2d`.
 
-    Maps `[batch, in_capsules, in_dim, H, W]` to `[batch, out_capsules, out_dim, H', W']`.
+    With a 1x1 prediction, the kernels do both without storing the activated capsules.
+
+    Args:
+        capsules: `[batch, in_capsules, in_dim, H, W]`.
+        running_mean: `[in_capsules]`. Training updates it in place.
+        running_var: `[in_capsules]`. Training updates it in place, with the unbiased variance.
+        weight: `[in_capsules]`, the norm's scale.
+        bias: `[in_capsules]`, the norm's shift.
+        prediction_weight: `[in_capsules, in_dim, out_dim, K1 height, K1 width]`.
+        tuning_weight: `[out_dim, out_capsules, in_capsules, K2 height, K2 width]`.
+        training: normalize with the batch's mean and variance, rather than the running ones.
+        momentum: how far training moves the running statistics towards the batch's.
+        eps: added to the variance.
+        stride: the step between tuning windows. Like each size below, it is one number or `(height, width)`.
+        padding: the zeros added on each side of the tuning stage's input.
+        dilation: the spacing between the taps of a tuning window.
+
+    Returns:
+        `[batch, out_capsules, out_dim, H', W']`.
     """
     norm = (running_mean, running_var, weight, bias)
     if prediction_weight.shape[3:] != (1, 1) or not can_use_kernel(capsules, *norm, prediction_weight, tuning_weight):

@@ -32,7 +32,7 @@ def pt_conv2d(
     prediction_padding: Size = 0,
     tune_first: bool = False,
 ) -> Tensor:
-    """The locally connected PT layer: prediction, then tuning, or the reverse with `tune_first`.
+    """The locally connected PT layer. Prediction gives each capsule a new pose, and tuning mixes the capsule types.
 
     Prediction acts on `P` capsule types and tuning on `T` pose components: `in_capsules` and
     `out_dim`, or `out_capsules` and `in_dim` with `tune_first`.
@@ -41,9 +41,14 @@ def pt_conv2d(
         capsules: `[batch, in_capsules, in_dim, H, W]`.
         prediction_weight: `[P, in_dim, out_dim, K1 height, K1 width]`.
         tuning_weight: `[T, out_capsules, in_capsules, K2 height, K2 width]`.
-        prediction_bias: `[P, out_dim]`.
-        tuning_bias: `[out_capsules, T]`.
-        stride: the tuning stage's, like `padding` and `dilation`.
+        prediction_bias: `[P, out_dim]`, added after prediction.
+        tuning_bias: `[out_capsules, T]`, added after tuning.
+        stride: the step between tuning windows. Like each size below, it is one number or `(height, width)`.
+        padding: the zeros added on each side of the tuning stage's input.
+        dilation: the spacing between the taps of a tuning window.
+        prediction_stride: the step between prediction windows.
+        prediction_padding: the zeros added on each side of the prediction stage's input.
+        tune_first: run tuning before prediction.
 
     Returns:
         `[batch, out_capsules, out_dim, H', W']`.
@@ -89,9 +94,21 @@ def pt_linear(
     *,
     tune_first: bool = False,
 ) -> Tensor:
-    """The fully connected PT layer: `[batch, in_capsules, in_dim]` -> `[batch, out_capsules, out_dim]`.
+    """The fully connected PT layer: `pt_conv2d` without windows.
 
-    The weights are those of `pt_conv2d` without their two kernel axes.
+    Prediction acts on `P` capsule types and tuning on `T` pose components: `in_capsules` and
+    `out_dim`, or `out_capsules` and `in_dim` with `tune_first`.
+
+    Args:
+        capsules: `[batch, in_capsules, in_dim]`.
+        prediction_weight: `[P, in_dim, out_dim]`.
+        tuning_weight: `[T, out_capsules, in_capsules]`.
+        prediction_bias: `[P, out_dim]`, added after prediction.
+        tuning_bias: `[out_capsules, T]`, added after tuning.
+        tune_first: run tuning before prediction.
+
+    Returns:
+        `[batch, out_capsules, out_dim]`.
     """
     check_capsule_set("pt_linear", capsules, tuning_weight.shape[2], prediction_weight.shape[1])
     if prediction_bias is None and tuning_bias is None and not tune_first:
@@ -106,11 +123,14 @@ def pt_linear(
 
 
 def tune(capsules: Tensor, weight: Tensor, stride: Size = 1, padding: Size = 0, dilation: Size = 1) -> Tensor:
-    """The tuning stage alone. On poses of size 1 it is an ordinary convolution.
+    """The tuning stage alone: one convolution per pose component. On poses of size 1 it is an ordinary convolution.
 
     Args:
         capsules: `[batch, in_capsules, dim, H, W]`.
         weight: `[dim, out_capsules, in_capsules, kernel height, kernel width]`.
+        stride: the step between tuning windows. Like each size below, it is one number or `(height, width)`.
+        padding: the zeros added on each side of the tuning stage's input.
+        dilation: the spacing between the taps of a tuning window.
 
     Returns:
         `[batch, out_capsules, dim, H', W']`.
