@@ -71,7 +71,7 @@ def _phases(maps: Tensor, padding: Sequence[int], cells: Sequence[int], strides:
 
 
 def _waves(periods: Sequence[int], size: Sequence[int]) -> Tensor:
-    """The cosine and the sine of each frequency of a real map at each position in `size`: `[frequencies, 2, positions]`."""
+    """The cosine and sine of a real map's frequencies at each position in `size`: `[frequencies, 2, positions]`."""
     down, across = (
         torch.outer(torch.arange(frequencies), torch.arange(positions)).double() / period
         for frequencies, positions, period in zip((periods[0], periods[1] // 2 + 1), size, periods, strict=True)
