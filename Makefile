@@ -32,7 +32,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Installs nothing, so it needs no network. Without a .venv, PYTHON must have torch with CUDA, Triton and PyYAML.
+# Installs nothing, so it needs no network. Without a .venv, PYTHON must have torch with CUDA, Triton and jsonargparse.
 gpu-check:
 	PYTHONPATH=src:$$PYTHONPATH $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 

@@ -10,8 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import capsnets
+from capsnets.data.loading import Loading, load_training_data
+from capsnets.data.readers.classification.reader import ClassificationReader
 from capsnets.data.source import open_source
-from capsnets.data.splits import Loading, Split, load_training_data
+from capsnets.data.splits import Split
+from capsnets.settings import DataSettings
 
 BATCH_SIZE, WARMUP = 64, 0.1
 # A fit is far from what it replaces, and needs a higher rate than the original does.
@@ -59,7 +62,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.set_num_threads(1)
-    data = load_training_data(open_source(arguments.data), 0.1, Loading(channels=3))
+    data = load_training_data(
+        open_source(arguments.data, ClassificationReader(), DataSettings()), 0.1, Loading(channels=3)
+    )
     print("| Network | Parameters | Test accuracy | Batch 1, ms | Batch 16, ms |\n|---|--:|--:|--:|--:|")
     for name, rate in RATES.items():
         torch.manual_seed(0)

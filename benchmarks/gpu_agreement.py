@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -11,10 +12,9 @@ from torch import Tensor
 
 import capsnets
 from capsnets import nn, ops
-from capsnets.settings import TrainConfig
+from capsnets.settings import OptimizerSettings
 from capsnets.training.engine.graphs import GraphedStep
 from capsnets.training.optim.optimizers import Optimizers
-from capsnets.training.setup.recipes import Recipe, apply_recipe
 
 TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 0.1}
 """Of the RMS error over the RMS. In bfloat16 some ReLUs tip, and each takes a whole gradient with it."""
@@ -122,23 +122,25 @@ GRAPHED = {
 
 def graph_error(name: str, device: str) -> float:
     """How far ten replayed steps, with changing batches and rates, end from eager ones, over how far those moved."""
-    recipe = Recipe.of(apply_recipe(TrainConfig(model=name, warmup=0.3), None))
+    settings = OptimizerSettings(optimizer="muon_adam", learning_rate=0.005, warmup=0.3)
+    if name.startswith("pt_"):  # as in their recipes
+        settings = replace(settings, optimizer="muon", learning_rate=0.2, weight_decay=5e-4)
     results = []
     for records in (False, True):
         torch.manual_seed(0)
         model = capsnets.create_model(name, 3, 1, 6, **GRAPHED[name]).to(device)
-        start, optimization = _flat_weights(model), Optimizers(model, recipe, 10, records)
+        start, optimizers = _flat_weights(model), Optimizers(model, settings, 10, records)
 
-        def step(images: Tensor, labels: Tensor, model: Any = model, optimization: Optimizers = optimization) -> Tensor:
+        def step(images: Tensor, labels: Tensor, model: Any = model, optimizers: Optimizers = optimizers) -> Tensor:
             with ops.use_kernels(gpu=True):
                 loss = nn.binary_cross_entropy_loss(model(images), labels)
             loss.backward()
-            optimization.step()
+            optimizers.step()
             return loss.detach()
 
         run = GraphedStep(step) if records else step
         for steps_done in range(10):
-            optimization.set_rates(steps_done)
+            optimizers.set_rates(steps_done)
             run(torch.randn(4, 1, 6, 6).to(device), torch.randint(3, (4,)).to(device))
         results.append(_flat_weights(model) - start)
     return float((results[1] - results[0]).norm() / results[0].norm())

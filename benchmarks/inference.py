@@ -12,6 +12,7 @@ from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy.predictor import Predictor
+from capsnets.tasks import get_task
 
 
 def build(model: str, contender: str, batch_size: int, checkout: Path | None) -> Workload:
@@ -19,7 +20,9 @@ def build(model: str, contender: str, batch_size: int, checkout: Path | None) ->
     network, preprocessing = capsnets.create_model(model), Preprocessing((32, 32), (0.5,) * 3, (0.25,) * 3)
     images = torch.randint(256, (batch_size, 3, 32, 32), dtype=torch.uint8)
     if contender == "capsnets":
-        forward = partial(Predictor(network, {}, tuple("0123456789"), preprocessing).scores, images)
+        forward = partial(
+            Predictor(network, get_task("classification"), {}, tuple("0123456789"), preprocessing).scores, images
+        )
     else:
         network = authors.load_network(checkout, model) if contender == "authors" else to_baseline(network)
         forward = torch.inference_mode(partial(network.eval(), preprocessing.normalize(images)))

@@ -19,8 +19,8 @@ from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import model_info
-from capsnets.models.registry import resolve_options
 from capsnets.ops import use_kernels
+from capsnets.tasks import get_task
 from capsnets.training.setup.recipes import find_recipe
 
 USUAL = {"classification": (32, 16), "segmentation": (128, 2), "detection": (256, 2)}  # the side and the batch
@@ -28,10 +28,12 @@ MAX_SECONDS = 0.5  # a case is left out if the usual step suggests that ours wou
 
 
 def build(name: str, side: int, classes: int = 2) -> Predictor:
-    options = resolve_options(name, find_recipe(name, "default").get("options", {}))
+    info = model_info(name)
+    task = get_task(info.task)
+    options = info.resolve_options(find_recipe(task, name, "default").get("options", {}))
     model = capsnets.create_model(name, classes, 3, side, **options)
     preprocessing = Preprocessing((side, side), (0.5,) * 3, (0.25,) * 3)
-    return Predictor(model, options, tuple(map(str, range(classes))), preprocessing)
+    return Predictor(model, task, options, tuple(map(str, range(classes))), preprocessing)
 
 
 def time_step(predictor: Predictor, batch: int) -> list[float]:

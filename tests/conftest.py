@@ -1,12 +1,17 @@
+import copy
 import os
+import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import capsnets
+from capsnets.data.readers import reader
+from capsnets.models import registry as model_registry
 from capsnets.ops import use_kernels
 from capsnets.ops.cpu import host
+from capsnets.tasks import registry as task_registry
 from tests.files import stripes, write_idx
 
 if not torch.cuda.is_available():
@@ -78,3 +83,16 @@ def run(tiny, tmp_path_factory):
 def shared_out(monkeypatch):
     """Kernels divide even small inputs among the threads, as they do large ones."""
     monkeypatch.setattr("capsnets.ops.cpu.threads._MIN_SHARE", 1)
+
+
+@pytest.fixture
+def registries(tmp_path, monkeypatch):
+    """Whatever the test registers or imports from its folder is forgotten afterwards."""
+    monkeypatch.setattr(model_registry, "_MODELS", dict(model_registry._MODELS))
+    monkeypatch.setattr(task_registry, "_TASKS", dict(task_registry._TASKS))
+    monkeypatch.setattr(reader, "_FORMATS", copy.deepcopy(reader._FORMATS))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]

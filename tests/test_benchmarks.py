@@ -1,8 +1,12 @@
 """A baseline that computed something else would make the ratios meaningless."""
 
+import importlib
+import pkgutil
+
 import pytest
 import torch
 
+import benchmarks
 from benchmarks import routing_baseline
 from capsnets import nn
 from tests.agreement import uneven
@@ -29,3 +33,10 @@ def test_the_routing_baseline_computes_the_same(build):
         expected, actual = [layer(inputs[0])], routing_baseline.run(layer, inputs[0])
     for ours, theirs in zip(expected, actual, strict=True):
         torch.testing.assert_close(ours.movedim((-2, -1), (1, 2)).flatten(0, 2) if grid else ours, theirs)
+
+
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(benchmarks.__path__)])
+def test_every_benchmark_can_be_imported(name):
+    if name.startswith("gpu_"):
+        pytest.importorskip("triton")
+    assert importlib.import_module(f"benchmarks.{name}").__doc__

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from capsnets.cli import main
-from capsnets.models import registry
 from tests.files import stripes, write_masks, write_voc
 
 ROOT = Path(__file__).parents[1]
@@ -21,8 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 )
 @pytest.mark.slow
 @pytest.mark.network
-def test_examples_run(page, monkeypatch):
-    monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))
+def test_examples_run(page, registries):
     for index, (image, label) in enumerate(zip(*stripes(30), strict=True)):
         Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"photos/{label}/{index}.png")

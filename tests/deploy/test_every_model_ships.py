@@ -1,4 +1,4 @@
-"""Folding and export, for every registered model."""
+"""Fusion and export, for every registered model."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,7 @@ from capsnets.deploy import exporting, weights
 from capsnets.deploy.fusion import fold
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops import use_kernels
+from capsnets.tasks import get_task
 from tests.agreement import assert_near
 from tests.forms import DENSE_MODELS, FORMS, SMALL
 
@@ -33,7 +34,7 @@ def settled(name, options):
             norm.bias.normal_(std=0.3)
         # Statistics from three images alone would magnify the rounding of all others a thousandfold.
         model(PREPROCESSING.normalize(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
-    return Predictor(model.eval(), options, tuple("abcd"), PREPROCESSING)
+    return Predictor(model.eval(), get_task(model.task), options, tuple("abcd"), PREPROCESSING)
 
 
 def eager_logits(predictor):
@@ -44,13 +45,13 @@ def eager_logits(predictor):
 
 @pytest.mark.parametrize(("name", "options"), FORMS + [(name, {}) for name in DENSE_MODELS], ids=str)
 @pytest.mark.parametrize("kernels", [True, False])
-def test_folded_models_compute_the_same(name, options, kernels):
+def test_fused_models_compute_the_same(name, options, kernels):
     predictor = settled(name, options)
     with use_kernels(kernels):
-        folded, expected = fold(predictor.model), eager_logits(predictor)
-        assert folded is not predictor.model
+        fused, expected = fold(predictor.model), eager_logits(predictor)
+        assert fused is not predictor.model
         with torch.no_grad():
-            assert_near(predictor.model.to_logits(folded(PREPROCESSING.normalize(IMAGES))), expected, 1e-4)
+            assert_near(predictor.model.to_logits(fused(PREPROCESSING.normalize(IMAGES))), expected, 1e-4)
         assert torch.equal(eager_logits(predictor), expected)
 
 
@@ -72,11 +73,12 @@ def test_every_model_exports(name):
     session = onnxruntime.InferenceSession("model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, 20, 37]
     assert json.loads(session.get_modelmeta().custom_metadata_map["capsnets"])["classes"] == list("abcd")
-    from_onnx = session.run(["boxes", "scores"] if "yolo" in name else ["logits"], {"images": IMAGES.float().numpy()})
+    names = ["boxes", "scores"] if predictor.task.name == "detection" else ["logits"]
+    from_onnx = session.run(names, {"images": IMAGES.float().numpy()})
     from_torch = torch.export.load("model.pt2").module()(IMAGES.float())
-    for index, expected in enumerate(predictor.task.exported(eager_logits(predictor))):
+    for index, expected in enumerate(predictor.task.export_outputs(eager_logits(predictor))):
         assert_near(torch.from_numpy(from_onnx[index]), expected, 1e-4)
-        assert_near(from_torch[index] if "yolo" in name else from_torch, expected, 1e-4)
+        assert_near(from_torch[index] if len(names) > 1 else from_torch, expected, 1e-4)
 
 
 def test_an_export_that_disagrees_or_would_overwrite_is_not_written(run, monkeypatch):

@@ -12,7 +12,7 @@ import capsnets
 from capsnets import nn, ops
 from capsnets.deploy import inference
 from capsnets.deploy.fusion import Frozen
-from capsnets.models import Classifier, register, registry
+from capsnets.models import Classifier, register
 from tests.agreement import assert_near
 from tests.files import stripes, write_masks
 
@@ -78,14 +78,12 @@ MIDDLES = {
 
 
 @pytest.fixture
-def train_own(tiny, monkeypatch):
-    monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))
-
+def train_own(tiny, registries):
     def train(build, task="classification", **settings):
         def mine(problem):
             return build(problem)
 
-        register(task)(mine)
+        register(task, overwrite=True)(mine)
         return capsnets.train(**tiny | {"model": "mine", "options": {}, "epochs": 2} | settings)
 
     return train

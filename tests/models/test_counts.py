@@ -3,10 +3,12 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import capsnets
-from capsnets.settings import TrainConfig
+from capsnets.tasks import get_task
 from capsnets.training.setup.recipes import apply_recipe
+from capsnets.utils.modules import count_parameters
 
 CIFAR100 = {"num_classes": 100}
 FASHION = {"in_channels": 1, "image_size": 28}
@@ -80,7 +82,11 @@ def test_variants(name, form, parameters):
 )
 def test_recipes_choose_the_papers_cifar_forms(name, recipe, counts):
     for classes, expected in zip((10, 100), counts, strict=True):
-        config = apply_recipe(TrainConfig(name, recipe=recipe), SimpleNamespace(name=f"cifar{classes}", mirrors=True))
+        config = apply_recipe(
+            get_task("classification"),
+            {"model": name, "recipe": recipe},
+            SimpleNamespace(name=f"cifar{classes}", mirrors=True),
+        )
         model = capsnets.create_model(name, classes, **config.options)
         assert sum(weight.numel() for weight in model.parameters()) == expected
 
@@ -141,3 +147,20 @@ def test_a_summary_counts_every_parameter_once(name, options):
 )
 def test_the_other_capsule_systems(name, form, printed, digits):
     assert round(sum(weight.numel() for weight in capsnets.create_model(name, **form).parameters()), digits) == printed
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("capsnet", 2048 * 8 * 16),
+        ("inverted_simple", 800 * 16),
+        ("inverted_resnet", 800 * 16),
+        ("deepcaps", (2560 * 8 + 1) * 32),
+        ("ar_capsnet", 8 * (64 * 32 + 1) * 32 + 8 * 8 * 32 + 33 * 32),
+        ("sovnet", 3 * (32 * 32 * 4 * 9 + 3 * 32)),
+    ],
+)
+def test_the_weights_that_come_with_each_class(name, expected):
+    with torch.device("meta"):
+        few, many = (count_parameters(capsnets.create_model(name, classes)) for classes in (10, 12))
+    assert many - few == 2 * expected

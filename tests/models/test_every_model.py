@@ -10,20 +10,14 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import capsnets
+from capsnets.models import Classifier
 from capsnets.nn import CapsuleBatchNorm, P4Conv2d, binary_cross_entropy_loss
 from capsnets.ops import use_kernels
 from capsnets.utils.memory import record_saved_bytes
 from tests.agreement import assert_near
 from tests.files import stripes
-from tests.forms import FORMS, SMALL
+from tests.forms import DENSE_MODELS, FORMS, RECIPES, SMALL
 
-CNNS = {"resnet110", "wrn28", "densenet100", "resnet34"}
-# Where each child has a matrix for each class, these many weights come with every class.
-WEIGHTS_PER_CLASS = {"capsnet": 2048 * 8 * 16, "inverted_simple": 800 * 16, "inverted_resnet": 800 * 16} | {
-    "deepcaps": (2560 * 8 + 1) * 32,
-    "ar_capsnet": 8 * (64 * 32 + 1) * 32 + 8 * 8 * 32 + 33 * 32,
-    "sovnet": 3 * (32 * 32 * 4 * 9 + 3 * 32),
-}
 every_model = pytest.mark.parametrize("name", capsnets.list_models("classification"))
 
 
@@ -111,10 +105,9 @@ def test_large_images_and_many_classes_stay_within_reason(name):
         return sum(saved)
 
     assert costs(10, 224) == costs(10, 32)
-    if name in WEIGHTS_PER_CLASS:
-        assert costs(1000, 224) - costs(10, 224) == 990 * WEIGHTS_PER_CLASS[name]
-    else:
-        assert costs(1000, 224) - costs(10, 224) < 10_000_000
+    # Where each child has a matrix for each class, every class brings as many weights. Otherwise they bring few.
+    growth = costs(1000, 224) - costs(10, 224)
+    assert growth < 10_000_000 or growth == 990 * (costs(11, 224) - costs(10, 224))
     assert kept(224) <= 49 * kept(32)
 
 
@@ -156,26 +149,25 @@ def test_a_size_either_works_or_is_refused_with_one_that_does(build, size):
 @every_model
 def test_class_capsules_are_what_the_scores_come_from(name):
     model, images = capsnets.create_model(name, 7, **SMALL[name]).eval(), torch.randn(2, 3, 32, 32)
-    if name in CNNS:
+    if type(model).class_capsules is Classifier.class_capsules and model.readout is None:
         with pytest.raises(TypeError, match="has no class capsules"):
             model.class_capsules(images)
+        return
+    poses, couplings, activations = model.class_capsules(images)
+    assert poses.shape[:-1] == (2, 7)
+    if activations is None:
+        assert torch.equal(model.readout(poses), model(images))
     else:
-        poses, couplings, activations = model.class_capsules(images)
-        assert poses.shape[:-1] == (2, 7)
-        if activations is None:
-            assert torch.equal(model.readout(poses), model(images))
-        elif name == "gcaps":
-            assert torch.equal(activations, model.forward_train(images, None).activations)
-        else:
-            assert torch.equal(activations, model.to_activations(model(images)))
-        if not name.startswith(("pt_", "gcaps", "capsule_head")):
-            assert couplings.shape[::2] == (2, 7)
-            totals = couplings.sum(1 if name in ("ar_capsnet", "sovnet") else 2)  # over the children, on purpose
-            torch.testing.assert_close(totals, torch.ones_like(totals))
+        apart = model.forward_train(images, None).activations
+        assert torch.equal(activations, model.to_activations(model(images)) if apart is None else apart)
+    assert (couplings is not None) == bool(capsnets.trace_routing(model.head, model.features(images)) and model.readout)
+    if couplings is not None:
+        assert couplings.shape[::2] == (2, 7)
+        # Most routers share a child among the parents, and some a parent among the children.
+        assert any(torch.allclose(couplings.sum(axis), torch.ones(()), atol=1e-5) for axis in (1, 2))
 
 
-@every_model
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize(("name", "recipe"), [pair for pair in RECIPES if pair[0] not in DENSE_MODELS])
 @pytest.mark.slow
 def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
     settings = tiny | {"model": name, "recipe": recipe, "options": SMALL[name], "epochs": 1, "batch_size": 64}

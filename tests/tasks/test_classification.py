@@ -5,7 +5,9 @@ import torch
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.tasks.classification import task as classification
+from capsnets.tasks import ImageInfo, PostprocessOptions, get_task
+from capsnets.tasks.classification.loss import image_losses
+from capsnets.tasks.classification.metrics import classification_metrics
 
 
 def classifier(score_kind):
@@ -14,7 +16,7 @@ def classifier(score_kind):
 
 def test_metrics_of_a_worked_example():
     predicted, labels = torch.tensor([0, 0, 0, 1, 0, 0]), torch.tensor([0, 0, 0, 0, 1, 2])
-    metrics = classification.measure(math.log(7) * torch.eye(4)[predicted], labels, "abcd")
+    metrics = classification_metrics(math.log(7) * torch.eye(4)[predicted], labels, "abcd")
     assert metrics == {
         "accuracy": 0.5,
         "balanced_accuracy": 0.25,
@@ -30,9 +32,9 @@ def test_metrics_of_a_worked_example():
 
 
 def test_scores_are_probabilities():
-    assert classification.decode(torch.tensor([[1.0, 3.0]]).log(), "ab", ["x.png"]) == [
-        ("x.png", "b", pytest.approx(0.75))
-    ]
+    assert get_task("classification").postprocess(
+        torch.tensor([[1.0, 3.0]]).log(), [ImageInfo("x.png", (1, 1))], PostprocessOptions(("a", "b"), (1, 1))
+    ) == [("x.png", "b", pytest.approx(0.75))]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,6 @@ def test_every_kind_of_score_gives_probabilities(kind, scores, probabilities):
 def test_each_loss_reads_the_scores_as_what_they_are(kind, name, progress, expected):
     activations = torch.tensor([[0.2, 0.5]])
     scores = activations.logit() if kind == "logits" else activations
-    assert classification.losses(
+    assert image_losses(
         name, classifier(kind), scores, torch.tensor([1]), 0.2, torch.tensor(progress)
     ).item() == pytest.approx(expected)

@@ -12,9 +12,10 @@ from pycocotools.cocoeval import COCOeval
 from torchvision import ops
 
 import capsnets
-from capsnets.data.augment import jitter_colors
+from capsnets.data.augment import draw_color_jitter, draw_warps, jitter_colors
 from capsnets.data.readers.detection.boxes import Objects
-from capsnets.tasks import task_of
+from capsnets.settings import AugmentationSettings
+from capsnets.tasks import get_task
 from capsnets.tasks.detection import anchors
 from capsnets.tasks.detection.loss import detection_loss
 from capsnets.tasks.detection.metrics import ScoredBoxes, box_metrics, match_boxes
@@ -138,9 +139,9 @@ def test_boxes_move_with_their_images(in_mosaic):
     for index in range(12):  # each image's object lies in a channel of its own
         images[index, index, 5 + index : 22 + index, 3 * index : 3 * index + 20] = 255
         boxes[index] = torch.tensor([3 * index, 5 + index, 3 * index + 20, 22 + index, index])
-    changes = Augmentation(6, zoom=0.4, flip=True, mosaic=in_mosaic)
-    matrices = changes.draw(12, torch.Generator().manual_seed(0), (40, 60))
-    images, moved = task_of("yolo").move(images, boxes, matrices, in_mosaic)
+    changes = AugmentationSettings(shift=6, zoom=0.4, flip=True, mosaic=in_mosaic)
+    matrices = draw_warps(changes, 12, torch.Generator().manual_seed(0), (40, 60))
+    images, moved = get_task("detection").augment(images, boxes, matrices, in_mosaic)
     kept = (moved[..., 4] >= 0).nonzero()
     assert len(kept) >= 10
     assert bool(kept[:, 1].any()) == in_mosaic
@@ -151,7 +152,7 @@ def test_boxes_move_with_their_images(in_mosaic):
 
 def test_colours_change_but_grey_stays_grey():
     images = torch.tensor([[90, 150], [90, 60], [90, 40]], dtype=torch.uint8).expand(50, 3, 2).unsqueeze(2)
-    changed = jitter_colors(images, Augmentation(color=1).draw_colours(50, torch.Generator().manual_seed(0)))[:, :, 0]
+    changed = jitter_colors(images, draw_color_jitter(1, 50, torch.Generator().manual_seed(0)))[:, :, 0]
     assert changed[..., 0].std(1).max() < 1e-3
     assert 0.6 * 90 <= changed[..., 0].min() < 0.7 * 90 < 1.3 * 90 < changed[..., 0].max() <= 1.4 * 90
     assert (changed[:, 0, 1] / changed[:, 1, 1]).std() > 0.3

@@ -6,8 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, jaccard_score
 
-from capsnets.tasks import task_of
-from capsnets.tasks.segmentation import task as segmentation
+from capsnets.data.augment import draw_warps
+from capsnets.settings import AugmentationSettings
+from capsnets.tasks import get_task
+from capsnets.tasks.segmentation import results
+from capsnets.tasks.segmentation.loss import dice_losses, pixel_losses
 from capsnets.tasks.segmentation.metrics import count_overlap, mask_metrics
 from capsnets.tasks.segmentation.tiling import segment_in_tiles
 
@@ -44,19 +47,19 @@ def test_an_absent_class_has_no_score():
 def test_losses_by_hand_and_ignored_pixels_have_no_say():
     logits = torch.tensor([[1.0, 3, 5], [3, 1, 1]]).log().view(1, 2, 1, 3).requires_grad_()
     masks = torch.tensor([[[1, 1, 255]]], dtype=torch.uint8)
-    pixels, dice = segmentation.pixel_losses(logits, masks), segmentation.dice_losses(logits, masks, torch.ones(2))
+    pixels, dice = pixel_losses(logits, masks), dice_losses(logits, masks, torch.ones(2))
     assert pixels.item() == pytest.approx(-np.log([0.75, 0.25]).mean())
     assert dice.item() == pytest.approx(1 - (2 * 1 + 1) / (1 + 2 + 1))
     assert not torch.autograd.grad(pixels + dice, logits)[0][..., 2].any()
-    assert segmentation.pixel_losses(logits, torch.full_like(masks, 255)) == 0
+    assert pixel_losses(logits, torch.full_like(masks, 255)) == 0
 
 
 @pytest.mark.parametrize("shape", [(37, 50), (5, 3), (9, 12), (1, 80)])
 def test_resizing_in_bands_is_bilinear(shape, monkeypatch):
-    monkeypatch.setattr(segmentation, "BAND_VALUES", 700)
+    monkeypatch.setattr(results, "BAND_VALUES", 700)
     logits = torch.randn(4, 9, 12)
     expected = F.interpolate(logits[None], shape, mode="bilinear")[0].argmax(0)
-    assert np.array_equal(segmentation.to_mask(logits, shape), expected)
+    assert np.array_equal(results.to_mask(logits, shape), expected)
 
 
 @settings(max_examples=30)
@@ -73,8 +76,10 @@ def test_tiles_cover_every_pixel_in_its_place(height, width, tile_height, tile_w
 def test_masks_move_with_their_images():
     masks = torch.zeros(16, 30, 40, dtype=torch.uint8)
     masks[:, 4:15, 6:19] = 1
-    matrices = Augmentation(5, 40, 0.3, True).draw(16, torch.Generator().manual_seed(0))
-    images, moved = task_of("unet").move(100 + 100 * masks[:, None], masks, matrices, False)
+    matrices = draw_warps(
+        AugmentationSettings(shift=5, rotate=40, zoom=0.3, flip=True), 16, torch.Generator().manual_seed(0)
+    )
+    images, moved = get_task("segmentation").augment(100 + 100 * masks[:, None], masks, matrices, False)
     assert moved.unique().tolist() == [0, 1, 255]
     assert (moved[images[:, 0] > 190] == 1).all()
     assert (moved[images[:, 0] < 10] == 255).all()

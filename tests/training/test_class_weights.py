@@ -3,9 +3,8 @@ import pytest
 import torch
 
 import capsnets
+from capsnets.tasks.classification.metrics import is_within_noise_of_best
 from capsnets.training.engine.objective import make_class_weights
-from capsnets.training.engine.trainer import is_as_good
-from capsnets.training.runs.checkpoint import EpochRecord
 
 
 @pytest.mark.parametrize(("wanted", "expected"), [(None, [1, 1]), ("balanced", [2 / 3, 2]), ({"Dog": 5}, [0.5, 2.5])])
@@ -27,11 +26,11 @@ def test_on_images_that_say_nothing_the_weights_decide(tiny):
 
 
 def test_with_weights_the_balanced_accuracy_picks_the_epoch():
-    history = [EpochRecord(1, 0, 0, first_score=0.9, second_score=0.5, seconds=0)]
+    history = [{"accuracy": 0.9, "balanced_accuracy": 0.5}]
     metrics = {
         "accuracy": 0.7,
         "balanced_accuracy": 0.7,
         "count": 1000,
         "per_class": {"a": {"count": 900}, "b": {"count": 100}},
     }
-    assert [is_as_good(metrics, history, balanced) for balanced in (False, True)] == [False, True]
+    assert [is_within_noise_of_best(metrics, history, balanced) for balanced in (False, True)] == [False, True]

@@ -16,7 +16,7 @@ from capsnets.tasks.detection.results import suppress
 from capsnets.training.engine import trainer
 from capsnets.training.optim.averaging import ModelEma
 from tests.files import class_mask, save, shapes, voc_text, write_masks, write_text, write_voc
-from tests.forms import DENSE_MODELS, SMALL
+from tests.forms import DENSE_MODELS, RECIPES, SMALL
 
 ((IMAGE, BOXES),) = list(shapes(2, seed=9))[1:]
 DOUBLED = IMAGE.repeat(2, 0).repeat(2, 1)
@@ -128,21 +128,20 @@ def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
         assert (first.split()[0], header.split()[-1]) == (heading, column)
 
 
-@pytest.mark.parametrize("name", DENSE_MODELS)
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize(("name", "recipe"), [pair for pair in RECIPES if pair[0] in DENSE_MODELS])
 @pytest.mark.slow
 def test_an_interrupted_run_ends_as_an_unbroken_one(name, recipe, settings, monkeypatch):
     """With dropout, mosaics and averaged weights."""
     own, measure, before = (
         settings(name, recipe=recipe, epochs=2, batch_size=16),
-        trainer.measure,
+        trainer.evaluate_split,
         torch.get_rng_state(),
     )
     capsnets.train(**own, out="whole")
     assert torch.equal(torch.get_rng_state(), before)
     with monkeypatch.context() as patch:
         calls = iter([measure, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)])
-        patch.setattr(trainer, "measure", lambda *arguments: next(calls)(*arguments))
+        patch.setattr(trainer, "evaluate_split", lambda *arguments: next(calls)(*arguments))
         with pytest.raises(KeyboardInterrupt):
             capsnets.train(**own, out="broken")
     torch.manual_seed(5)
@@ -161,11 +160,13 @@ def test_anchors_that_fit_badly_are_refitted_and_stored(settings):
 
 
 def test_the_average_follows_the_weights():
-    average = ModelEma(model := torch.nn.Linear(1, 1), 0.9, torch.nn.Linear(1, 1))
+    average = ModelEma(model := torch.nn.Linear(1, 1), 0.9)
     first = model.weight.item()
     torch.nn.init.constant_(model.weight, 5)
     average.update(10**6)
-    assert average.model.weight.item() == pytest.approx(0.9 * first + 0.5)
+    with average.applied():
+        assert model.weight.item() == pytest.approx(0.9 * first + 0.5)
+    assert model.weight.item() == 5
 
 
 def test_fine_tuning_on_other_classes(settings, segmenter):

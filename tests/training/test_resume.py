@@ -8,7 +8,6 @@ import random
 import shutil
 import signal
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -159,7 +158,7 @@ def test_what_cannot_be_resumed_is_explained_and_kept(run, tiny, monkeypatch):
     with pytest.raises(ValueError, match="has epochs 4, not 9"):
         resume(epochs=9)
     with (
-        claim_folder(replace(run.config, out="stopped", flip=None), "", True),
+        claim_folder(run.config.to_dict() | {"out": "stopped", "flip": None}, "", True),
         pytest.raises(FileExistsError, match="Another process"),
     ):
         resume()

@@ -9,9 +9,9 @@ import torch
 
 import capsnets
 from capsnets.ops import use_kernels
-from capsnets.training import run as run_module
+from capsnets.tasks.classification.metrics import is_within_noise_of_best
+from capsnets.training import worker
 from capsnets.training.engine import trainer
-from capsnets.training.runs.checkpoint import EpochRecord
 from capsnets.training.setup.config_file import combine_settings, read_settings
 from tests.files import stripes, write_class_folders, write_idx, write_parquet
 
@@ -40,15 +40,17 @@ def test_the_default_run_learns_real_images():
 
 
 def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_end(tiny, monkeypatch):
-    examine, measure, calls, scripted = run_module.examine, trainer.measure, [], iter([0.2, 0.9, 0.5, 0.6])
+    examine, measure, calls, scripted = worker.evaluate_batches, trainer.evaluate_split, [], iter([0.2, 0.9, 0.5, 0.6])
 
     def spy(predictor, split, cluster):
         calls.append((len(split), next(predictor.model.parameters()).detach().clone()))
         return examine(predictor, split, cluster)
 
-    monkeypatch.setattr("capsnets.training.evaluation.examine", spy)
-    monkeypatch.setattr(run_module, "examine", spy)
-    monkeypatch.setattr(trainer, "measure", lambda *arguments: measure(*arguments) | {"accuracy": next(scripted)})
+    monkeypatch.setattr("capsnets.training.evaluation.evaluate_batches", spy)
+    monkeypatch.setattr(worker, "evaluate_batches", spy)
+    monkeypatch.setattr(
+        trainer, "evaluate_split", lambda *arguments: measure(*arguments) | {"accuracy": next(scripted)}
+    )
     run = capsnets.train(**tiny)
     counts, weights = zip(*calls, strict=True)
     assert counts == (15, 15, 15, 15, 30)
@@ -58,8 +60,8 @@ def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_e
 
 @pytest.mark.parametrize(("accuracy", "expected"), [(0.95, True), (0.891, True), (0.889, False)])
 def test_a_later_epoch_wins_within_one_standard_error_of_the_best(accuracy, expected):
-    history = [EpochRecord(1, 0, 0, earlier, 0, 0) for earlier in (0.5, 0.9, 0.892)]
-    assert trainer.is_as_good({"accuracy": accuracy, "count": 900}, history, balanced=False) == expected
+    history = [{"accuracy": earlier} for earlier in (0.5, 0.9, 0.892)]
+    assert is_within_noise_of_best({"accuracy": accuracy, "count": 900}, history, balanced=False) == expected
 
 
 def test_the_test_images_have_no_say_in_the_weights(run, tiny, tmp_path):

@@ -78,7 +78,10 @@ class Cell(NamedTuple):
         settings, recipe = self.settings, None
         if settings:
             request = make_request(**settings)
-            recipe = find_recipe(request.task, request.builder.name, request.config.recipe), fingerprint(settings["data"])
+            recipe = (
+                find_recipe(request.task, request.builder.name, request.config.recipe),
+                fingerprint(settings["data"]),
+            )
         content = json.dumps([self.labels, settings, recipe, self.identity, FORMAT_VERSION], sort_keys=True)
         return f"{'-'.join(words)[:80]}-{zlib.crc32(content.encode()):08x}"
 

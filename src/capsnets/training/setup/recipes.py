@@ -1,5 +1,6 @@
 """How a model's recipe fills in the settings that the user left unset."""
 
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -11,7 +12,6 @@ from capsnets.ops.checks import check_choice
 from capsnets.settings import TrainConfig
 from capsnets.tasks import Task
 from capsnets.utils.imports import is_user_code
-from dataclasses import replace
 
 
 @cache

@@ -2,21 +2,28 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.data.named import find_named
-from capsnets.settings import TrainConfig
+from capsnets.data.named import NAMED_DATA, find_named
+from capsnets.models import model_info
+from capsnets.settings import check_settings
+from capsnets.tasks import get_task
+from capsnets.training.optim.matrices import hidden_weights
 from capsnets.training.optim.muon import Muon, orthogonalize
 from capsnets.training.optim.optimizers import Optimizers
 from capsnets.training.optim.schedule import rate_factor
 from capsnets.training.optim.soap import Soap
-from capsnets.training.setup.recipes import Recipe, apply_recipe
+from capsnets.training.setup.recipes import apply_recipe, recipes_of
+from tests.forms import RECIPES
+
+
+def task_of(name):
+    return get_task(model_info(name).task)
 
 
 def recipe_for(data=None, **settings):
-    return Recipe.of(apply_recipe(TrainConfig(**settings), data and find_named(data)))
+    return apply_recipe(task_of(settings.get("model", "pt_small")), settings, data and find_named(data))
 
 
-@pytest.mark.parametrize("name", capsnets.list_models())
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize(("name", "recipe"), RECIPES)
 def test_every_parameter_is_in_exactly_one_optimizer(name, recipe):
     with torch.device("meta"):
         model = capsnets.create_model(name)
@@ -70,6 +77,33 @@ def test_muon_takes_the_primary_convolution_but_not_the_first_layer_or_the_decod
     assert [id(weight) for group in muon.param_groups for weight in group["params"]] == [
         id(model.features[-1].conv.weight)
     ]
+
+
+def test_soap_takes_the_first_layer_too_if_asked():
+    model = capsnets.create_model("mixcaps_simple", width=4, capsules=2)
+    settings = recipe_for(optimizer="soap", precondition_first=True)
+    assert hidden_weights(model, settings).matrices == [model.features[1].weight, model.features[-1].conv.weight]
+
+
+def test_a_plain_modules_first_and_last_layers_are_those_that_it_calls_first_and_last():
+    class Backwards(torch.nn.Module):
+        def __init__(self, problem):
+            super().__init__()
+            self.middle, self.last, self.first = (torch.nn.Linear(*sizes) for sizes in ((4, 5), (5, 10), (12, 4)))
+
+        def forward(self, images):
+            return self.last(self.middle(self.first(images.flatten(1))))
+
+    model = capsnets.create_model(Backwards, image_size=2)
+    assert hidden_weights(model, recipe_for(optimizer="muon")).matrices == [model.features.middle.weight]
+
+
+@pytest.mark.parametrize(("name", "recipe"), RECIPES)
+def test_a_recipe_holds_valid_settings(name, recipe):
+    for data in (None, *(named.name for named in NAMED_DATA)):
+        config = recipe_for(data, model=name, recipe=recipe)
+        check_settings({key: value for key, value in config.to_dict().items() if value is not None})
+        assert config.loss == recipes_of(task_of(name), name)[recipe]["loss"]
 
 
 def descend(make_optimizer, weight, grads):
@@ -127,9 +161,9 @@ def test_default_recipes_mirror_only_where_labels_survive(name):
 
 
 def test_cifar100_brings_its_forms_and_options_override_them():
-    config = TrainConfig(model="pt_densenet100", options={"growth": 5})
-    assert apply_recipe(config, find_named("cifar100")).options == {"growth": 5, "dim": 6, "pooling": "mean"}
-    assert apply_recipe(config, find_named("cifar10")).options == {"growth": 5}
+    given = {"model": "pt_densenet100", "options": {"growth": 5}}
+    assert recipe_for("cifar100", **given).options == {"growth": 5, "dim": 6, "pooling": "mean"}
+    assert recipe_for("cifar10", **given).options == {"growth": 5}
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 40), (2, 30, 5)])
