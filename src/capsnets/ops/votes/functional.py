@@ -110,6 +110,12 @@ class Votes:
         offsets, squares, counts = self._run("sums", mass=mass, **scoring).mT.split([self.out_dim, self.out_dim, 1], 2)
         return Moments(counts.squeeze(2), offsets, squares)
 
+    def to_dense(self) -> Tensor:
+        """All the votes, as `[batch, children, parents, out_dim]`. Unlike the other methods, this one stores them."""
+        columns = self._weight.shape[1]
+        rows = self._children.unflatten(2, (self._children.shape[2] // columns, columns))
+        return widened(torch.einsum("nirx,ixyj->nijry", rows, self._weight).flatten(3))
+
     def _by_component(self, owner: str, poses: Tensor) -> Tensor:
         check_shape(owner, poses, batch=self.batch, parents=self.parents, dim=self.out_dim)
         return widened(poses).mT
