@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets import ops
+from capsnets.nn.layer import Layer
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_set, check_positive, check_shape
 
 MAX_SIDE = 64
 """Larger images are drawn at this size and enlarged, or the weights would grow with their area."""
 
 
-class Decoder(nn.Module):
+class Decoder(Layer):
     """Zeroes all class capsules but one, and draws the image from that.
 
     Maps `[batch, capsules, dim]` and labels `[batch]` to `[batch, channels, *image_size]`, from 0 to 1. Without
@@ -28,7 +30,8 @@ class Decoder(nn.Module):
     def __init__(self, capsules: int, dim: int, channels: int, image_size: Size) -> None:
         super().__init__()
         check_positive(type(self).__name__, capsules=capsules, dim=dim, channels=channels)
-        self.capsules, self.dim = capsules, dim
+        self.capsules = capsules
+        self.dim = dim
         self.image_size = as_pair(type(self).__name__, "image_size", image_size)
         self.drawn_size = self.drawn_size_for(self.image_size)
 
@@ -43,70 +46,184 @@ class Decoder(nn.Module):
         check_shape(f"{type(self).__name__}'s labels", labels, batch=poses.shape[0])
         kept = poses.new_zeros(poses.shape[:2]).scatter_(1, labels[:, None], 1.0)
         images = self._draw(poses * kept[..., None])
-        return (
-            images if images.shape[2:] == self.image_size else F.interpolate(images, self.image_size, mode="bilinear")
-        )
+        if images.shape[2:] == self.image_size:
+            return images
+        return F.interpolate(images, self.image_size, mode="bilinear")
 
     def _draw(self, masked: Tensor) -> Tensor:
         height, width = self.drawn_size
         return self.layers(masked.flatten(1))[..., :height, :width].sigmoid()
 
+    def extra_repr(self) -> str:
+        return f"{self.capsules}x{self.dim}, image_size={self.image_size}"
+
 
 class LinearDecoder(Decoder):
-    """Fully connected layers of the `hidden` widths with ReLUs, then one to the pixels. The shapes are `Decoder`'s."""
+    """Draws the image from one class capsule with fully connected layers, as pixels from 0 to 1.
+
+    Paper: Dynamic Routing Between Capsules (Sabour et al., 2017), https://arxiv.org/abs/1710.09829
+
+    Args:
+        capsules: The number of class capsules.
+        dim: The size of a pose.
+        channels: The number of channels of the image.
+        image_size: The size of the image, as one number or as `(height, width)`.
+        hidden: The widths of the hidden layers, each of which is followed by a ReLU.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: poses `[batch, capsules, dim]`, and optionally labels `[batch]`. Only the labelled capsule is drawn or,
+          without labels, the longest one.
+        - Output: `[batch, channels, *image_size]`.
+
+    Example:
+        >>> layer = nn.LinearDecoder(6, 4, channels=1, image_size=(5, 7))
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 1, 5, 7])
+    """
 
     def __init__(
-        self, capsules: int, dim: int, channels: int, image_size: Size, hidden: Sequence[int] = (512, 1024)
+        self,
+        capsules: int,
+        dim: int,
+        channels: int,
+        image_size: Size,
+        hidden: Sequence[int] = (512, 1024),
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(capsules, dim, channels, image_size)
-        widths, shape = [capsules * dim, *hidden], (channels, *self.drawn_size)
-        self.layers = nn.Sequential(
-            *(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())),
-            nn.Linear(widths[-1], math.prod(shape)),
-            nn.Unflatten(1, shape),
-        )
+        widths = [capsules * dim, *hidden]
+        shape = (channels, *self.drawn_size)
+        self.layers = nn.Sequential()
+        for in_features, out_features in pairwise(widths):
+            self.layers.extend([nn.Linear(in_features, out_features, device=device, dtype=dtype), nn.ReLU()])
+        self.layers.append(nn.Linear(widths[-1], math.prod(shape), device=device, dtype=dtype))
+        self.layers.append(nn.Unflatten(1, shape))
 
 
 class TransposedConvDecoder(Decoder):
-    """A linear layer to a quarter-size map, and transposed convolutions that double it twice.
+    """Draws the image from one class capsule with transposed convolutions, as pixels from 0 to 1.
 
-    The shapes are `Decoder`'s.
+    A linear layer makes a map of a quarter of the image's size, which is then doubled twice.
+
+    The MixCaps paper (Rezwan et al.) suggests it in place of the linear decoder of Sabour et al. (2017),
+    https://arxiv.org/abs/1710.09829
+
+    Args:
+        capsules: The number of class capsules.
+        dim: The size of a pose.
+        channels: The number of channels of the image.
+        image_size: The size of the image, as one number or as `(height, width)`.
+        width: The number of channels of the hidden maps.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: poses `[batch, capsules, dim]`, and optionally labels `[batch]`. Only the labelled capsule is drawn or,
+          without labels, the longest one.
+        - Output: `[batch, channels, *image_size]`.
+
+    Example:
+        >>> layer = nn.TransposedConvDecoder(6, 4, channels=1, image_size=(5, 7))
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 1, 5, 7])
     """
 
-    def __init__(self, capsules: int, dim: int, channels: int, image_size: Size, width: int = 32) -> None:
+    def __init__(
+        self,
+        capsules: int,
+        dim: int,
+        channels: int,
+        image_size: Size,
+        width: int = 32,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__(capsules, dim, channels, image_size)
         check_positive("TransposedConvDecoder", width=width)
         shape = (width, *(math.ceil(side / 4) for side in self.drawn_size))
         self.layers = nn.Sequential(
-            nn.Linear(capsules * dim, math.prod(shape)),
+            nn.Linear(capsules * dim, math.prod(shape), device=device, dtype=dtype),
             nn.ReLU(),
             nn.Unflatten(1, shape),
-            *(layer for _ in range(2) for layer in (nn.ConvTranspose2d(width, width, 4, 2, 1), nn.ReLU())),
-            nn.Conv2d(width, channels, 3, padding=1),
+            nn.ConvTranspose2d(width, width, 4, 2, 1, device=device, dtype=dtype),
+            nn.ReLU(),
+            nn.ConvTranspose2d(width, width, 4, 2, 1, device=device, dtype=dtype),
+            nn.ReLU(),
+            nn.Conv2d(width, channels, 3, padding=1, device=device, dtype=dtype),
         )
 
 
 class SharedDecoder(Decoder):
-    """DeepCaps' decoder, which sees the kept capsule's numbers but not its class, and ends in a ReLU.
+    """Draws the image from one class capsule, whose pose it sees but not its class.
 
-    The shapes are `Decoder`'s. Images of more than 32 pixels get a third doubling.
+    It ends in a ReLU. It doubles its map twice, or three times for images of more than 32 pixels.
+
+    Paper: DeepCaps (Rajasegaran et al., 2019), https://arxiv.org/abs/1904.09546
+
+    Args:
+        capsules: The number of class capsules.
+        dim: The size of a pose.
+        channels: The number of channels of the image.
+        image_size: The size of the image, as one number or as `(height, width)`.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: poses `[batch, capsules, dim]`, and optionally labels `[batch]`. Only the labelled capsule is drawn or,
+          without labels, the longest one.
+        - Output: `[batch, channels, *image_size]`.
+
+    Example:
+        >>> layer = nn.SharedDecoder(6, 4, channels=1, image_size=(5, 7))
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 1, 5, 7])
     """
 
-    def __init__(self, capsules: int, dim: int, channels: int, image_size: Size) -> None:
+    layers: nn.Sequential
+
+    def __init__(
+        self,
+        capsules: int,
+        dim: int,
+        channels: int,
+        image_size: Size,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__(capsules, dim, channels, image_size)
-        widths = (64, 32, 16, 8)[: 3 + (max(self.drawn_size) > 32)]
+        widths = (64, 32, 16, 8) if max(self.drawn_size) > 32 else (64, 32, 16)
         shape = (16, *(math.ceil(side / 2 ** (len(widths) - 1)) for side in self.drawn_size))
         self.layers = nn.Sequential(
-            *(nn.Linear(dim, math.prod(shape)), nn.ReLU(), nn.Unflatten(1, shape), nn.BatchNorm2d(shape[0])),
-            nn.ConvTranspose2d(shape[0], widths[0], 3, padding=1),
-            *(nn.ConvTranspose2d(*pair, 3, 2, 1, output_padding=1) for pair in pairwise(widths)),
-            nn.ConvTranspose2d(widths[-1], channels, 3, padding=1),
+            nn.Linear(dim, math.prod(shape), device=device, dtype=dtype),
+            nn.ReLU(),
+            nn.Unflatten(1, shape),
+            nn.BatchNorm2d(shape[0], device=device, dtype=dtype),
+            nn.ConvTranspose2d(shape[0], widths[0], 3, padding=1, device=device, dtype=dtype),
         )
-        nn.init.constant_(self.layers[-1].get_parameter("bias"), 0.5)  # or the ReLU could start shut
+        for in_channels, out_channels in pairwise(widths):
+            self.layers.append(
+                nn.ConvTranspose2d(in_channels, out_channels, 3, 2, 1, output_padding=1, device=device, dtype=dtype)
+            )
+        self.layers.append(nn.ConvTranspose2d(widths[-1], channels, 3, padding=1, device=device, dtype=dtype))
+        self._reset_last_bias()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._reset_last_bias()
 
     def _draw(self, masked: Tensor) -> Tensor:
         height, width = self.drawn_size
         return self.layers(masked.sum(1))[..., :height, :width].relu()
+
+    def _reset_last_bias(self) -> None:
+        """Start at mid-gray. With a bias near zero, the last ReLU could pass no gradient from the first step on."""
+        nn.init.constant_(self.layers[-1].get_parameter("bias"), 0.5)
 
 
 class _FixedSizeDecoder(Decoder):
@@ -117,22 +234,95 @@ class _FixedSizeDecoder(Decoder):
 
 
 class GrowingDecoder(_FixedSizeDecoder):
-    """SOVNET's decoder: unpadded transposed convolutions from 3x3 to 64x64. The shapes are `Decoder`'s."""
+    """SOVNET's decoder, which draws the image from one class capsule as pixels from 0 to 1.
 
-    def __init__(self, capsules: int, dim: int, channels: int, image_size: Size) -> None:
+    Unpadded transposed convolutions grow a 3x3 map to 64x64, which is then resized to `image_size`.
+
+    Paper: Building Deep, Equivariant Capsule Networks (Venkatraman et al., 2020), https://arxiv.org/abs/1908.01300
+
+    Args:
+        capsules: The number of class capsules.
+        dim: The size of a pose.
+        channels: The number of channels of the image.
+        image_size: The size of the image, as one number or as `(height, width)`.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: poses `[batch, capsules, dim]`, and optionally labels `[batch]`. Only the labelled capsule is drawn or,
+          without labels, the longest one.
+        - Output: `[batch, channels, *image_size]`.
+
+    Example:
+        >>> layer = nn.GrowingDecoder(6, 4, channels=1, image_size=(5, 7))
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 1, 5, 7])
+    """
+
+    def __init__(
+        self,
+        capsules: int,
+        dim: int,
+        channels: int,
+        image_size: Size,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__(capsules, dim, channels, image_size)
-        self.layers = nn.Sequential(nn.Linear(capsules * dim, 90), nn.Unflatten(1, (10, 3, 3)))
-        for source, stride in ((10, 2), *[(32, 1)] * 5):
-            self.layers.extend([nn.ConvTranspose2d(source, 32, 5, stride), nn.SELU()])
-        self.layers.append(nn.ConvTranspose2d(32, channels, 8, 2))
+        self.layers = nn.Sequential(
+            nn.Linear(capsules * dim, 90, device=device, dtype=dtype),
+            nn.Unflatten(1, (10, 3, 3)),
+            nn.ConvTranspose2d(10, 32, 5, 2, device=device, dtype=dtype),
+            nn.SELU(),
+        )
+        for _ in range(5):
+            self.layers.extend([nn.ConvTranspose2d(32, 32, 5, device=device, dtype=dtype), nn.SELU()])
+        self.layers.append(nn.ConvTranspose2d(32, channels, 8, 2, device=device, dtype=dtype))
 
 
 class UpsamplingDecoder(_FixedSizeDecoder):
-    """Efficient-CapsNet's for smallNORB: doublings and convolutions from 8x8 to 48x48. The shapes are `Decoder`'s."""
+    """Efficient-CapsNet's decoder for smallNORB, which draws the image from one class capsule.
 
-    def __init__(self, capsules: int, dim: int, channels: int, image_size: Size) -> None:
+    Doublings and convolutions grow an 8x8 map to 48x48 pixels from 0 to 1, which are then resized to `image_size`.
+
+    Paper: Efficient-CapsNet (Mazzia et al., 2021), https://arxiv.org/abs/2101.12491
+
+    Args:
+        capsules: The number of class capsules.
+        dim: The size of a pose.
+        channels: The number of channels of the image.
+        image_size: The size of the image, as one number or as `(height, width)`.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: poses `[batch, capsules, dim]`, and optionally labels `[batch]`. Only the labelled capsule is drawn or,
+          without labels, the longest one.
+        - Output: `[batch, channels, *image_size]`.
+
+    Example:
+        >>> layer = nn.UpsamplingDecoder(6, 4, channels=1, image_size=(5, 7))
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 1, 5, 7])
+    """
+
+    def __init__(
+        self,
+        capsules: int,
+        dim: int,
+        channels: int,
+        image_size: Size,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__(capsules, dim, channels, image_size)
-        self.layers = nn.Sequential(nn.Linear(capsules * dim, 64), nn.Unflatten(1, (1, 8, 8)))
-        for pair in pairwise((1, 64, 128, 128)):
-            self.layers.extend([nn.Upsample(scale_factor=2, mode="bilinear"), nn.Conv2d(*pair, 3), nn.LeakyReLU(0.2)])
-        self.layers.append(nn.Conv2d(128, channels, 3))
+        self.layers = nn.Sequential(
+            nn.Linear(capsules * dim, 64, device=device, dtype=dtype), nn.Unflatten(1, (1, 8, 8))
+        )
+        for in_channels, out_channels in pairwise((1, 64, 128, 128)):
+            self.layers.append(nn.Upsample(scale_factor=2, mode="bilinear"))
+            self.layers.append(nn.Conv2d(in_channels, out_channels, 3, device=device, dtype=dtype))
+            self.layers.append(nn.LeakyReLU(0.2))
+        self.layers.append(nn.Conv2d(128, channels, 3, device=device, dtype=dtype))

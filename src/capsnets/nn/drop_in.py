@@ -1,8 +1,11 @@
 """A PT layer that stands where a convolution or a linear layer stood."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
+from capsnets.nn.layer import Layer
 from capsnets.nn.pt import PTConv2d, PTLayer, PTLinear
 from capsnets.nn.pt_nd import PTConv1d, PTConv3d
 from capsnets.ops.products import einsum
@@ -13,26 +16,44 @@ _WINDOW = ("kernel_size", "stride", "padding", "dilation")
 _SIZES = ("in_features", "out_features", "in_channels", "out_channels", "groups")
 
 
-class DropIn(nn.Module):
+class DropIn(Layer):
     """Takes and returns the shapes that `original` does, and reads each run of `dim` channels as a capsule.
 
     It has the original's bias and sizes too, and a `weight` for code that reads it.
 
     Args:
-        padding: a convolution's, in numbers.
+        original: the layer to stand in for. Its device and dtype are kept.
+        in_dim: the size of an input capsule's pose.
+        out_dim: the size of an output capsule's pose.
+        padding: a convolution's padding along each axis, as numbers even if `original` has it as "same".
     """
+
+    can_fuse_children = False
 
     def __init__(self, original: Ordinary, in_dim: int, out_dim: int, padding: tuple[int, ...] = ()) -> None:
         super().__init__()
-        weight, self.bias = original.weight, original.bias
-        vars(self).update({name: getattr(original, name) for name in (*_SIZES, *_WINDOW) if hasattr(original, name)})
-        self._weight_shape, self._axes = weight.shape, weight.ndim - 2
-        window = {name: getattr(original, name) for name in _WINDOW} | {"padding": padding} if self._axes else {}
+        weight = original.weight
+        self.bias = original.bias
+        for name in (*_SIZES, *_WINDOW):
+            if hasattr(original, name):
+                setattr(self, name, getattr(original, name))
+        self._weight_shape = weight.shape
+        self._axes = weight.ndim - 2
+        window = {}
+        if self._axes:
+            window = {name: getattr(original, name) for name in _WINDOW} | {"padding": padding}
         sizes = (weight.shape[1] // in_dim, in_dim, len(weight) // out_dim, out_dim)
         build = _CONVOLUTIONS[self._axes] if self._axes else PTLinear
         self.layer: PTLayer = build(*sizes, **window, init="paper", device=weight.device, dtype=weight.dtype)
         self.layer.requires_grad_(weight.requires_grad)
         self.train(original.training)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights for the PT layer, and a new bias as torch's own layers do."""
+        super().reset_parameters()
+        if self.bias is not None:
+            bound = math.prod(self._weight_shape[1:]) ** -0.5
+            nn.init.uniform_(self.bias, -bound, bound)
 
     @property
     def weight(self) -> Tensor:
@@ -47,7 +68,8 @@ class DropIn(nn.Module):
         For each input capsule and output component, that is the best rank-1 fit to a matrix with a column for each
         input component, so its right singular vector comes from a small Gram matrix.
         """
-        layer, (prediction, tuning) = self.layer, self._factors()
+        layer = self.layer
+        (prediction, tuning) = self._factors()
         blocks = weight.cpu().double().reshape(layer.out_capsules, layer.out_dim, layer.in_capsules, layer.in_dim, -1)
         directions = torch.linalg.eigh(torch.einsum("dmcnk,dmcpk->cmnp", blocks, blocks)).eigenvectors[..., -1]
         prediction.copy_(directions.mT)
@@ -76,5 +98,9 @@ class DropIn(nn.Module):
 
     def _factors(self) -> tuple[Tensor, Tensor]:
         """Views `[in_capsules, in_dim, out_dim]` and `[out_dim, out_capsules, in_capsules, taps]`."""
-        prediction, tuning = self.layer.prediction_weight, self.layer.tuning_weight
+        prediction = self.layer.prediction_weight
+        tuning = self.layer.tuning_weight
         return (prediction.squeeze(3), tuning) if self._axes else (prediction, tuning.unsqueeze(3))
+
+    def extra_repr(self) -> str:
+        return f"{self._weight_shape[1]}, {self._weight_shape[0]}, bias={self.bias is not None}"

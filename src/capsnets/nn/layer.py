@@ -36,6 +36,8 @@ class Layer(nn.Module):
     """
     chain_takes_shortcut: ClassVar[bool] = False
     """Whether the last of `chain` is a norm that is also given a shortcut."""
+    can_fuse_children: ClassVar[bool] = True
+    """Whether fused layers may stand in for its children. It is false for a layer that reads their attributes."""
 
     def reset_parameters(self) -> None:
         """Draw new weights for this layer and for all layers within it."""
@@ -70,7 +72,33 @@ class Layer(nn.Module):
         return None
 
     def fuse(self) -> nn.Module | None:
-        """A faster module that computes the same in evaluation mode from the current weights, if there is one."""
+        """A faster module that computes the same in evaluation mode from the current weights, if there is one.
+
+        It must leave this layer as it is. The layers within the result are fused in their turn.
+        """
+        return None
+
+    def fuse_into_previous(self, conv: nn.Module, takes_shortcut: bool) -> tuple[nn.Module, nn.Module] | None:
+        """Move this layer's work into the convolution before it, if that is possible, without changing either.
+
+        Args:
+            conv: a `FusedConv2d` or a `torch.nn.Conv2d`, whose output goes to this layer alone.
+            takes_shortcut: whether this layer is called with a shortcut too.
+
+        Returns:
+            The modules that replace the convolution and this layer, in that order, or `None`.
+        """
+        return None
+
+    def fuse_into_next(self, conv: nn.Module) -> tuple[nn.Module, nn.Module] | None:
+        """Move this layer's work into the convolution after it, if that is possible, without changing either.
+
+        Args:
+            conv: a `FusedConv2d` or a `torch.nn.Conv2d`, which alone takes this layer's output.
+
+        Returns:
+            The modules that replace this layer and the convolution, in that order, or `None`.
+        """
         return None
 
 
@@ -82,3 +110,9 @@ def reset_parameters(module: nn.Module) -> None:
         return
     for child in module.children():
         reset_parameters(child)
+
+
+def count_child_macs(child: nn.Module, input_shape: Size, output_shape: Size) -> Macs:
+    """The work that a child reports. One that reports none, such as a `torch.nn.Identity`, counts as free."""
+    macs = child.count_macs(input_shape, output_shape) if isinstance(child, Layer) else None
+    return Macs() if macs is None else macs

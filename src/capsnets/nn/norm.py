@@ -1,21 +1,24 @@
 """Batch norm for capsules."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from capsnets import ops
+from capsnets.nn.fused import FusedConv2d, ShortcutAndActivation
+from capsnets.nn.layer import Layer, Macs
 from capsnets.ops._compat import has_hooks, is_in_func_transform
 from capsnets.ops.batch_norm.activations import ACTIVATIONS, activate
-from capsnets.ops.batch_norm.definition import apply_norm
+from capsnets.ops.batch_norm.definition import apply_norm, scale_and_shift
 from capsnets.ops.checks import check_capsules, check_choice, check_positive
 
 _STATE = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 _FORWARDED = frozenset((*_STATE, "eps", "momentum", "track_running_stats"))
 
 
-class ActivatedBatchNorm(nn.Module):
+class ActivatedBatchNorm(Layer):
     """`activation(bn(features) + shortcut)`, for `[batch, channels, H, W]`.
 
     Attributes:
@@ -38,9 +41,6 @@ class ActivatedBatchNorm(nn.Module):
         self.activation = activation
         self.register_load_state_dict_pre_hook(_migrate_keys)
 
-    def reset_parameters(self) -> None:
-        self.bn.reset_parameters()
-
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
         result = self.bn(features)
         if shortcut is not None:
@@ -62,6 +62,14 @@ class ActivatedBatchNorm(nn.Module):
         else:
             super().__setattr__(name, value)
 
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        return Macs(elementwise=2 * math.prod(output_shape[1:]))
+
+    def fuse_into_previous(self, conv: nn.Module, takes_shortcut: bool) -> tuple[nn.Module, nn.Module] | None:
+        if not isinstance(conv, nn.Conv2d) or not self.is_plain:
+            return None
+        return nn.utils.fuse_conv_bn_eval(conv, self.bn), ShortcutAndActivation(self.activation)
+
     def extra_repr(self) -> str:
         return f"activation={self.activation}"
 
@@ -74,14 +82,35 @@ class NormCall(NamedTuple):
 
 
 class CapsuleBatchNorm(ActivatedBatchNorm):
-    """One mean, variance, scale and shift per capsule type, pooled over the batch, the pose and the positions.
+    """A batch norm with one mean, variance, scale and shift for each capsule type.
 
-    Takes and returns `[batch, capsules, dim]` or `[batch, capsules, dim, H, W]`. It computes
-    `activation(norm(capsules) + shortcut)`; with "relu" or no activation, that is one pass over memory.
+    The statistics are pooled over the batch, the pose and the positions. It computes
+    `activation(norm(capsules) + shortcut)`. With "relu" or no activation, that is one pass over memory.
+
+    Paper: PT-CapsNet (Pan and Velipasalar, 2021),
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
 
     Args:
-        momentum: of the running statistics, from 0 to 1, or `None` for their plain mean.
-        activation: `None`, "relu", "leaky_relu" (with a slope of 0.1), "swish", "hardswish" or "squash".
+        capsules: The number of capsule types.
+        eps: This is added to the variance before its square root is taken.
+        momentum: The momentum of the running statistics, from 0 to 1, or `None` for their plain mean.
+        activation: `None`, "relu", "leaky_relu" (with a slope of 0.1), "silu" (also called "swish"), "hardswish" or
+            "squash".
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: a set `[batch, capsules, dim]` or a map `[batch, capsules, dim, H, W]`, and optionally a shortcut of
+          the same shape.
+        - Output: the same as the input.
+
+    Attributes:
+        bn: The `torch.nn.BatchNorm2d` that holds the weights and the statistics.
+
+    Example:
+        >>> layer = nn.CapsuleBatchNorm(6, activation="relu")
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 6, 4, 5, 7])
     """
 
     def __init__(
@@ -110,13 +139,33 @@ class CapsuleBatchNorm(ActivatedBatchNorm):
 
     def start_call(self) -> NormCall:
         """Count a batch as `bn` would, for a function that then does its work."""
-        bn, momentum = self.bn, 0.0
+        bn = self.bn
+        momentum = 0.0
         if bn.training and bn.track_running_stats:
-            if bn.momentum is None or torch.compiler.is_compiling() or not is_in_func_transform():  # which forbids it
+            # Within a `torch.func` transform, a buffer may not be changed in place.
+            if bn.momentum is None or torch.compiler.is_compiling() or not is_in_func_transform():
                 bn.num_batches_tracked.add_(1)
             momentum = 1 / float(bn.num_batches_tracked) if bn.momentum is None else bn.momentum
         tensors = bn.running_mean, bn.running_var, bn.weight, bn.bias
         return NormCall(tensors, {"training": bn.training, "momentum": momentum, "eps": bn.eps})
+
+    def fuse_into_previous(self, conv: nn.Module, takes_shortcut: bool) -> tuple[nn.Module, nn.Module] | None:
+        if not isinstance(conv, FusedConv2d) or not self.is_plain:
+            return None
+        fuses_relu = self.activation == "relu" and not takes_shortcut  # a shortcut is added before the ReLU
+        fused = FusedConv2d(conv.run.then(*self._scale_and_shift(), relu=fuses_relu))
+        return fused, nn.Identity() if fuses_relu else ShortcutAndActivation(self.activation)
+
+    def fuse_into_next(self, conv: nn.Module) -> tuple[nn.Module, nn.Module] | None:
+        """A PT layer's prediction stage can apply a norm and a ReLU as it reads its input."""
+        if not isinstance(conv, FusedConv2d) or conv.run.prediction is None:
+            return None
+        if not self.is_plain or self.activation != "relu":
+            return None
+        return nn.Identity(), FusedConv2d(conv.run.after(*self._scale_and_shift()))
+
+    def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        return scale_and_shift(self.weight, self.bias, self.running_mean, self.running_var, self.eps)
 
 
 def _migrate_keys(_layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

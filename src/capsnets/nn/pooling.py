@@ -1,5 +1,6 @@
 """Pooling over the positions of a capsule map."""
 
+import math
 from functools import partial
 
 import torch
@@ -7,34 +8,69 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets import ops
+from capsnets.nn.layer import Layer, Macs
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_positive
 from capsnets.ops.layout import apply_to_planes, from_storage_order, to_storage_order
 from capsnets.ops.pooling import adaptive_mean
 
 
-class MeanPool(nn.Module):
-    """The mean pose of each type: `[batch, capsules, dim, H, W]` -> `[batch, capsules, dim]`."""
+class MeanPool(Layer):
+    """Takes the mean pose of each capsule type over all positions.
+
+    It is used in PT-CapsNet (Pan and Velipasalar, 2021):
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
+
+    Shape:
+        - Input: `[batch, capsules, dim, H, W]`.
+        - Output: `[batch, capsules, dim]`.
+
+    Example:
+        >>> layer = nn.MeanPool()
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 6, 4])
+    """
 
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("MeanPool", capsules)
         return _mean_pose(capsules)
 
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        return Macs()
 
-class GatedPool(nn.Module):
+
+class GatedPool(Layer):
     """Scales each pose by a learned linear function of itself, takes each type's mean, and squashes it.
 
-    Maps `[batch, capsules, dim, H, W]` to `[batch, capsules, dim]`.
+    It is used in PT-CapsNet (Pan and Velipasalar, 2021):
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
+
+    Args:
+        capsules: The number of capsule types.
+        dim: The size of a pose.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: `[batch, capsules, dim, H, W]`.
+        - Output: `[batch, capsules, dim]`.
 
     Attributes:
-        weight: `[capsules, dim]`.
-        bias: `[capsules]`.
+        weight: The gates' weights, `[capsules, dim]`.
+        bias: The gates' biases, `[capsules]`.
+
+    Example:
+        >>> layer = nn.GatedPool(6, 4)
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 6, 4])
     """
 
-    def __init__(self, capsules: int, dim: int) -> None:
+    def __init__(
+        self, capsules: int, dim: int, *, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
         check_positive("GatedPool", capsules=capsules, dim=dim)
-        self.weight = nn.Parameter(torch.empty(capsules, dim))
-        self.bias = nn.Parameter(torch.empty(capsules))
+        self.weight = nn.Parameter(torch.empty(capsules, dim, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(capsules, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -49,9 +85,33 @@ class GatedPool(nn.Module):
         gates = (poses * self.weight.T.contiguous()).sum(3, keepdim=True) + self.bias
         return ops.squash(_mean_pose(from_storage_order(poses * gates))).to(capsules.dtype)
 
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        positions = math.prod(input_shape[3:])
+        return Macs(positions * self.weight.numel(), positions * self.bias.numel())
 
-class MeanPool2d(nn.Module):
-    """Means of adjacent windows: `[batch, capsules, dim, H, W]` -> `[batch, capsules, dim, H // k, W // k]`."""
+    def extra_repr(self) -> str:
+        capsules, dim = self.weight.shape
+        return f"{capsules}x{dim}"
+
+
+class MeanPool2d(Layer):
+    """Shrinks a capsule map by taking the mean pose in each of its adjacent windows.
+
+    It is used in PT-CapsNet (Pan and Velipasalar, 2021):
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
+
+    Args:
+        kernel_size: The size of the window, as one number or as `(height, width)`.
+
+    Shape:
+        - Input: `[batch, capsules, dim, H, W]`.
+        - Output: `[batch, capsules, dim, H // kernel_size, W // kernel_size]`.
+
+    Example:
+        >>> layer = nn.MeanPool2d(2)
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 6, 4, 2, 3])
+    """
 
     def __init__(self, kernel_size: Size) -> None:
         super().__init__()
@@ -59,16 +119,39 @@ class MeanPool2d(nn.Module):
 
     def forward(self, capsules: Tensor) -> Tensor:
         check_capsule_map("MeanPool2d", capsules)
-        (height, width), (rows, columns) = capsules.shape[3:], self.kernel_size
+        (height, width) = capsules.shape[3:]
+        (rows, columns) = self.kernel_size
         if height < rows or width < columns:
             raise ValueError(
                 f"A {height}x{width} map is too small for MeanPool2d, which needs at least {rows}x{columns}."
             )
         return apply_to_planes(partial(F.avg_pool2d, kernel_size=self.kernel_size), capsules)
 
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        return Macs()
 
-class AdaptiveMeanPool2d(nn.Module):
-    """Means over a fixed grid: `[batch, capsules, dim, H, W]` -> `[batch, capsules, dim, *output_size]`."""
+    def extra_repr(self) -> str:
+        return f"kernel_size={self.kernel_size}"
+
+
+class AdaptiveMeanPool2d(Layer):
+    """Brings a capsule map to a fixed size by taking the mean pose in each cell of a grid.
+
+    It is used in PT-CapsNet (Pan and Velipasalar, 2021):
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
+
+    Args:
+        output_size: The size of the grid, as one number or as `(height, width)`.
+
+    Shape:
+        - Input: `[batch, capsules, dim, H, W]`.
+        - Output: `[batch, capsules, dim, *output_size]`.
+
+    Example:
+        >>> layer = nn.AdaptiveMeanPool2d(2)
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 6, 4, 2, 2])
+    """
 
     def __init__(self, output_size: Size) -> None:
         super().__init__()
@@ -79,6 +162,12 @@ class AdaptiveMeanPool2d(nn.Module):
         if capsules.shape[3:] == self.output_size:
             return capsules
         return apply_to_planes(partial(adaptive_mean, size=self.output_size), capsules)
+
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        return Macs()
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}"
 
 
 def _mean_pose(capsules: Tensor) -> Tensor:

@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from capsnets import ops
+from capsnets.nn.fused import FusedConv2d
+from capsnets.nn.layer import Layer, Macs, MatrixKind
 from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_capsule_set, check_choice, check_positive
+from capsnets.ops.pt.frozen import FrozenPT
+from capsnets.ops.taps import Window
 
 Init = Literal["unit", "paper", "fan_in", "fan_out"]
 
 
-class PTLayer(nn.Module):
+class PTLayer(Layer):
     """The weights that `PTLinear` and `PTConv2d` share.
 
     Prediction acts on `P` capsule types and tuning on `T` pose components: `in_capsules` and
@@ -45,8 +49,12 @@ class PTLayer(nn.Module):
         name = type(self).__name__
         check_positive(name, in_capsules=in_capsules, in_dim=in_dim, out_capsules=out_capsules, out_dim=out_dim)
         check_choice(name, "init", init, get_args(Init))
-        self.in_capsules, self.in_dim, self.out_capsules, self.out_dim = in_capsules, in_dim, out_capsules, out_dim
-        self.tune_first, self.init = tune_first, init
+        self.in_capsules = in_capsules
+        self.in_dim = in_dim
+        self.out_capsules = out_capsules
+        self.out_dim = out_dim
+        self.tune_first = tune_first
+        self.init = init
 
         def parameter(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
@@ -83,20 +91,65 @@ class PTLayer(nn.Module):
         """In the order and the shapes that `ops.pt_conv2d` and `ops.pt_linear` take them."""
         return self.prediction_weight, self.tuning_weight, self.prediction_bias, self.tuning_bias
 
+    def weight_matrices(self) -> dict[str, MatrixKind]:
+        matrices: dict[str, MatrixKind] = {"tuning_weight": "stack"}
+        if self.in_dim > 1:
+            matrices["prediction_weight"] = "pose_stack"
+        return matrices
+
+    def _count_stages(self, predicted_positions: int, tuned_positions: int) -> Macs:
+        """The work of both stages, given at how many positions each of them has an output."""
+        weights = predicted_positions * self.prediction_weight.numel() + tuned_positions * self.tuning_weight.numel()
+        biases = 0
+        if self.prediction_bias is not None:
+            biases += predicted_positions * self.prediction_bias.numel()
+        if self.tuning_bias is not None:
+            biases += tuned_positions * self.tuning_bias.numel()
+        return Macs(weights, biases)
+
     def extra_repr(self) -> str:
-        flags = ", bias=True" * (self.tuning_bias is not None) + ", tune_first=True" * self.tune_first
-        return f"{self.in_capsules}x{self.in_dim} -> {self.out_capsules}x{self.out_dim}{flags}"
+        text = f"{self.in_capsules}x{self.in_dim} -> {self.out_capsules}x{self.out_dim}"
+        if self.tuning_bias is not None:
+            text += ", bias=True"
+        if self.tune_first:
+            text += ", tune_first=True"
+        return text
 
 
 class PTLinear(PTLayer):
-    """FC-PT-Caps: `h_i = x_i M_i`, then `y_j = sum_i v_ij * h_i` (equations 3 and 4).
+    """A fully connected capsule layer that needs no routing. It is the paper's FC-PT-Caps.
 
-    Maps `[batch, in_capsules, in_dim]` to `[batch, out_capsules, out_dim]`.
+    Prediction gives each input capsule a new pose, `h_i = x_i M_i`. Tuning then makes each output capsule a sum of
+    those with a vector of weights for each pair, `y_j = sum_i v_ij * h_i` (equations 3 and 4).
+
+    Paper: PT-CapsNet (Pan and Velipasalar, 2021),
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
 
     Args:
-        bias: give both stages a bias.
-        tune_first: mix the types at the input's pose size, then predict once per output type.
-        init: see `reset_parameters`.
+        in_capsules: The number of input capsules.
+        in_dim: The size of an input pose.
+        out_capsules: The number of output capsules.
+        out_dim: The size of an output pose.
+        bias: Whether both stages add a bias.
+        tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
+        init: How the first weights are drawn. "unit" keeps the signal's variance, "paper" is uniform within
+            `1 / sqrt(fan_in)`, and "fan_in" and "fan_out" are He's normal.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: `[batch, in_capsules, in_dim]`.
+        - Output: `[batch, out_capsules, out_dim]`.
+
+    Attributes:
+        prediction_weight: The matrices `M`, `[in_capsules, in_dim, out_dim]`.
+        tuning_weight: The vectors `v`, `[out_dim, out_capsules, in_capsules]`. `PTLayer` gives the shapes with
+            `tune_first`.
+
+    Example:
+        >>> layer = nn.PTLinear(6, 4, 5, 2)
+        >>> layer(torch.randn(3, 6, 4)).shape
+        torch.Size([3, 5, 2])
     """
 
     def __init__(
@@ -118,20 +171,52 @@ class PTLinear(PTLayer):
         check_capsule_set("PTLinear", capsules, self.in_capsules, self.in_dim)
         return ops.pt_linear(capsules, *self.weights, tune_first=self.tune_first)
 
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        return self._count_stages(1, 1)
+
 
 class PTConv2d(PTLayer):
-    """LC-PT-Caps: a window of pose matrices per type, then a window of vector weights (equations 12 and 13).
+    """A convolutional capsule layer that needs no routing. It is the paper's LC-PT-Caps.
 
-    Maps `[batch, in_capsules, in_dim, H, W]` to `[batch, out_capsules, out_dim, H', W']`, where
-    each stage sizes its output as `torch.nn.Conv2d` does.
+    It has the two stages of `PTLinear`, and sums each over a window (equations 12 and 13). Each stage sizes its output
+    as `torch.nn.Conv2d` does. `stride`, `padding` and `dilation` belong to the tuning stage.
+
+    Paper: PT-CapsNet (Pan and Velipasalar, 2021),
+    https://openaccess.thecvf.com/content/ICCV2021/html/Pan_PT-CapsNet_A_Novel_Prediction-Tuning_Capsule_Network_Suitable_for_Deeper_Architectures_ICCV_2021_paper.html
 
     Args:
-        kernel_size: the tuning window, the paper's K2. `stride`, `padding` and `dilation` belong to it.
-        bias: give both stages a bias.
-        prediction_kernel_size: the prediction window, the paper's K1.
-        prediction_padding: by default `(K1 - 1) // 2`, so that an odd window keeps the map's size.
-        tune_first: mix the types at the input's pose size, then predict once per output type.
-        init: see `reset_parameters`.
+        in_capsules: The number of input capsule types.
+        in_dim: The size of an input pose.
+        out_capsules: The number of output capsule types.
+        out_dim: The size of an output pose.
+        kernel_size: The size of the tuning window, which is the paper's K2.
+        stride: The step from one window to the next.
+        padding: The number of zeros added on each side of the input.
+        dilation: The spacing of the window's taps.
+        bias: Whether both stages add a bias.
+        prediction_kernel_size: The size of the prediction window, which is the paper's K1.
+        prediction_stride: The step from one prediction window to the next.
+        prediction_padding: The padding of the prediction stage. By default it is `(K1 - 1) // 2`, so that an odd window
+            keeps the map's size.
+        tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
+        init: How the first weights are drawn. "unit" keeps the signal's variance, "paper" is uniform within
+            `1 / sqrt(fan_in)`, and "fan_in" and "fan_out" are He's normal.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Shape:
+        - Input: `[batch, in_capsules, in_dim, H, W]`.
+        - Output: `[batch, out_capsules, out_dim, H', W']`.
+
+    Attributes:
+        prediction_weight: The matrices `M`, `[in_capsules, in_dim, out_dim, taps]`.
+        tuning_weight: The vectors `v`, `[out_dim, out_capsules, in_capsules, taps]`. `PTLayer` gives the shapes with
+            `tune_first`.
+
+    Example:
+        >>> layer = nn.PTConv2d(6, 4, 8, 2, kernel_size=3, padding=1, bias=True)
+        >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
+        torch.Size([3, 8, 2, 5, 7])
     """
 
     def __init__(
@@ -155,13 +240,16 @@ class PTConv2d(PTLayer):
         dtype: torch.dtype | None = None,
     ) -> None:
         pair = partial(as_pair, "PTConv2d")
-        first, second = pair("prediction_kernel_size", prediction_kernel_size), pair("kernel_size", kernel_size)
-        taps = (math.prod(first),), (math.prod(second),)
+        prediction_kernel = pair("prediction_kernel_size", prediction_kernel_size)
+        tuning_kernel = pair("kernel_size", kernel_size)
+        taps = (math.prod(prediction_kernel),), (math.prod(tuning_kernel),)
         super().__init__(in_capsules, in_dim, out_capsules, out_dim, *taps, bias, tune_first, init, device, dtype)
         if prediction_padding is None:
-            prediction_padding = ((first[0] - 1) // 2, (first[1] - 1) // 2)
-        self.prediction_kernel_size, self.kernel_size = first, second
-        self.stride, self.dilation = pair("stride", stride), pair("dilation", dilation)
+            prediction_padding = ((prediction_kernel[0] - 1) // 2, (prediction_kernel[1] - 1) // 2)
+        self.prediction_kernel_size = prediction_kernel
+        self.kernel_size = tuning_kernel
+        self.stride = pair("stride", stride)
+        self.dilation = pair("dilation", dilation)
         self.padding = pair("padding", padding, minimum=0)
         self.prediction_stride = pair("prediction_stride", prediction_stride)
         self.prediction_padding = pair("prediction_padding", prediction_padding, minimum=0)
@@ -189,6 +277,23 @@ class PTConv2d(PTLayer):
             prediction_padding=self.prediction_padding,
             tune_first=self.tune_first,
         )
+
+    def count_macs(self, input_shape: torch.Size, output_shape: torch.Size) -> Macs:
+        size = input_shape[3:]
+        outputs = math.prod(output_shape[3:])
+        if self.tune_first:
+            windows = map(Window, size, self.kernel_size, self.stride, self.padding, self.dilation)
+            return self._count_stages(outputs, math.prod(window.output_size for window in windows))
+        windows = map(
+            Window, size, self.prediction_kernel_size, self.prediction_stride, self.prediction_padding, (1, 1)
+        )
+        return self._count_stages(math.prod(window.output_size for window in windows), outputs)
+
+    def fuse(self) -> nn.Module | None:
+        if not self.is_plain:
+            return None
+        prediction, tuning = (weight.detach() for weight in self.weights[:2])
+        return FusedConv2d(FrozenPT(prediction.squeeze((3, 4)), tuning, self.stride, self.padding, self.dilation))
 
     def extra_repr(self) -> str:
         defaults = {"stride": 1, "padding": 0, "dilation": 1, "prediction_kernel_size": 1, "prediction_stride": 1}
