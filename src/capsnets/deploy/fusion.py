@@ -1,155 +1,166 @@
-"""A copy of a model for inference, with each batch norm folded into the convolution beside it."""
+"""A copy of a model for inference, in which layers are fused. Each `Layer` says itself how it fuses."""
 
 import copy
 from collections.abc import Iterator
-from itertools import chain, pairwise
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.classification.resnet import ResidualBlock
-from capsnets.nn import CapsuleBatchNorm, PreActivated, PTConv2d, ScalarConv2d
-from capsnets.nn.drop_in import DropIn
-from capsnets.nn.norm import ActivatedBatchNorm
+from capsnets.nn.fused import FusedConv2d
+from capsnets.nn.layer import Layer
 from capsnets.ops._compat import has_hooks
-from capsnets.ops.batch_norm.activations import activate
-from capsnets.ops.batch_norm.definition import scale_and_shift
-from capsnets.ops.pt.frozen import FrozenPT
 from capsnets.utils.modules import named_children
 
-Place = tuple[nn.Module, str]
-"""A layer's parent, and its name there."""
-
 _KNOWN_PACKAGES = ("capsnets.", "timm.", "torch.nn.modules.")
-_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-_FOLDED = (PTConv2d, ScalarConv2d, nn.Conv2d, CapsuleBatchNorm, ActivatedBatchNorm)
+_TORCH_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+_FUSION_METHODS = ("fuse", "fuse_into_previous", "fuse_into_next")
 
 
-class Frozen(nn.Module):
-    """A convolution whose weights no longer change, with the norms that it has taken in."""
+class _Slot(NamedTuple):
+    """Where a layer stands: its parent, and its name there."""
 
-    def __init__(self, run: FrozenPT) -> None:
-        super().__init__()
-        self.run = run
+    parent: nn.Module
+    name: str
+    takes_shortcut: bool = False
 
-    def forward(self, capsules: Tensor) -> Tensor:
-        return self.run(capsules)
+    def get(self) -> nn.Module:
+        return getattr(self.parent, self.name)
 
-
-class _FoldedNorm(nn.Module):
-    """What is left of a norm. Its input is its convolution's alone, so it works in place."""
-
-    def __init__(self, activation: str | None) -> None:
-        super().__init__()
-        self.activation = activation
-
-    def forward(self, inputs: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if shortcut is not None:
-            inputs += shortcut
-        return activate(inputs, self.activation)
+    def set(self, layer: nn.Module) -> None:
+        setattr(self.parent, self.name, layer)
 
 
-def can_fold(model: nn.Module) -> bool:
-    """Whether it has no hooks, and only layers of this library, torch and timm, with ordinary weights on the CPU.
+def can_fuse(model: nn.Module) -> bool:
+    """Whether it has no hooks, only ordinary weights on the CPU, and only layers that are known to be safe.
 
-    Any other code may read a layer's attributes, or the maps between two layers.
+    Those are the layers of this library, torch and timm, and any `Layer` whose own class defines `fuse`. Other code
+    may read a layer's attributes, or the maps between two layers.
     """
+    if any(has_hooks(layer) or not _is_known(layer) for layer in model.modules()):
+        return False
     return all(
-        type(layer).__module__.startswith(_KNOWN_PACKAGES) and not has_hooks(layer) for layer in model.modules()
-    ) and all(
-        type(tensor) in (Tensor, nn.Parameter) and tensor.is_cpu
-        for tensor in chain(model.parameters(), model.buffers())
+        type(tensor) in (Tensor, nn.Parameter) and tensor.is_cpu and tensor.layout == torch.strided
+        for tensor in (*model.parameters(), *model.buffers(), *fused_tensors(model))
     )
 
 
 @torch.no_grad()
-def fold(model: nn.Module) -> nn.Module:
-    """Computes what `model` does, which must be in evaluation mode. If `can_fold` says no, it is `model` itself.
+def fuse_model(model: nn.Module) -> nn.Module:
+    """Computes what `model` does, which must be in evaluation mode. If `can_fuse` says no, it is `model` itself.
 
     It shares the layers that it leaves as they are, and is not for training, moving or saving.
     """
-    if not can_fold(model):
+    if not can_fuse(model):
         return model
-    folded = _copy_containers(model)
-    chains = [_chain(layer) for layer in _own_layers(folded) if type(layer) in (nn.Sequential, ResidualBlock)]
-    neighbours = list(dict.fromkeys(pair for places in chains for pair in pairwise(places)))
-    for merge in (_fold_backward, _fold_forward):
-        for first, second in neighbours:
-            merge(first, second)
-    return folded
+    fused = _fused_copy(model)
+    # A `Sequential` within another lists its pairs a second time.
+    neighbors = dict.fromkeys(pair for layer in _reachable_layers(fused) for pair in pairwise(_chain(layer)))
+    for fuse_pair in (_fuse_into_previous, _fuse_into_next):
+        for first, second in neighbors:
+            replacements = fuse_pair(first, second)
+            if replacements is not None:
+                first.set(replacements[0])
+                second.set(replacements[1])
+    return fused
 
 
-def folded_tensors(model: nn.Module) -> list[Tensor]:
-    """The weights and statistics whose values `fold` may take, and not read again."""
-    layers = (layer for layer in _own_layers(model) if type(layer) in _FOLDED)
-    return [tensor for layer in layers for tensor in chain(layer.parameters(), layer.buffers())]
+def fused_tensors(model: nn.Module) -> list[Tensor]:
+    """The weights and statistics whose values `fuse_model` may take, and not read again."""
+    tensors: list[Tensor] = []
+    for layer in _reachable_layers(model):
+        if _is_convolution(layer) or any(_declares(layer, method) for method in _FUSION_METHODS):
+            tensors += [*layer.parameters(), *layer.buffers()]
+            for part in layer.modules():
+                tensors += [value for value in vars(part).values() if isinstance(value, Tensor)]
+    return list(dict.fromkeys(tensors))
 
 
-def _is_container(layer: nn.Module) -> bool:
-    """Whether its children may be replaced: it is known to do nothing with them but call them."""
-    return type(layer) in _CONTAINERS or (type(layer).__module__.startswith("capsnets.") and type(layer) is not DropIn)
+def _is_known(layer: nn.Module) -> bool:
+    opts_in = isinstance(layer, Layer) and "fuse" in vars(type(layer))
+    return opts_in or type(layer).__module__.startswith(_KNOWN_PACKAGES)
 
 
-def _own_layers(layer: nn.Module) -> Iterator[nn.Module]:
+def _is_convolution(layer: nn.Module) -> bool:
+    """Whether a neighbor may be fused into it. A subclass might compute something else."""
+    return type(layer) in (FusedConv2d, nn.Conv2d)
+
+
+def _declares(layer: nn.Module, attribute: str) -> bool:
+    """Whether it overrides this attribute of `Layer`, and no subclass has replaced `forward` since."""
+    if not isinstance(layer, Layer):
+        return False
+    for cls in type(layer).__mro__:
+        if attribute in vars(cls):
+            return cls is not Layer
+        if "forward" in vars(cls):
+            break
+    return False
+
+
+def _replaceable_children(layer: nn.Module) -> list[tuple[str, nn.Module]]:
+    """The children with which it is known to do nothing but call them."""
+    if isinstance(layer, Layer) and not layer.can_fuse_children:
+        return []
+    if type(layer) in _TORCH_CONTAINERS or type(layer).__module__.startswith("capsnets."):
+        return named_children(layer)
+    if isinstance(layer, Layer) and _declares(layer, "chain"):
+        return [(name, getattr(layer, name)) for name in layer.chain]
+    return []
+
+
+def _reachable_layers(layer: nn.Module) -> Iterator[nn.Module]:
+    """The layer itself, and all within it that may be replaced."""
     yield layer
-    if _is_container(layer):
-        for child in layer.children():
-            yield from _own_layers(child)
+    for _, child in _replaceable_children(layer):
+        yield from _reachable_layers(child)
 
 
-def _copy_containers(layer: nn.Module) -> nn.Module:
-    """New containers, with frozen convolutions. A layer that stands in two places gets a copy for each."""
-    if run := _freeze(layer):
-        return Frozen(run)
-    if type(layer) is PreActivated:
-        return nn.Sequential(_copy_containers(layer.norm), _copy_containers(layer.conv))
-    if not _is_container(layer):
+def _fused_copy(layer: nn.Module) -> nn.Module:
+    """Fuse each layer by itself, within new containers. A layer that stands in two places is fused for each."""
+    if isinstance(layer, Layer) and _declares(layer, "fuse"):
+        fused = layer.fuse()
+        if fused is not None:
+            layer = fused
+    children = _replaceable_children(layer)
+    if not children:
         return layer
-    new = copy.copy(layer)
-    vars(new).update({name: table.copy() for name, table in vars(layer).items() if isinstance(table, dict)})
-    for name, child in named_children(layer):
-        setattr(new, name, _copy_containers(child))
-    return new
+    container = copy.copy(layer)
+    for name, value in vars(layer).items():
+        if isinstance(value, dict):  # a module keeps its children in a dict, which the copy must not share
+            vars(container)[name] = value.copy()
+    for name, child in children:
+        setattr(container, name, _fused_copy(child))
+    return container
 
 
-def _chain(parent: nn.Module) -> Iterator[Place]:
-    """Layers of which each takes the output of the one before, and is the only one to take it."""
-    names = ("first", "second", "norm") if type(parent) is ResidualBlock else dict(named_children(parent))
-    for name in names:
-        layer = getattr(parent, name)
-        yield from _chain(layer) if type(layer) is nn.Sequential else [(parent, name)]
+def _chain(parent: nn.Module) -> Iterator[_Slot]:
+    """The layers in `parent` of which each takes the output of the one before, and is the only one to take it."""
+    if type(parent) is nn.Sequential:
+        slots = [_Slot(parent, name) for name, _ in named_children(parent)]
+    elif isinstance(parent, Layer) and parent.can_fuse_children and _declares(parent, "chain"):
+        slots = [_Slot(parent, name, parent.chain_takes_shortcut and name == parent.chain[-1]) for name in parent.chain]
+    else:
+        return
+    for slot in slots:
+        if type(slot.get()) is nn.Sequential:
+            yield from _chain(slot.get())
+        else:
+            yield slot
 
 
-def _freeze(layer: nn.Module) -> FrozenPT | None:
-    if type(layer) is ScalarConv2d:
-        return FrozenPT(None, layer.weight.detach().unsqueeze(0), layer.stride, layer.padding, (1, 1))
-    if type(layer) is PTConv2d and layer.is_plain:
-        prediction, tuning = (weight.detach() for weight in layer.weights[:2])
-        return FrozenPT(prediction.squeeze((3, 4)), tuning, layer.stride, layer.padding, layer.dilation)
+def _fuse_into_previous(first: _Slot, second: _Slot) -> tuple[nn.Module, nn.Module] | None:
+    conv = first.get()
+    layer = second.get()
+    if _is_convolution(conv) and isinstance(layer, Layer) and _declares(layer, "fuse_into_previous"):
+        return layer.fuse_into_previous(conv, second.takes_shortcut)
     return None
 
 
-def _fold_backward(first: Place, second: Place) -> None:
-    """A norm into the convolution before it."""
-    conv, norm = getattr(*first), getattr(*second)
-    if isinstance(conv, Frozen) and type(norm) is CapsuleBatchNorm and norm.is_plain:
-        fuses = norm.activation == "relu" and not isinstance(second[0], ResidualBlock)  # which adds a shortcut first
-        conv.run = conv.run.then(*_as_affine(norm), relu=fuses)
-        setattr(*second, nn.Identity() if fuses else _FoldedNorm(norm.activation))
-    elif type(conv) is nn.Conv2d and type(norm) is ActivatedBatchNorm and norm.is_plain:
-        setattr(*first, nn.utils.fuse_conv_bn_eval(conv, norm.bn))
-        setattr(*second, _FoldedNorm(norm.activation))
-
-
-def _fold_forward(first: Place, second: Place) -> None:
-    """A norm and its ReLU into the convolution after it, which applies them as it reads its input."""
-    norm, conv = getattr(*first), getattr(*second)
-    is_activation = type(norm) is CapsuleBatchNorm and norm.is_plain and norm.activation == "relu"
-    if is_activation and isinstance(conv, Frozen) and conv.run.prediction is not None:
-        conv.run = conv.run.after(*_as_affine(norm))
-        setattr(*first, nn.Identity())
-
-
-def _as_affine(norm: Any) -> tuple[Tensor, Tensor]:
-    return scale_and_shift(norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.eps)
+def _fuse_into_next(first: _Slot, second: _Slot) -> tuple[nn.Module, nn.Module] | None:
+    layer = first.get()
+    conv = second.get()
+    if _is_convolution(conv) and isinstance(layer, Layer) and _declares(layer, "fuse_into_next"):
+        return layer.fuse_into_next(conv)
+    return None

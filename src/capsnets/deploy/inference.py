@@ -1,4 +1,4 @@
-"""Running a model in evaluation mode, through a folded copy wherever that gives the model's own outputs."""
+"""Running a model in evaluation mode, through a fused copy wherever that gives the model's own outputs."""
 
 import threading
 from typing import Any, NamedTuple
@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from capsnets.deploy.fusion import can_fold, fold, folded_tensors
+from capsnets.deploy.fusion import can_fuse, fuse_model, fused_tensors
 from capsnets.deploy.snapshot import Snapshot
 from capsnets.ops._compat import has_hooks
 from capsnets.utils.modules import evaluating
 
 TOLERANCE = 1e-4
-"""How far a folded copy's outputs may lie from the model's, as a share of the largest."""
+"""How far a fused copy's outputs may lie from the model's, as a share of the largest."""
 
 
 class _Checked(NamedTuple):
     snapshot: Snapshot
     network: nn.Module
-    """The folded copy, or the model if the copy did not agree with it."""
+    """The fused copy, or the model if the copy did not agree with it."""
     needs_eval: bool
 
 
@@ -28,7 +28,7 @@ class Inference:
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self._checked: _Checked | None = None
-        self._modes = threading.RLock()  # or one thread would give the model its mode back under another
+        self._modes = threading.RLock()  # so that no thread restores the training mode while another predicts
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -43,16 +43,19 @@ class Inference:
         return checked.network(inputs)
 
     def _start(self, inputs: Tensor) -> Tensor:
-        model, self._checked = self.model, None
+        model = self.model
+        self._checked = None
         with evaluating(model):
-            if not can_fold(model):
+            if not can_fuse(model):
                 return model(inputs)
-            network = fold(model)
-            outputs, expected = network(inputs.clone()), model(inputs)  # its first layer may work in place
+            network = fuse_model(model)
+            outputs = network(inputs.clone())  # its first layer may work in place
+            expected = model(inputs)
         if not torch.allclose(outputs, expected, 0, TOLERANCE * _largest(expected)):
-            network, outputs = model, expected
+            network = model
+            outputs = expected
         needs_eval = any(layer.training for layer in model.modules())
-        self._checked = _Checked(Snapshot(model, folded_tensors(model)), network, needs_eval)
+        self._checked = _Checked(Snapshot(model, fused_tensors(model)), network, needs_eval)
         return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
