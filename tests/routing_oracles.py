@@ -104,12 +104,17 @@ def em_linear(layer, children, activations):
 
 
 def em_conv2d(layer, poses, activations):
+    return em_windows(layer, poses, activations)[0]
+
+
+def em_windows(layer, poses, activations):
+    """The parents, and the last assignments."""
     numbers = torch.arange(1, activations[0].numel() + 1).view_as(activations[:1])
     (children, grid), (mass, _), (names, _) = (cut(layer, maps) for maps in (poses, activations, numbers))
     names = torch.cat(names, 1)[0]
     votes = torch.stack([votes_of(layer.router, window) for window in children], 1)
-    parents, _ = em(layer.router, votes, torch.stack(mass, 1), (names[:, None] == names).to(poses))
-    return parents.movedim(1, -1).unflatten(-1, grid)
+    parents, assignments = em(layer.router, votes, torch.stack(mass, 1), (names[:, None] == names).to(poses))
+    return parents.movedim(1, -1).unflatten(-1, grid), assignments.movedim(1, -1).unflatten(-1, grid)
 
 
 def em_pool(layer, poses, activations):

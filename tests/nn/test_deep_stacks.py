@@ -1,6 +1,6 @@
 """Stacks of one to five layers of each router learn Fashion-MNIST from their default weights."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import pytest
@@ -11,6 +11,7 @@ from torch.nn import Conv2d, Flatten, Linear, ReLU, Sequential
 from capsnets import nn
 from capsnets.data.named import SAMPLE, fetch, find_named
 from capsnets.data.readers.classification.idx import read_idx_folder
+from tests.nn.examples import LAYERS, layer_and_inputs
 
 pytestmark = pytest.mark.slow
 DEPTHS = range(1, 6)
@@ -115,6 +116,23 @@ STACKS = {
     "degree": by_degrees,
     "group": by_groups,
 }
+
+
+def by_example(name, depth):
+    """A stack of any fully connected router, with the read-out that suits what the layer in its example returns."""
+    layer, args, kwargs = layer_and_inputs(name)
+    if not isinstance(args[0], torch.Tensor):
+        return by_activations(LAYERS[name], depth)
+    is_squashed = layer(100 * args[0], *args[1:], **kwargs).norm(dim=2).max() <= 1 + 1e-5
+    return by_lengths(LAYERS[name], depth) if is_squashed else by_poses(LAYERS[name], depth)
+
+
+def routers_without_a_stack():
+    covered = {type(layer) for build in STACKS.values() for layer in build(1)[0].modules()}
+    return [name for name, kind in LAYERS.items() if issubclass(kind, nn.RoutedLinear) and kind not in covered]
+
+
+STACKS |= {name: partial(by_example, name) for name in routers_without_a_stack()}
 
 
 @pytest.mark.parametrize("depth", DEPTHS)

@@ -31,3 +31,13 @@ def test_losses_are_float32_and_never_broadcast(loss):
     for wrong in (LABELS[:1], LABELS[:, None]):
         with pytest.raises(ValueError, match="takes the shape"):
             loss(ACTIVATIONS, wrong)
+
+
+@pytest.mark.parametrize("loss", [nn.margin_loss, nn.spread_loss, nn.binary_cross_entropy_loss])
+def test_reductions(loss):
+    by_sample = loss(ACTIVATIONS, LABELS, reduction="none")
+    assert by_sample.shape == (2,)
+    assert loss(ACTIVATIONS, LABELS, reduction="sum") == by_sample.sum()
+    assert loss(ACTIVATIONS, LABELS, reduction="mean") == by_sample.mean()
+    with pytest.raises(ValueError, match="'mean', 'sum', 'none' for reduction"):
+        loss(ACTIVATIONS, LABELS, reduction="max")

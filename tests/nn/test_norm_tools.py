@@ -52,7 +52,9 @@ def test_a_tool_does_to_our_norm_what_it_does_to_torchs(path, tool, fused):
         outputs = [(model if training else model.eval())(capsules) for model in (ours, theirs)]
         assert_near(*outputs, 1e-5)
     torch.testing.assert_close(norm.bn.state_dict(), theirs[0].state_dict())
-    assert [weight.requires_grad for weight in ours.parameters()] == [own.requires_grad for own in theirs.parameters()]
+    assert [weight.requires_grad for weight in ours.parameters()] == [
+        weight.requires_grad for weight in theirs.parameters()
+    ]
 
 
 @pytest.mark.parametrize("name", ["pt_resnet110", "resnet110", "pt_small"])
@@ -76,7 +78,7 @@ def test_a_state_dict_without_the_inner_norm_loads():
 def test_a_norm_in_training_mode_takes_function_transforms():
     norm, capsules = nn.CapsuleBatchNorm(3), torch.randn(5, 3, 4, requires_grad=True)
     (expected,) = torch.autograd.grad(norm(capsules).pow(3).sum(), capsules)
-    torch.testing.assert_close(torch.func.grad(lambda own: norm(own).pow(3).sum())(capsules), expected)
+    torch.testing.assert_close(torch.func.grad(lambda inputs: norm(inputs).pow(3).sum())(capsules), expected)
 
 
 def test_a_subclass_of_a_batch_norm_is_synchronized_with_its_activation(monkeypatch):

@@ -59,9 +59,11 @@ def test_attention_routing(path, sizes, residual):
             for m in range(4)
         ]
         parents = []
-        for j, own in enumerate(torch.stack(votes, 1).unflatten(2, sizes[2:4]).unbind(2)):
-            logits = torch.stack([(own * layer.attention[j, m, ..., None, None]).sum((1, 2)) for m in range(4)], 1)
-            sums = (logits.softmax(1)[:, :, None] * own).sum(1).movedim(1, 3)
+        for j, parent_votes in enumerate(torch.stack(votes, 1).unflatten(2, sizes[2:4]).unbind(2)):
+            logits = torch.stack(
+                [(parent_votes * layer.attention[j, m, ..., None, None]).sum((1, 2)) for m in range(4)], 1
+            )
+            sums = (logits.softmax(1)[:, :, None] * parent_votes).sum(1).movedim(1, 3)
             parents.append((sums @ layer.activation.weight[j] + layer.activation.bias[j]).movedim(3, 1))
         return (torch.stack(parents, 1) + (capsules if residual else 0)).tanh()
 
@@ -142,7 +144,7 @@ def test_group_pooling(path):
             agreement = (weights * (1 + (votes * parents.conj()).real) / 2).sum((1, 2)) / 12
             active = (layer.scale * agreement + layer.shift - 1).sigmoid()
             results.append((torch.view_as_real(parents[:, 0, 0]), active))
-        return join(*(torch.stack(own, -1).unsqueeze(-2) for own in zip(*results, strict=True)))
+        return join(*(torch.stack(parts, -1).unsqueeze(-2) for parts in zip(*results, strict=True)))
 
     class Pool(nn.GroupPool2d):
         def forward(self, angles, logits):
@@ -175,7 +177,7 @@ def test_gcaps_poses_turn_with_the_image(turns):
     model, images = capsnets.create_model("gcaps", widths=[4, 6, 6, 8]).double(), torch.randn(2, 3, 28, 28).double()
     images[:, :, :9] = 0.5  # as a digit's background
     turned = images.rot90(turns, (2, 3))
-    before, after = (torch.view_as_complex(model.class_capsules(own).poses.contiguous()) for own in (images, turned))
+    before, after = (torch.view_as_complex(model.class_capsules(view).poses.contiguous()) for view in (images, turned))
     torch.testing.assert_close(after, before * (-1j) ** turns)
     torch.testing.assert_close(before.abs(), torch.ones(2, 10).double())
     assert_near(model(turned), model(images), 1e-10)

@@ -16,7 +16,7 @@ def two_convolutions(layer, capsules):
 
     def tune(poses):
         window, filters = (layer.stride, layer.padding, layer.dilation), tuning.unflatten(3, layer.kernel_size)
-        components = [convolve(poses[:, :, m], own, None, *window) for m, own in enumerate(filters)]
+        components = [convolve(poses[:, :, m], weight, None, *window) for m, weight in enumerate(filters)]
         return torch.stack(components, 2) + second_bias
 
     return predict(tune(capsules)) if layer.tune_first else tune(predict(capsules))
