@@ -118,9 +118,9 @@ class DeepCapsConv2d(Layer):
         bias: What is added before the squash, `[out_capsules, out_dim]`.
 
     Example:
-        >>> layer = nn.DeepCapsConv2d(6, 4, 8, 2, kernel_size=3)
+        >>> layer = nn.DeepCapsConv2d(6, 4, 3, 2, kernel_size=3)
         >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
-        torch.Size([3, 8, 2, 3, 5])
+        torch.Size([3, 3, 2, 3, 5])
     """
 
     def __init__(

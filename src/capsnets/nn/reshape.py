@@ -22,8 +22,8 @@ class ToCapsuleMap(Layer):
 
     Example:
         >>> layer = nn.ToCapsuleMap(dim=2)
-        >>> layer(torch.randn(3, 6, 5, 7)).shape
-        torch.Size([3, 8, 2, 5, 7])
+        >>> layer(torch.randn(3, 8, 5, 7)).shape
+        torch.Size([3, 4, 2, 5, 7])
     """
 
     def __init__(self, dim: int = 1) -> None:
