@@ -11,7 +11,7 @@ import capsnets
 from benchmarks import authors
 from benchmarks.baseline import to_baseline
 from benchmarks.harness import Workload, compare
-from capsnets.deploy.fusion import fold
+from capsnets.deploy.fusion import fuse_model
 from capsnets.tasks.detection.loss import detection_loss
 from capsnets.tasks.segmentation.loss import pixel_losses
 
@@ -37,7 +37,7 @@ def build(case: str, contender: str, checkout: Path | None) -> Workload:
     layout = torch.channels_last if case == "deeplab" and not is_plain else torch.contiguous_format  # as its backbone's
     inputs = [torch.randn(batch, *shape).to(memory_format=layout).requires_grad_(case == "deeplab") for shape in shapes]
     if case.endswith("inference"):
-        network = network.eval() if is_plain else fold(network.eval())
+        network = network.eval() if is_plain else fuse_model(network.eval())
         return Workload(network, torch.inference_mode(partial(network, *inputs)), lambda _: None)
 
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=5e-4)

@@ -94,5 +94,6 @@ def registries(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec and str(tmp_path) in f"{spec.origin} {spec.submodule_search_locations}":
             del sys.modules[name]

@@ -11,7 +11,7 @@ import torch
 import capsnets
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.deploy import exporting, weights
-from capsnets.deploy.fusion import fold
+from capsnets.deploy.fusion import fuse_model
 from capsnets.deploy.predictor import Predictor
 from capsnets.ops import use_kernels
 from capsnets.tasks import get_task
@@ -48,7 +48,7 @@ def eager_logits(predictor):
 def test_fused_models_compute_the_same(name, options, kernels):
     predictor = settled(name, options)
     with use_kernels(kernels):
-        fused, expected = fold(predictor.model), eager_logits(predictor)
+        fused, expected = fuse_model(predictor.model), eager_logits(predictor)
         assert fused is not predictor.model
         with torch.no_grad():
             assert_near(predictor.model.to_logits(fused(PREPROCESSING.normalize(IMAGES))), expected, 1e-4)
@@ -57,7 +57,7 @@ def test_fused_models_compute_the_same(name, options, kernels):
 
 @pytest.mark.parametrize("name", ["pt_resnet110", "resnet110", "resnet34", "mixcaps_resnet", "inverted_resnet"])
 def test_residual_networks_have_no_norm_left(name):
-    assert not [layer for layer in fold(settled(name, {}).model).modules() if isinstance(layer, NORMS)]
+    assert not [layer for layer in fuse_model(settled(name, {}).model).modules() if isinstance(layer, NORMS)]
 
 
 @pytest.mark.parametrize("name", capsnets.list_models())

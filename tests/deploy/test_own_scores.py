@@ -11,8 +11,8 @@ from torch.nn.utils import parametrizations, prune
 import capsnets
 from capsnets import nn, ops
 from capsnets.deploy import inference
-from capsnets.deploy.fusion import Frozen
 from capsnets.models import Classifier, register
+from capsnets.nn.fused import FusedConv2d
 from tests.agreement import assert_near
 from tests.files import stripes, write_masks
 
@@ -191,19 +191,19 @@ def test_a_hook_sees_each_image_once(run):
 
 
 def test_an_unchanged_model_is_folded_once_and_keeps_its_modes(run, monkeypatch):
-    predictor, copies, fold = capsnets.load(run, "cpu"), [], inference.fold
-    monkeypatch.setattr(inference, "fold", lambda model: copies.append(fold(model)) or copies[-1])
+    predictor, copies, fuse_model = capsnets.load(run, "cpu"), [], inference.fuse_model
+    monkeypatch.setattr(inference, "fuse_model", lambda model: copies.append(fuse_model(model)) or copies[-1])
     expected = own_logits(predictor)
     predictor.model.train().features[1].eval()
     modes = [layer.training for layer in predictor.model.modules()]
     for _ in range(3):
         assert_near(predictor.scores(PIXELS), expected, 1e-5)
     assert [layer.training for layer in predictor.model.modules()] == modes
-    assert [type(copy.features[1][0]) for copy in copies] == [Frozen]
+    assert [type(copy.features[1][0]) for copy in copies] == [FusedConv2d]
 
 
 def test_a_copy_that_disagrees_is_not_used(run, monkeypatch):
-    monkeypatch.setattr(inference, "fold", lambda model: lambda images: model(images) + 0.01)
+    monkeypatch.setattr(inference, "fuse_model", lambda model: lambda images: model(images) + 0.01)
     predictor = capsnets.load(run, "cpu")
     for _ in range(2):
         assert torch.equal(predictor.scores(PIXELS), own_logits(predictor))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnets.deploy import weights
-from capsnets.deploy.fusion import fold as fuse_model
+from capsnets.deploy.fusion import fuse_model
 from capsnets.deploy.pixel_model import PixelModel
 from capsnets.models import ModelSource
 from capsnets.tasks import Task

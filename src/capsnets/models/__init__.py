@@ -1,6 +1,5 @@
 """The model zoo, and what it takes to add to it."""
 
-from capsnets.models import classification, detection, segmentation  # noqa: F401
 from capsnets.models.base.classifier import ClassCapsules, Classifier
 from capsnets.models.base.detector import Detector
 from capsnets.models.base.network import Network, Problem
@@ -8,6 +7,10 @@ from capsnets.models.base.segmenter import Segmenter
 from capsnets.models.creation import ModelSource, create_model, resolve_model
 from capsnets.models.info import ModelInfo
 from capsnets.models.registry import list_models, model_info, register
+
+# isort: split
+# Last, so that a model's file can import the names above from here.
+from capsnets.models import classification, detection, segmentation  # noqa: F401
 
 __all__ = [
     "ClassCapsules",

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from capsnets.nn.layer import Layer
 from capsnets.nn.pt import PTConv2d, PTLayer, PTLinear
 from capsnets.nn.pt_nd import PTConv1d, PTConv3d
-from capsnets.ops.products import einsum
+from capsnets.ops.pt.definition import dense_weight
 
 Ordinary = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 _CONVOLUTIONS = {1: PTConv1d, 2: PTConv2d, 3: PTConv3d}
@@ -59,7 +59,7 @@ class DropIn(Layer):
     def weight(self) -> Tensor:
         """Of the ordinary layer that computes the same. It is made anew on each read, so writing to it does nothing."""
         prediction, tuning = self._factors()
-        return einsum("cnm,mdck->dmcnk", prediction, tuning).reshape(self._weight_shape)
+        return dense_weight(prediction, tuning.unsqueeze(4)).permute(1, 0, 3, 2, 4, 5).reshape(self._weight_shape)
 
     @torch.no_grad()
     def fit(self, weight: Tensor) -> None:

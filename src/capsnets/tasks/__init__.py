@@ -1,7 +1,10 @@
 """A package for each task, which owns its loss, metrics, results, drawing, report and printing."""
 
-from capsnets.tasks import classification, detection, segmentation  # noqa: F401
 from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
 from capsnets.tasks.registry import get_task, list_tasks, register_task
+
+# isort: split
+# Last, so that a task's file can import the names above from here.
+from capsnets.tasks import classification, detection, segmentation  # noqa: F401
 
 __all__ = ["ImageInfo", "LossContext", "PostprocessOptions", "Task", "get_task", "list_tasks", "register_task"]

@@ -76,14 +76,15 @@ def summary(
 
     network.train()
     names = dict(_named_modules(network, ""))
-    with record_macs(list(names), len(inputs)) as macs:
-        output_shape = _forward(network, inputs)
+    few_inputs = inputs[:2]  # counting is slow, but a batch norm needs two
+    with record_macs(list(names), len(few_inputs)) as macs:
+        _forward(network, few_inputs)
     listed = {module: name for module, name in names.items() if _has_row(module, macs)}
-    passes = [_measure(network, inputs, listed, macs) for _ in range(_TIMED_PASSES)]
+    passes, output_shapes = zip(*(_measure(network, inputs, listed, macs) for _ in range(_TIMED_PASSES)), strict=True)
     layers = [min(attempts, key=lambda layer: layer.forward_ms) for attempts in zip(*passes, strict=False)]
     costs = ("macs", "paper_macs", "forward_ms", "saved_bytes")
     totals = {cost: sum(getattr(layer, cost) for layer in layers) for cost in costs}
-    return Summary(layers, LayerSummary("total", info.name, output_shape, count_parameters(network), **totals))
+    return Summary(layers, LayerSummary("total", info.name, output_shapes[0], count_parameters(network), **totals))
 
 
 def _named_modules(module: nn.Module, name: str) -> Iterator[tuple[nn.Module, str]]:
@@ -110,8 +111,11 @@ def _forward(model: nn.Module, inputs: Tensor) -> tuple[int, ...]:
 
 def _measure(
     model: nn.Module, inputs: Tensor, names: dict[nn.Module, str], macs: dict[nn.Module, Macs]
-) -> list[LayerSummary]:
-    """A row for each call of the layers in `names`. A layer's first row has its parameters and all its MACs."""
+) -> tuple[list[LayerSummary], tuple[int, ...]]:
+    """A row for each call of the layers in `names`, and the output's shape.
+
+    A layer's first row has its parameters and all its MACs.
+    """
     rows: list[LayerSummary] = []
     seen: set[nn.Module] = set()
     started = 0.0
@@ -145,5 +149,5 @@ def _measure(
         for layer in names:
             hooks.enter_context(layer.register_forward_pre_hook(start))
             hooks.enter_context(layer.register_forward_hook(finish))
-        _forward(model, inputs)
-    return rows
+        output_shape = _forward(model, inputs)
+    return rows, output_shape

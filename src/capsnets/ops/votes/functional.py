@@ -11,7 +11,8 @@ from capsnets.ops.dispatch import can_use_kernel, retry_without_kernels
 from capsnets.ops.precision import widened
 from capsnets.ops.votes import definition, operator
 
-_MAX_GPU_VOTES, _MAX_GPU_TERMS = 4096, 32  # one child's votes must fit in registers, and their sums are unrolled
+_MAX_GPU_VOTES = 4096  # one child's votes must fit in registers
+_MAX_GPU_TERMS = 32  # the sum that makes a vote is unrolled
 
 
 class Gaussians(NamedTuple):
@@ -37,7 +38,7 @@ class Moments(NamedTuple):
 
 
 class Votes:
-    """The vote `V_ij = u_i W_ij` of each child `i` for each parent `j`. No method stores them, nor does its backward.
+    """The vote `V_ij = u_i W_ij` of each child `i` for each parent `j`. Only `to_dense` stores them, in either pass.
 
     Make one per forward pass. Its results share one graph, so a second `backward` from any of them needs
     `retain_graph`. They are float32 at least.
@@ -58,8 +59,10 @@ class Votes:
                 f"but got {children.shape[2]}."
             )
         self.batch, self.children = children.shape[:2]
-        self.parents, self.out_dim = weight.shape[3], rows * weight.shape[2]
-        self._children, self._weight = widened(children).contiguous(), widened(weight).contiguous()
+        self.parents = weight.shape[3]
+        self.out_dim = rows * weight.shape[2]
+        self._children = widened(children).contiguous()
+        self._weight = widened(weight).contiguous()
 
     def total(self) -> Tensor:
         """`sum_i V_ij`, as `[batch, parents, out_dim]`."""
