@@ -6,21 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from capsnets.data.files.bad_files import BadFiles
-from capsnets.data.files.sheet import column_key
+from capsnets.data.layouts.column_names import column_key, is_group_column
+from capsnets.data.layouts.python_objects import IN_PYTHON as IN_PYTHON
 from capsnets.data.named import NamedData, fetch
 from capsnets.data.readers.reader import Contents, Reader
 from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.records import Records
-from capsnets.data.splitting.groups import (
-    is_group_column,
-    with_given_groups,
-    with_groups_of_files,
-    without_class_columns,
-)
+from capsnets.data.splitting.groups import with_given_groups, with_groups_of_files, without_class_columns
 from capsnets.settings import DataSettings
-
-IN_PYTHON = "<python>"
-"""The location of data that was given as objects."""
 
 
 class Source(NamedTuple):

@@ -10,9 +10,9 @@ from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.listing import Listing, list_from, without_suffix
 from capsnets.data.files.names import name_key
 from capsnets.data.layouts.pairing import (
-    find_lists,
+    find_split_lists,
     pair_files,
-    shared_folders,
+    shared_prefix_length,
     splits_by_folder,
     splits_by_list,
     stem_of,
@@ -23,10 +23,12 @@ _MASK_WORDS = r"masks?|labels?|gt|ground[-_ ]?truths?|annotations?"
 _MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])|annot$|^(segmentations?|segs?|trimaps?)$")
 _MASK_SUFFIX = re.compile(rf"[-_. ]({_MASK_WORDS}|segmentation|seg|l)$")
 _PLAIN_MASK_SUFFIX = re.compile(r"[-_](mask(_\d)?|segmentation)\.\w+$", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(^|/)((train|val|test)[a-z]*[-_ ]?)?(images?|imgs?|inputs?)/", re.IGNORECASE)
+_VOC_NAME = re.compile(r"(20\d\d_)?\d{6}")
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
-class Pairs(NamedTuple):
+class MaskPairs(NamedTuple):
     folder: Path
     """That the files' names start from."""
     masks: dict[str, str]
@@ -38,13 +40,39 @@ class Pairs(NamedTuple):
     notes: list[str]
 
 
+def has_masks(files: list[str]) -> bool:
+    """Whether the image files include masks.
+
+    A class folder may be called "mask" too, but then no other is called "images", and most files have no partner.
+    """
+    images, masks = tell_masks_from_images(files)
+    if not masks:
+        return bool(voc_masks(files))
+    start = shared_prefix_length(files)
+    if images and all(_IMAGE_FOLDER.search(image[start:]) for image in images):
+        return True
+    stems_with_mask = set(map(mask_to_image_stem(images), masks))
+    paired = sum(stem_of(image) in stems_with_mask for image in images)
+    return bool(voc_masks(files)) or 2 * paired > min(len(images), len(masks))
+
+
+def has_files_named_as_masks(files: list[str]) -> bool:
+    """Whether some image files are named as masks are, even if they do not pair up. They win over a COCO file."""
+    return bool(voc_masks(files)) or all(tell_masks_from_images(files))
+
+
+def are_pascal_voc_masks(masks: list[str]) -> bool:
+    """Whether the masks lie and are named as in Pascal VOC itself, whose classes are known."""
+    return bool(voc_masks(masks)) and all(_VOC_NAME.fullmatch(stem_of(name)) for name in masks)
+
+
 def voc_masks(files: list[str]) -> list[str]:
     return [name for name in files if _lies_in(name, "segmentationclass")]
 
 
 def tell_masks_from_images(files: list[str]) -> tuple[list[str], list[str]]:
     """The images and the masks, by their folders' names or else by their own."""
-    start = shared_folders(files)
+    start = shared_prefix_length(files)
     folders = {name: name[start:].rpartition("/")[0] for name in files}
     mask_folders = {own for own in {*folders.values()} if any(map(_MASK_FOLDER.search, name_key(own).split("/")))}
     masks = {name for name in files if folders[name] in mask_folders}
@@ -60,12 +88,12 @@ def masks_beside_images(files: list[str]) -> list[str]:
     return [name for name in masks if _PLAIN_MASK_SUFFIX.sub("", name) in images]
 
 
-def stem_of_its_image(images: list[str]) -> Callable[[str], str]:
+def mask_to_image_stem(images: list[str]) -> Callable[[str], str]:
     stems = set(map(stem_of, images))
     return lambda mask: stem_of(mask) if stem_of(mask) in stems else _MASK_SUFFIX.sub("", stem_of(mask))
 
 
-def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> Pairs:
+def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> MaskPairs:
     if masks := voc_masks(listing.images):  # most of VOC's images have boxes alone
         images = [name for name in listing.images if _lies_in(name, "jpegimages")]
         pairs, spare = pair_files(folder, images, masks)
@@ -78,17 +106,17 @@ def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> Pairs:
                 "and masks/ whose files have the same names, masks named like X_mask.png, Pascal VOC's layout or a "
                 "COCO file. For any two folders, give --images and --masks."
             )
-        pairs, spare = pair_files(folder, images, masks, stem_of_its_image(images))
+        pairs, spare = pair_files(folder, images, masks, mask_to_image_stem(images))
         _require_partners(folder, [image for image in images if image not in pairs], spare, bad)
-    listed = splits_by_list(folder, find_lists(listing.others, "segmentation"), images, bad)
+    listed = splits_by_list(folder, find_split_lists(listing.others, "segmentation"), images, bad)
     _require_partners(folder, [image for image in listed if image not in pairs], [], bad)
     splits = {image: split for image, split in listed.items() if image in pairs} or splits_by_folder(folder, pairs)
     unused = [image for image in images if image not in splits and image not in bad.skipped]
     notes = [f"Images with no mask or in no list, which are not used: {some_of(unused, 2)}."] if unused else []
-    return Pairs(folder, {image: pairs[image] for image in splits}, splits, listing.others, notes)
+    return MaskPairs(folder, {image: pairs[image] for image in splits}, splits, listing.others, notes)
 
 
-def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Pairs:
+def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> MaskPairs:
     """By their names, or else by what is left of those without the words that only one folder uses."""
     folder = Path(os.path.commonpath([image_folder, mask_folder]))
     (images, beside_images), (masks, beside_masks) = (list_from(folder, own) for own in (image_folder, mask_folder))
@@ -100,7 +128,7 @@ def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Pa
         images = sorted({*images} - {*masks})
     elif mask_folder == folder:
         masks = sorted({*masks} - {*images})
-    pairs, spare = pair_files(folder, images, masks, stem_of_its_image(images))
+    pairs, spare = pair_files(folder, images, masks, mask_to_image_stem(images))
     if len(pairs) < min(len(images), len(masks)):
         ids = _shared_ids(images, masks)
         by_id = pair_files(folder, images, masks, ids.__getitem__, ids.__getitem__)
@@ -110,7 +138,7 @@ def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Pa
     inner = {image: (folder / image).relative_to(image_folder).as_posix() for image in pairs}
     splits = splits_by_folder(image_folder, {name: name for name in inner.values()})
     others = [*beside_images, *beside_masks, *(path.name for path in folder.iterdir() if path.is_file())]
-    return Pairs(folder, pairs, {image: splits[name] for image, name in inner.items()}, others, [])
+    return MaskPairs(folder, pairs, {image: splits[name] for image, name in inner.items()}, others, [])
 
 
 def _shared_ids(images: list[str], masks: list[str]) -> dict[str, str]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.listing import without_suffix
 from capsnets.data.files.names import name_key
-from capsnets.data.files.sheet import ImageFinder
 from capsnets.data.files.text import read_text
-from capsnets.data.layouts.split_names import split_named, splits_mentioned
+from capsnets.data.layouts.image_finder import ImageFinder, find_image
+from capsnets.data.layouts.split_names import split_in_path, split_named
 from capsnets.utils.text import some_of
 
 _LIST_NAME = re.compile(r"^autosplit_|20\d\d$")
@@ -21,14 +21,9 @@ def stem_of(name: str) -> str:
     return name_key(without_suffix(name.rpartition("/")[2]))
 
 
-def shared_folders(names: list[str]) -> int:
+def shared_prefix_length(names: list[str]) -> int:
     """The length of the folders that all of these paths start with, which say nothing about any one."""
     return os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 (cut back to a whole folder)
-
-
-def split_in_path(name: str) -> str | None:
-    """The split of the innermost folder that mentions one."""
-    return next((own.pop() for part in name.split("/")[-2::-1] if len(own := splits_mentioned(part)) == 1), None)
 
 
 def pair_files(
@@ -43,7 +38,7 @@ def pair_files(
     Names decide. Where several images share a name, so do the split and then the folders that both kinds of file have.
     """
     folders = [{part for name in names for part in name_key(name).split("/")[:-1]} for names in (images, others)]
-    common, start = folders[0] & folders[1], shared_folders(images + others)
+    common, start = folders[0] & folders[1], shared_prefix_length(images + others)
 
     def group(names: list[str], stem: Callable[[str], str], detail: int) -> dict[object, list[str]]:
         groups: dict[object, list[str]] = defaultdict(list)
@@ -63,14 +58,14 @@ def pair_files(
 
 def splits_by_folder(folder: Path, pairs: dict[str, str]) -> dict[str, str]:
     """Each image's split, as its own path says or else its partner's. If none says, all are training images."""
-    start = shared_folders([*pairs, *pairs.values()])
+    start = shared_prefix_length([*pairs, *pairs.values()])
     splits = {image: split_in_path(image[start:]) or split_in_path(other[start:]) for image, other in pairs.items()}
     if any(splits.values()) and (unclear := [image for image, split in splits.items() if not split]):
         raise ValueError(f"Some images in {folder} lie in a split's folder, but not {some_of(unclear)}. Move them.")
     return {image: split or "train" for image, split in splits.items()}
 
 
-def find_lists(files: list[str], voc_kind: str) -> dict[str, str]:
+def find_split_lists(files: list[str], voc_kind: str) -> dict[str, str]:
     """The split of each `train.txt`, `val.txt` and the like: those in `ImageSets/<voc_kind>`, or else the topmost."""
     named = {
         name: split
@@ -113,11 +108,6 @@ def splits_by_list(folder: Path, lists: dict[str, str], images: list[str], bad: 
                     "Keep it in one."
                 )
     return {image: split.removesuffix("val") for image, split in splits.items()}
-
-
-def find_image(finder: ImageFinder, path: str) -> list[str]:
-    """By its path or, if that was another machine's, by its name."""
-    return finder.find(path) or finder.find(path.replace("\\", "/").rpartition("/")[2])
 
 
 def by_split(splits: dict[str, str]) -> dict[str, list[str]]:

@@ -1,29 +1,29 @@
-"""Which task a data set is for, where no model says."""
+"""Guessing a data set's task, for a run that names no model."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from capsnets.data.files.listing import Listing, list_files
-from capsnets.data.layouts.mask_pairs import stem_of_its_image, tell_masks_from_images, voc_masks
-from capsnets.data.layouts.pairing import shared_folders, stem_of
-from capsnets.data.readers.classification.image_folder import has_label_table
-from capsnets.data.readers.detection.yolo_setup import YAML_SUFFIXES
-from capsnets.data.readers.objects import first_target
-from capsnets.data.source import IN_PYTHON
-
-_YOLO_LINE = re.compile(rb"^\W*\d+([\s,;]+[-+\d.e]+){4}", re.MULTILINE)
-_IMAGE_FOLDER = re.compile(r"(^|/)((train|val|test)[a-z]*[-_ ]?)?(images?|imgs?|inputs?)/", re.IGNORECASE)
-_COCO_KEYS = re.compile(rb'"(file_name|category_id)"')
-_SAMPLED_FILES, _SAMPLED_BYTES = 50, 2**20
+from capsnets.data.files.listing import list_files
+from capsnets.data.layouts.box_formats import has_boxes
+from capsnets.data.layouts.label_tables import has_label_table
+from capsnets.data.layouts.mask_pairs import has_masks
+from capsnets.data.layouts.python_objects import IN_PYTHON, first_target
+from capsnets.data.layouts.yolo_config import YAML_SUFFIXES
 
 
 def find_task(data: Any, masks: str | None = None) -> str:
-    """Masks are for segmentation and boxes for detection, unless a table gives each image a label too."""
+    """Return "classification", "segmentation" or "detection".
+
+    Masks mean segmentation and boxes mean detection, unless a table gives each image a label too.
+
+    Args:
+        data: a path, the name of a public data set, or Python objects.
+        masks: the folder of masks, if the user gave one.
+    """
     if masks:
         return "segmentation"
     if not isinstance(data, str | os.PathLike):
@@ -38,40 +38,11 @@ def find_task(data: Any, masks: str | None = None) -> str:
     if data == IN_PYTHON or not os.fspath(data) or not path.is_dir():
         return "classification"
     listing = list_files(path)
-    has_masks, has_boxes = _has_masks(listing.images), _has_boxes(path, listing)
-    if not (has_masks or has_boxes) or has_label_table(path, listing):
+    with_masks, with_boxes = has_masks(listing.images), has_boxes(path, listing)
+    if not (with_masks or with_boxes) or has_label_table(path, listing):
         return "classification"
-    if has_masks and has_boxes:
+    if with_masks and with_boxes:
         raise ValueError(
             f"{path} has both masks and boxes. Give --model pt_unet for the one, or pt_yolo for the other."
         )
-    return "segmentation" if has_masks else "detection"
-
-
-def _has_masks(files: list[str]) -> bool:
-    """A class may be called "mask", but then no class is called "images", and most files have no partner."""
-    images, masks = tell_masks_from_images(files)
-    if not masks:
-        return bool(voc_masks(files))
-    start = shared_folders(files)
-    if images and all(_IMAGE_FOLDER.search(image[start:]) for image in images):
-        return True
-    paired = set(map(stem_of_its_image(images), masks))
-    return bool(voc_masks(files)) or 2 * sum(stem_of(image) in paired for image in images) > min(
-        len(images), len(masks)
-    )
-
-
-def _has_boxes(folder: Path, listing: Listing) -> bool:
-    """By the files' content, since other files may be named as the images too, such as captions."""
-    patterns = {".xml": re.compile(b"<bndbox", re.IGNORECASE), ".txt": _YOLO_LINE, ".json": _COCO_KEYS}
-    stems = set(map(stem_of, listing.images)) if listing.others else set()
-    for suffix, pattern in patterns.items():
-        named = [name for name in listing.others if name.lower().endswith(suffix)]
-        candidates = [name for name in named if (stem_of(name) in stems) != (suffix == ".json")]
-        for name in candidates[:: 1 + len(candidates) // _SAMPLED_FILES]:
-            with (folder / name).open("rb") as file:
-                start = file.read(_SAMPLED_BYTES)
-            if pattern.search(start) and (suffix != ".json" or b'"images"' in start or b'"annotations"' in start):
-                return True
-    return False
+    return "segmentation" if with_masks else "detection"

@@ -4,7 +4,7 @@ import io
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset
 
 from capsnets.data.images.arrays import as_image
 from capsnets.data.images.stores import ImageFiles, ImageStore, SpooledImages
+from capsnets.data.layouts.python_objects import image_and_target, is_map_style_dataset, is_pair_of_sequences
 from capsnets.data.layouts.split_names import split_named
 from capsnets.data.records import Images, Records
 
@@ -49,23 +50,6 @@ def read_items(data: Any) -> dict[str, Items]:
     return {str(split): _read_split(part, f"the {split} data") for split, part in splits.items()}
 
 
-def first_target(data: Any) -> Any:
-    """`None` where there is none, or where looking would use it up."""
-    part: Any = next(iter(data.values()), None) if isinstance(data, Mapping) else data
-    if _is_pair_of_columns(part):
-        return next(iter(part[1]), None)
-    return _as_pair(part[0], "the data")[1] if _is_dataset(part) and hasattr(part, "__len__") and len(part) else None
-
-
-def _is_pair_of_columns(data: Any) -> bool:
-    return isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, Sized) for part in data)
-
-
-def _is_dataset(data: Any) -> bool:
-    """One that can be read in any order."""
-    return hasattr(data, "__getitem__") and not isinstance(data, np.ndarray | Tensor | IterableDataset | str)
-
-
 class _Items(ImageStore):
     """Reads one item at a time, since a Dataset need not be safe for threads."""
 
@@ -87,7 +71,7 @@ class _Items(ImageStore):
 
 
 def _read_split(data: Any, name: str) -> Items:
-    if _is_pair_of_columns(data):
+    if is_pair_of_sequences(data):
         images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)  # pandas indexes by label
         if len(images) != len(targets):
             raise ValueError(f"There are {len(images)} images but {len(targets)} labels in {name}.")
@@ -99,11 +83,11 @@ def _read_split(data: Any, name: str) -> Items:
     if isinstance(data, IterableDataset):
         spool = SpooledImages(lambda content, _: np.load(io.BytesIO(content)))
         return Items(name, spool, list(_spool_images(data, spool, name)).__getitem__, names)
-    if not _is_dataset(data):
+    if not is_map_style_dataset(data):
         raise ValueError(f"The data must be {_FORMS}, but {name} is a {type(data).__name__}.")
-    items = _Items(data, lambda item: _as_pair(item, name)[0], name)
+    items = _Items(data, lambda item: image_and_target(item, name)[0], name)
     _check_repeats(items, name)
-    return Items(name, items, lambda row: _as_pair(items.item(row), name)[1], names)
+    return Items(name, items, lambda row: image_and_target(items.item(row), name)[1], names)
 
 
 def _check_repeats(images: Images, name: str) -> None:
@@ -122,21 +106,10 @@ def _spool_images(items: Iterable[Any], spool: SpooledImages, name: str) -> Iter
     """Yields the targets."""
     spool.start_part(name)
     for item in items:
-        (image, label), content = _as_pair(item, name), io.BytesIO()
+        (image, label), content = image_and_target(item, name), io.BytesIO()
         np.save(content, as_image(image, spool.origin(len(spool))))
         spool.append(content.getvalue())
         yield label
-
-
-def _as_pair(item: Any, name: str) -> tuple[Any, Any]:
-    if isinstance(item, Mapping) and "image" in item:
-        if "boxes" in item:
-            return item["image"], item
-        if key := next((key for key in ("label", "mask") if key in item), None):
-            return item["image"], item[key]
-    if not isinstance(item, tuple | list) or len(item) != 2:
-        raise ValueError(f"Each item of {name} must be a pair (image, label), or a dict with those keys.")
-    return item[0], item[1]
 
 
 def _as_labels(labels: Iterable[Any], name: str) -> np.ndarray:

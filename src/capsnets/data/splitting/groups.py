@@ -1,6 +1,5 @@
 """Groups of samples, such as one patient's, which must stay in one split."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -10,32 +9,22 @@ import numpy as np
 
 from capsnets.data.files.listing import find_files
 from capsnets.data.files.names import name_key, plain_number
-from capsnets.data.files.sheet import MISSING, ImageFinder, as_cell, column_key, first_rows, is_table_name, read_sheet
+from capsnets.data.files.tables import MISSING_CELLS, as_cell, first_rows, is_table_name
 from capsnets.data.images import medical
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.images.stream import in_order
+from capsnets.data.layouts.column_names import column_key, is_group_column, may_be_label
+from capsnets.data.layouts.image_finder import ImageFinder
+from capsnets.data.layouts.sheet import read_sheet
 from capsnets.data.layouts.split_names import split_named
 from capsnets.data.records import Records
 from capsnets.utils.text import some_of
-
-_GROUP_COLUMN = re.compile(r"(patient|subject|participant|lesion|case|video)s?(u?id|no|nr|num|number|name|code|key)?")
-
-
-def is_group_column(name: str, wanted: str | None) -> bool:
-    """`wanted` is the user's `group_column`: a name, "none", or `None` for any column that plainly names a group."""
-    key = column_key(name)
-    return bool(_GROUP_COLUMN.fullmatch(key)) if wanted is None else key == column_key(wanted) != "none"
-
-
-def may_be_label(name: str) -> bool:
-    """A bare `lesion` or `subject` may name the classes, but `lesion_id` or `patient` does not."""
-    return column_key(name).removesuffix("s") in ("lesion", "subject", "case")
 
 
 def as_group_names(cells: Sequence[Any]) -> np.ndarray:
     """One spelling for each group, and an empty one for a sample that is in none."""
     names = (name_key(as_cell(cell.item() if hasattr(cell, "item") else cell)) for cell in cells)
-    return np.array(["" if name in MISSING else plain_number(name) for name in names])
+    return np.array(["" if name in MISSING_CELLS else plain_number(name) for name in names])
 
 
 def with_groups_of_files(

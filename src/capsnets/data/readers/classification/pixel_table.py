@@ -1,33 +1,22 @@
 """Tables with a grey image in each row, one column to a pixel, as Kaggle's MNIST is."""
 
 import math
-import re
 from pathlib import Path
 
 import numpy as np
 
-from capsnets.data.files.sheet import HEADER_ROWS, Row, column_key, first_rows, ways_to_read
+from capsnets.data.files.tables import HEADER_ROWS, Row, row_readers
+from capsnets.data.layouts.column_names import (
+    choose_label_column,
+    column_key,
+    is_group_column,
+    is_pixel_header,
+    pixel_columns,
+)
 from capsnets.data.layouts.split_names import split_named, split_of
-from capsnets.data.readers.classification.label_table import as_labels, checked_label, choose_label_column
+from capsnets.data.readers.classification.label_table import as_labels, checked_label
 from capsnets.data.records import Records
-from capsnets.data.splitting.groups import as_group_names, is_group_column
-
-_PIXEL_COLUMN = re.compile(r"(pixel|px)\d+|\d+x\d+")
-_MIN_PIXELS = 16
-
-
-def is_pixel_table(path: Path) -> bool:
-    return any(map(_is_header, first_rows(path)))
-
-
-def _is_header(cells: list[str]) -> bool:
-    return len(cells) >= _MIN_PIXELS and len(_pixel_columns(cells)) >= _MIN_PIXELS
-
-
-def _pixel_columns(header: list[str]) -> list[int]:
-    """In the order of their numbers, since sorting by name puts pixel10 before pixel2."""
-    columns = [column for column, name in enumerate(header) if _PIXEL_COLUMN.fullmatch(column_key(name))]
-    return sorted(columns, key=lambda column: [*map(int, re.findall(r"\d+", header[column]))])
+from capsnets.data.splitting.groups import as_group_names
 
 
 def read_pixel_tables(
@@ -49,11 +38,11 @@ def read_pixel_tables(
 
 
 def _read(path: Path, label_column: str | None, group_column: str | None) -> dict[str, Records] | None:
-    rows = next(rows for rows in ways_to_read(path).values() if any(_is_header(row[1]) for row in rows(HEADER_ROWS)))(
-        None
-    )
-    header = next(cells for _, cells in rows if _is_header(cells))
-    columns = _pixel_columns(header)
+    rows = next(
+        rows for rows in row_readers(path).values() if any(is_pixel_header(row[1]) for row in rows(HEADER_ROWS))
+    )(None)
+    header = next(cells for _, cells in rows if is_pixel_header(cells))
+    columns = pixel_columns(header)
     others, side = sorted({*range(len(header))} - {*columns}), math.isqrt(len(columns))
     if side**2 != len(columns):
         raise ValueError(

@@ -5,11 +5,12 @@ from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.listing import find_files
-from capsnets.data.files.sheet import is_table_name
+from capsnets.data.files.tables import is_table_name
+from capsnets.data.layouts.label_tables import is_pixel_table
 from capsnets.data.named import NAMED_DATA, NamedData, find_named, recognize
 from capsnets.data.readers.classification.image_folder import read_image_folder
 from capsnets.data.readers.classification.npz import read_npz
-from capsnets.data.readers.classification.pixel_table import is_pixel_table, read_pixel_tables
+from capsnets.data.readers.classification.pixel_table import read_pixel_tables
 from capsnets.data.readers.objects import read_objects
 from capsnets.data.readers.reader import Contents, Reader
 from capsnets.data.records import Records

@@ -11,21 +11,21 @@ from capsnets.data.files.names import name_key
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.layouts.pairing import by_split
 from capsnets.data.limits import MAX_BOXES
-from capsnets.data.readers.detection.boxes import Annotated, Boxes, Objects
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Boxes, Objects
 from capsnets.data.records import Records
 from capsnets.utils.text import some_of
 
 _MOST_AS_FRACTION = 1.5  # a fractional centre plus a fractional width
 
 
-class FoundBoxes(NamedTuple):
-    images: dict[str, Annotated]
+class AnnotatedImages(NamedTuple):
+    images: dict[str, AnnotatedImage]
     splits: dict[str, str]
     classes: list[str] | None = None
     """Where the files list them."""
 
 
-def collect_boxes(folder: Path, found: FoundBoxes, are_numbered: bool) -> tuple[dict[str, Records], list[str]]:
+def collect_boxes(folder: Path, found: AnnotatedImages, are_numbered: bool) -> tuple[dict[str, Records], list[str]]:
     """The splits, and notes."""
     files = by_split(found.splits)
     annotated = {split: [found.images[image] for image in images] for split, images in files.items()}
@@ -34,7 +34,7 @@ def collect_boxes(folder: Path, found: FoundBoxes, are_numbered: bool) -> tuple[
 
 
 def number_boxes(
-    origin: object, splits: dict[str, list[Annotated]], classes: list[str] | None, are_numbered: bool
+    origin: object, splits: dict[str, list[AnnotatedImage]], classes: list[str] | None, are_numbered: bool
 ) -> tuple[dict[str, Boxes], list[str]]:
     """Each split's boxes, and notes. Unless `classes` lists them, each takes the commonest of its spellings."""
     every_box = [box for images in splits.values() for image in images for box in image.boxes]
@@ -53,7 +53,7 @@ def number_boxes(
         raise unknown_class(origin, unknown[0], tuple(spellings.values()))
     labels, flat = {name: numbers[key(name)] for name in used}, Counter[str]()
 
-    def objects(own: Annotated) -> Objects:
+    def objects(own: AnnotatedImage) -> Objects:
         if len(own.boxes) > MAX_BOXES:
             raise ValueError(f"{own.file} in {origin} has {len(own.boxes):,} boxes, but the limit is {MAX_BOXES:,}.")
         rows = np.array([(*box.corners, labels[box.name], box.difficult, box.crowd) for box in own.boxes], float)

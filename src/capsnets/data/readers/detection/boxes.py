@@ -30,7 +30,7 @@ class Box(NamedTuple):
     """COCO's `segmentation`."""
 
 
-class Annotated(NamedTuple):
+class AnnotatedImage(NamedTuple):
     """One image, as a reader gives it."""
 
     file: str

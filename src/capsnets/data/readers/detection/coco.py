@@ -7,20 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
-from capsnets.data.files.sheet import ImageFinder
 from capsnets.data.files.text import read_text
 from capsnets.data.images.decoding import read_header
-from capsnets.data.layouts.pairing import find_image, split_in_path
-from capsnets.data.layouts.split_names import split_of
-from capsnets.data.readers.detection.boxes import Annotated, Box, as_number, check_stated_size, checked_corners
-from capsnets.utils.text import some_of
+from capsnets.data.layouts.image_finder import ImageFinder, find_coco_image
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Box, as_number, check_stated_size, checked_corners
 
 _CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
 
 
 def read_coco_file(
     path: Path, finder: ImageFinder, takes_scores: bool, bad: BadFiles
-) -> tuple[dict[str, Annotated], list[str]] | None:
+) -> tuple[dict[str, AnnotatedImage], list[str]] | None:
     """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
 
     Args:
@@ -38,7 +35,7 @@ def read_coco_file(
         raise ValueError(f"Line {error.lineno} of {path} is not valid JSON: {error.msg}.") from None
     if not isinstance(content, dict) or not {"images", "annotations", "categories"} <= content.keys():
         return None
-    entry, names, images = content, dict[str, str](), dict[str, tuple[str, Annotated]]()
+    entry, names, images = content, dict[str, str](), dict[str, tuple[str, AnnotatedImage]]()
     skipped = set[str]()
     try:
         for entry in content["categories"]:
@@ -48,10 +45,10 @@ def read_coco_file(
         for entry in content["images"]:
             key = _new_id(entry, images)
             try:
-                image = _find_image(str(entry["file_name"]), path, finder)
+                image = find_coco_image(str(entry["file_name"]), path, finder)
                 size = read_header(finder.folder / image).size
                 check_stated_size((entry.get("height"), entry.get("width")), size, image)
-                images[key] = image, Annotated(image, size, [])
+                images[key] = image, AnnotatedImage(image, size, [])
             except (ValueError, OSError) as error:
                 if not bad.skip:
                     raise
@@ -78,7 +75,7 @@ def read_coco_file(
             f"The entry that ends at line {_line_of(entry, entries, text)} of {path} has {problem}."
         ) from None
 
-    found: dict[str, Annotated] = {}
+    found: dict[str, AnnotatedImage] = {}
     for image, own in images.values():
         if found.setdefault(image, own) is not own:
             raise ValueError(f"{path} lists the image {image} twice. Keep one.")
@@ -89,18 +86,6 @@ def _new_id(entry: dict[str, Any], known: dict[str, Any]) -> str:
     if str(entry["id"]) in known:
         raise ValueError(f"the id {entry['id']!r}, which another has too")
     return str(entry["id"])
-
-
-def _find_image(name: str, path: Path, finder: ImageFinder) -> str:
-    """Of several with that name, the one in the file's own split."""
-    found = find_image(finder, name)
-    if len(found) > 1:
-        found = [image for image in found if split_in_path(image) == split_of(path)] or found
-    if len(found) != 1:
-        raise ValueError(
-            f"the image {name!r}, which " + (f"could be {some_of(found)}" if found else f"is not in {finder.folder}")
-        )
-    return found[0]
 
 
 def _line_of(entry: Any, entries: list[Any], text: str) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capsnets.data.readers.detection.box_records import number_boxes
-from capsnets.data.readers.detection.boxes import Annotated, Box, checked_corners
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Box, checked_corners
 from capsnets.data.readers.objects import Items, class_names_of, read_items, to_numpy
 from capsnets.data.records import Records
 
@@ -23,7 +23,7 @@ def read_box_objects(data: Any) -> tuple[dict[str, Records], list[str]]:
     return {split: own.as_records(splits[split].images) for split, own in boxes.items()}, notes
 
 
-def _boxes(items: Items, row: int, names: Sequence[str] | None) -> Annotated:
+def _boxes(items: Items, row: int, names: Sequence[str] | None) -> AnnotatedImage:
     target, origin, size = items.target(row), f"item {row} of {items.name}", items.images[row].shape[:2]
     if not isinstance(target, Mapping) or not {"boxes", "labels"} <= target.keys():
         raise ValueError(f"The target of {origin} must be a dict of `boxes` [count, 4] and `labels` [count].")
@@ -36,7 +36,9 @@ def _boxes(items: Items, row: int, names: Sequence[str] | None) -> Annotated:
         if corners.size and (corners[:, 2:] < corners[:, :2]).any():
             raise ValueError("a box that is not left, top, right and bottom, but perhaps has a width and a height")
         pairs = zip(labels, corners.tolist(), strict=True)
-        return Annotated(origin, size, [Box(_name(label, names), checked_corners(own, size)) for label, own in pairs])
+        return AnnotatedImage(
+            origin, size, [Box(_name(label, names), checked_corners(own, size)) for label, own in pairs]
+        )
     except ValueError as error:
         raise ValueError(f"The target of {origin} has {error}.") from None
 

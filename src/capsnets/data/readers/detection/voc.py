@@ -5,12 +5,12 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from capsnets.data.images.decoding import read_header
-from capsnets.data.readers.detection.boxes import Annotated, Box, check_stated_size, checked_corners
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Box, check_stated_size, checked_corners
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc_file(folder: Path, name: str, image: str) -> Annotated:
+def read_voc_file(folder: Path, name: str, image: str) -> AnnotatedImage:
     size, boxes = read_header(folder / image).size, []
     element = root = _parse(folder / name)
     try:
@@ -24,7 +24,7 @@ def read_voc_file(folder: Path, name: str, image: str) -> Annotated:
             boxes.append(Box(label, checked_corners(corners, size), is_difficult))
     except ValueError as error:
         raise ValueError(f"The <{element.tag}> at line {element.get('line')} of {folder / name} has {error}.") from None
-    return Annotated(name, size, boxes)
+    return AnnotatedImage(name, size, boxes)
 
 
 def _text(element: Element, tag: str) -> str:

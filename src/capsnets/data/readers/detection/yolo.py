@@ -5,11 +5,11 @@ from pathlib import Path
 
 from capsnets.data.files.text import read_text
 from capsnets.data.images.decoding import read_header
-from capsnets.data.readers.detection.boxes import Annotated, Box, as_number, checked_corners
-from capsnets.data.readers.detection.yolo_setup import Setup
+from capsnets.data.layouts.yolo_config import YoloConfig
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Box, as_number, checked_corners
 
 
-def read_yolo_file(folder: Path, name: str | None, image: str, setup: Setup) -> Annotated:
+def read_yolo_file(folder: Path, name: str | None, image: str, setup: YoloConfig) -> AnnotatedImage:
     """A line is a class's number, then a box's centre and size or a polygon's corners, as fractions of the image."""
     size, boxes = read_header(folder / image).size, []
     for number, line in enumerate(read_text(folder / name).splitlines() if name else (), 1):
@@ -20,10 +20,10 @@ def read_yolo_file(folder: Path, name: str | None, image: str, setup: Setup) -> 
             boxes += [_read_box(cells[:5] if setup.has_keypoints else cells, size, setup)] if line else []
         except ValueError as error:
             raise ValueError(f"Line {number} of {folder / str(name)} has {error}.") from None
-    return Annotated(name or image, size, boxes)
+    return AnnotatedImage(name or image, size, boxes)
 
 
-def _read_box(cells: list[str], size: tuple[int, int], setup: Setup) -> Box:
+def _read_box(cells: list[str], size: tuple[int, int], setup: YoloConfig) -> Box:
     if len(cells) < 5 or not len(cells) % 2:
         raise ValueError(f"{len(cells)} values, but it takes a class, x, y, width and height")
     label, *numbers = map(as_number, cells)

@@ -8,14 +8,14 @@ import numpy as np
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.layouts.pairing import by_split
-from capsnets.data.readers.detection.box_records import FoundBoxes
-from capsnets.data.readers.detection.boxes import Annotated
+from capsnets.data.readers.detection.box_records import AnnotatedImages
+from capsnets.data.readers.detection.boxes import AnnotatedImage
 from capsnets.data.readers.segmentation.mask_values import IGNORE, Encoding
 from capsnets.data.readers.segmentation.masks import Masks, MaskSummary
 from capsnets.data.records import Records
 
 
-def draw_coco_masks(folder: Path, found: FoundBoxes, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
+def draw_coco_masks(folder: Path, found: AnnotatedImages, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
     """The splits, whose classes are the background and then the categories, and a note."""
     classes = tuple(dict.fromkeys(["background", *(found.classes or ())]))
     if len(classes) > IGNORE:
@@ -36,7 +36,7 @@ def draw_coco_masks(folder: Path, found: FoundBoxes, bad: BadFiles) -> tuple[dic
     return {split: records(images) for split, images in splits.items()}, [note]
 
 
-def _draw(image: Annotated, classes: tuple[str, ...]) -> np.ndarray:
+def _draw(image: AnnotatedImage, classes: tuple[str, ...]) -> np.ndarray:
     """uint8 `[H, W]`."""
     from pycocotools import mask as coco
 
@@ -47,7 +47,7 @@ def _draw(image: Annotated, classes: tuple[str, ...]) -> np.ndarray:
     return mask
 
 
-def _encode(outline: Any, image: Annotated) -> Any:
+def _encode(outline: Any, image: AnnotatedImage) -> Any:
     """Checked first, since pycocotools trusts its input."""
     from pycocotools import mask as coco
 

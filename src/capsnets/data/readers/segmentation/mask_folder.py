@@ -1,6 +1,5 @@
 """Images with masks as files."""
 
-import re
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,14 +11,13 @@ from capsnets.data.files.text import find_class_names
 from capsnets.data.images.decoding import read_header
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.images.stream import in_order
-from capsnets.data.layouts.mask_pairs import Pairs, voc_masks
-from capsnets.data.layouts.pairing import by_split, stem_of
+from capsnets.data.layouts.mask_pairs import MaskPairs, are_pascal_voc_masks
+from capsnets.data.layouts.pairing import by_split
 from capsnets.data.readers.segmentation.mask_files import read_mask
 from capsnets.data.readers.segmentation.mask_values import MaskSurvey, interpret
 from capsnets.data.readers.segmentation.masks import Masks, MaskSummary
 from capsnets.data.records import Records
 
-_VOC_NAME = re.compile(r"(20\d\d_)?\d{6}")
 _VOC_CLASSES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
     *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -33,7 +31,7 @@ class _Scan(NamedTuple):
     is_coloured: bool
 
 
-def read_masks(pairs: Pairs, ignore_label: int | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
+def read_masks(pairs: MaskPairs, ignore_label: int | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
     """The splits, and notes on how the masks were read. Every mask is checked against its image."""
     folder, scanned = pairs.folder, in_order(partial(_scan, pairs.folder, bad), pairs.masks.items())
     scans = {name: scan for name, scan in zip(pairs.masks.values(), scanned, strict=True) if scan}
@@ -53,8 +51,7 @@ def read_masks(pairs: Pairs, ignore_label: int | None, bad: BadFiles) -> tuple[d
     found = {name: summary.counts for name, summary in summaries.items()}
     survey = MaskSurvey(found, read, is_coloured, any(scan.colours for scan in scans.values()))
     encoding = interpret(folder, survey, find_class_names(folder, pairs.others), ignore_label)
-    is_voc = voc_masks(list(scans)) and all(_VOC_NAME.fullmatch(stem_of(name)) for name in scans)
-    if is_voc and encoding.numbers == tuple(range(len(_VOC_CLASSES))):
+    if are_pascal_voc_masks(list(scans)) and encoding.numbers == tuple(range(len(_VOC_CLASSES))):
         encoding = interpret(folder, survey, _VOC_CLASSES, ignore_label)
 
     def records(images: list[str]) -> Records:

@@ -6,7 +6,11 @@ from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.listing import list_files
-from capsnets.data.layouts.mask_pairs import pair_in_folder, pair_two_folders, tell_masks_from_images, voc_masks
+from capsnets.data.layouts.mask_pairs import (
+    has_files_named_as_masks,
+    pair_in_folder,
+    pair_two_folders,
+)
 from capsnets.data.readers.detection.box_folder import find_coco
 from capsnets.data.readers.exif import describe_turned_images
 from capsnets.data.readers.reader import Contents, Reader
@@ -56,7 +60,7 @@ def _read_masks(path: Path, settings: DataSettings, bad: BadFiles) -> tuple[dict
         pairs = pair_two_folders(path, Path(settings.masks).expanduser().resolve(), bad)
         return read_masks(pairs, settings.ignore_label, bad)
     listing = list_files(path) if path.is_dir() else None
-    if listing is None or not (voc_masks(listing.images) or all(tell_masks_from_images(listing.images))):
+    if listing is None or not has_files_named_as_masks(listing.images):
         if coco := find_coco(path, bad):
             return draw_coco_masks(*coco, bad)
         if listing is None:

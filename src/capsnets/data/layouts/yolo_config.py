@@ -15,47 +15,51 @@ _SPLIT_KEYS = {"train": "train", "val": "validation", "validation": "validation"
 _MAX_CLASSES = 100_000
 
 
-class Setup(NamedTuple):
+class YoloConfig(NamedTuple):
     root: Path
     classes: tuple[str, ...] | None
     """`None` where they are only numbered."""
-    places: dict[Path, str]
+    split_paths: dict[Path, str]
     """The split of each folder or list of images."""
     class_count: int | None = None
     """Where it is known."""
     has_keypoints: bool = False
 
 
-def find_setup(folder: Path, files: list[str]) -> Setup | None:
+def find_yolo_config(folder: Path, files: list[str]) -> YoloConfig | None:
     """That of the YAML file at the top of `folder` or one below, if there is one."""
     names = [name for name in files if name.lower().endswith(YAML_SUFFIXES) and name.count("/") < 2]
-    found = {name: setup for name in names if (setup := read_setup(folder / name))}
+    found = {name: setup for name in names if (setup := read_yolo_config(folder / name))}
     for depth in (0, 1):
         setups = {name: setup for name, setup in found.items() if name.count("/") == depth}
         first = next(iter(setups.values()), None)
-        if first and depth and not any(setup.places or setup.classes != first.classes for setup in setups.values()):
+        if (
+            first
+            and depth
+            and not any(setup.split_paths or setup.classes != first.classes for setup in setups.values())
+        ):
             return first._replace(root=folder)  # each split's folder may have a copy of the names
         if any(setup != first for setup in setups.values()):
             raise ValueError(f"{folder} has several YOLO files: {some_of(setups)}. Give one of them as the data.")
         if first:
-            return first if first.places else first._replace(root=folder)
+            return first if first.split_paths else first._replace(root=folder)
     return None
 
 
-def read_setup(path: Path) -> Setup | None:
+def read_yolo_config(path: Path) -> YoloConfig | None:
     """`None` for a file that has neither `names` nor `nc`."""
     content = read_yaml(path, yaml.BaseLoader)  # a class called "no" stays text
     if not isinstance(content, dict) or not (content.get("names") or content.get("nc")):
         return None
     classes, count = _read_classes(path, content)
-    root, places = _find_root(path, str(content.get("path") or "")), dict[Path, str]()
+    root, split_paths = _find_root(path, str(content.get("path") or "")), dict[Path, str]()
     found = dict[str, Path]()
     for key, split in _SPLIT_KEYS.items():
-        for place in content[key] if isinstance(content.get(key), list) else [content.get(key)]:
-            if place not in (None, "", "null", "~") and str(place) not in found:  # val may repeat train
-                found[str(place)] = _find_place(path, root, key, str(place), places.keys())
-                places.setdefault(found[str(place)], split)
-    return Setup(root, classes, places, count, "kpt_shape" in content)
+        for path_in_file in content[key] if isinstance(content.get(key), list) else [content.get(key)]:
+            if path_in_file not in (None, "", "null", "~") and str(path_in_file) not in found:  # val may repeat train
+                found[str(path_in_file)] = _find_place(path, root, key, str(path_in_file), split_paths.keys())
+                split_paths.setdefault(found[str(path_in_file)], split)
+    return YoloConfig(root, classes, split_paths, count, "kpt_shape" in content)
 
 
 def _read_classes(path: Path, content: dict[str, Any]) -> tuple[tuple[str, ...] | None, int]:
@@ -86,11 +90,11 @@ def _find_place(file: Path, root: Path, key: str, stated: str, taken: Container[
     ends = (root.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1)))
     options = [*ends, *[root / parts[-1]] * bool(parts and (len(parts) == 2 or parts[-1].lower().endswith(".txt")))]
     options[1:] = (option for option in options[1:] if _normalized(option) not in taken)
-    if (place := next((option for option in options if option.exists()), None)) is None:
+    if (path_in_file := next((option for option in options if option.exists()), None)) is None:
         raise FileNotFoundError(
             f"{file} gives {stated!r} as {key}, but there is no such folder or list in {root}. Mend or remove it."
         )
-    return _normalized(place)
+    return _normalized(path_in_file)
 
 
 def _normalized(path: Path) -> Path:

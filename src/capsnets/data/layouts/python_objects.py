@@ -1,0 +1,43 @@
+"""Telling the form of data that is given as Python objects: a pair of sequences, or a Dataset."""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+IN_PYTHON = "<python>"
+"""The location of data that was given as objects."""
+
+
+def first_target(data: Any) -> Any:
+    """Return the first label, mask or boxes. It is `None` if there is none, or if looking would use it up."""
+    split: Any = next(iter(data.values()), None) if isinstance(data, Mapping) else data
+    if is_pair_of_sequences(split):
+        return next(iter(split[1]), None)
+    if is_map_style_dataset(split) and hasattr(split, "__len__") and len(split):
+        return image_and_target(split[0], "the data")[1]
+    return None
+
+
+def is_pair_of_sequences(data: Any) -> bool:
+    """Whether `data` is `(images, targets)`."""
+    return isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, Sized) for part in data)
+
+
+def is_map_style_dataset(data: Any) -> bool:
+    """Whether `data` is a Dataset that can be read in any order."""
+    return hasattr(data, "__getitem__") and not isinstance(data, np.ndarray | Tensor | IterableDataset | str)
+
+
+def image_and_target(item: Any, name: str) -> tuple[Any, Any]:
+    """Unpack a Dataset's item, which is a pair or a dict. `name` names the Dataset in errors."""
+    if isinstance(item, Mapping) and "image" in item:
+        if "boxes" in item:
+            return item["image"], item
+        if key := next((key for key in ("label", "mask") if key in item), None):
+            return item["image"], item[key]
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise ValueError(f"Each item of {name} must be a pair (image, label), or a dict with those keys.")
+    return item[0], item[1]
