@@ -8,11 +8,12 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.named import NamedData
+from capsnets.data.readers.format_checks import checked_splits
 from capsnets.data.records import Records
 from capsnets.settings import DataSettings
 
 FormatReader = Callable[[Path, DataSettings], dict[str, Records]]
-"""From a file or a folder to its splits, or to no splits if it is not in this format."""
+"""A function from a file or a folder to its splits. It returns no splits for a path in another format."""
 Function = TypeVar("Function", bound=FormatReader)
 
 _FORMATS: defaultdict[str, dict[str, FormatReader]] = defaultdict(dict)
@@ -27,11 +28,14 @@ class Contents(NamedTuple):
 
 
 def register_format(task: str, name: str) -> Callable[[Function], Function]:
-    """Add a `FormatReader`. It is asked about every path before the folder is searched for image files.
+    """Return a decorator that adds a `FormatReader`.
+
+    The function is asked about every file or folder that is given as data, before that is searched for image files.
+    It returns `Records` under any of the keys "train", "validation" and "test", or `{}` for a path in another format.
 
     Args:
-        task: whose data it reads, such as "classification".
-        name: of the format, for messages.
+        task: the task whose data it reads, such as "classification".
+        name: the format's name, for messages.
     """
 
     def add(read: Function) -> Function:
@@ -52,12 +56,14 @@ class Reader(ABC):
     """What its images come with, such as "masks"."""
 
     def read_path(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
-        """By the one registered format that knows `path`, or else by `read_files`."""
+        """Read `path` with the one registered format that recognizes it, or else with `read_files`."""
         by_format = {name: read(path, settings) for name, read in _FORMATS[self.task].items()}
-        found = [name for name, splits in by_format.items() if splits]
-        if len(found) > 1:
-            raise ValueError(f"{path} holds both {' and '.join(found)} files. Give the folder of one data set.")
-        return Contents(by_format[found[0]], []) if found else self.read_files(path, settings, bad)
+        matches = [name for name, splits in by_format.items() if splits]
+        if not matches:
+            return self.read_files(path, settings, bad)
+        if len(matches) > 1:
+            raise ValueError(f"{path} holds both {' and '.join(matches)} files. Give the folder of one data set.")
+        return Contents(checked_splits(by_format[matches[0]], f"The format {matches[0]!r}, reading {path},"), [])
 
     @abstractmethod
     def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
@@ -68,7 +74,7 @@ class Reader(ABC):
         """Read a pair `(images, targets)` or a Dataset, or a dict of those by split."""
 
     def find_named(self, name: str) -> NamedData:
-        """The public data set that is meant by a `name` which is no path."""
+        """Return the public data set called `name`, which is not an existing path."""
         raise FileNotFoundError(
             f"The data for {self.task} must be an existing folder of images and {self.targets}, not {name!r}."
         )
@@ -78,5 +84,5 @@ class Reader(ABC):
         return None
 
     def apply_settings(self, contents: Contents, settings: DataSettings) -> Contents:
-        """The last step, wherever the data came from."""
+        """Adjust what was read, from files or from objects, to the settings. This is the last step."""
         return contents
