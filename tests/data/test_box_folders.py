@@ -15,10 +15,10 @@ def read(path=DATA):
 
 
 def boxes_of(source, split="train"):
-    own = source.splits[split].annotations
+    boxes = source.splits[split].annotations
     return [
-        [(own.classes[label], *box.round(4).tolist()) for label, box in zip(image.labels, image.corners, strict=True)]
-        for image in own.objects
+        [(boxes.classes[label], *box.round(4).tolist()) for label, box in zip(image.labels, image.corners, strict=True)]
+        for image in boxes.objects
     ]
 
 
@@ -67,11 +67,11 @@ def test_yolo_lines_as_people_save_them(text):
 
 def test_crowds_are_kept_for_measuring_but_not_trained_on():
     write_coco(DATA, 2, lambda content: content["annotations"][1].update(iscrowd=1))
-    own = read().splits["train"].annotations
-    assert own[1].crowd.tolist() == [True, False]
-    targets = own.resized([1], (20, 100))[0]
+    boxes = read().splits["train"].annotations
+    assert boxes[1].crowd.tolist() == [True, False]
+    targets = boxes.resized([1], (20, 100))[0]
     assert targets[:, 4].tolist() == [1, -1]
-    assert targets[0, :4].tolist() == (own[1].corners[1] / 2).tolist()
+    assert targets[0, :4].tolist() == (boxes[1].corners[1] / 2).tolist()
 
 
 def test_splits_come_from_lists_folders_and_names():
@@ -154,10 +154,10 @@ def test_a_split_without_annotations_is_not_taken_for_empty_scenes():
 
 def test_other_data_is_numbered_as_the_models_classes():
     write_voc(DATA, 2)
-    own = read().splits["train"].annotations
-    assert own.with_classes(("blue", "Red", "green"))[1].labels.tolist() == [1, 2]
+    boxes = read().splits["train"].annotations
+    assert boxes.with_classes(("blue", "Red", "green"))[1].labels.tolist() == [1, 2]
     with pytest.raises(ValueError, match=r"001.xml has the class 'green', which is not among"):
-        own.with_classes(("red",))
+        boxes.with_classes(("red",))
 
 
 @pytest.mark.parametrize(
@@ -218,8 +218,10 @@ def test_copies_of_one_photo_are_held_out_together_and_each_split_gets_boxes():
     assert [split.class_counts(1).item() for split in splits] == [3, 3, 3]
 
 
-def test_numbers_are_places_among_names_that_only_look_like_numbers():
+def test_numbers_are_indices_among_names_that_only_look_like_numbers():
     write_yolo(DATA, 2)
     (DATA / "data.yaml").unlink()
-    own = read().splits["train"].annotations
-    assert [own.with_classes(names)[1].labels.tolist() for names in (("10", "0", "1"), ("0", "1", "5"))] == [[0, 1]] * 2
+    boxes = read().splits["train"].annotations
+    assert [boxes.with_classes(names)[1].labels.tolist() for names in (("10", "0", "1"), ("0", "1", "5"))] == [
+        [0, 1]
+    ] * 2

@@ -19,8 +19,8 @@ def read(ignore_label=None):
 
 
 def masks_of(source, split="train"):
-    own = source.splits[split].annotations
-    return np.stack([own[row] for row in range(len(own))])
+    annotations = source.splits[split].annotations
+    return np.stack([annotations[row] for row in range(len(annotations))])
 
 
 def with_palette(mask, colours=COLOURS):
@@ -161,10 +161,10 @@ def test_palettes_that_disagree_are_refused():
 
 def test_other_data_is_numbered_as_the_models_classes():
     expected = write_masks(DATA, 3, lambda mask: (mask == 2) * np.uint8(2))
-    own = read().splits["train"].annotations
-    assert np.array_equal(own.with_classes(("sky", "red", "green"))[1], (expected[1] == 2) * 2)
+    annotations = read().splits["train"].annotations
+    assert np.array_equal(annotations.with_classes(("sky", "red", "green"))[1], (expected[1] == 2) * 2)
     with pytest.raises(ValueError, match=r"001.png has the class '2', which is not among"):
-        own.with_classes(("0", "1", "3"))
+        annotations.with_classes(("0", "1", "3"))
 
 
 def test_streamed_masks_equal_those_in_memory():
@@ -214,5 +214,5 @@ def test_lists_give_the_splits_and_white_may_be_the_background():
 @pytest.mark.parametrize("values", [np.array([1, 2, 7], np.uint8), np.array([0, 300, 600], np.uint16), COLOURS])
 def test_a_predicted_mask_is_written_as_the_training_masks_were(values):
     expected = write_masks(DATA, 2, values.__getitem__)
-    own = read().splits["train"].annotations
-    assert np.array_equal(mask_picture(own[1], own.classes), values[expected[1]])
+    annotations = read().splits["train"].annotations
+    assert np.array_equal(mask_picture(annotations[1], annotations.classes), values[expected[1]])

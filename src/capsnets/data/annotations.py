@@ -16,18 +16,18 @@ class Annotations(ABC):
 
     classes: tuple[str, ...]
     unit: str
-    """What `count` counts."""
+    """What `count` counts, such as "pixels" or "boxes"."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def with_classes(self, classes: tuple[str, ...]) -> Self:
-        """The same, numbered as in a model's `classes`."""
+        """Return the same annotations with the class indices of a model that has these `classes`."""
 
     @abstractmethod
     def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
-        """What training takes for these images, once they have been brought to `size`."""
+        """Return the training targets of the images at `rows`, once those are resized to `size` (H, W)."""
 
     @abstractmethod
     def fingerprints(self, rows: list[int]) -> list[int]:
@@ -35,25 +35,33 @@ class Annotations(ABC):
 
     @abstractmethod
     def count(self, rows: list[int]) -> np.ndarray:
-        """How much of each class these images have: `[classes]`."""
+        """Return the number of pixels or boxes of each class in the images at `rows`: `[classes]`."""
 
 
 def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
-    """Each name's place in `classes`, if it has one: as it is spelt, or else in any letter case."""
-    places = {name: place for spell in (name_key, str) for place, name in enumerate(map(spell, classes))}
-    return [places.get(name, places.get(name_key(name))) for name in names]
+    """Return each name's index in `classes`, or `None`. An exact match wins over one in another letter case."""
+    indices = {name_key(name): index for index, name in enumerate(classes)}
+    indices |= {name: index for index, name in enumerate(classes)}
+    return [indices.get(name, indices.get(name_key(name))) for name in names]
 
 
-def renumber(own: tuple[str, ...], numbers: Sequence[int | None], classes: tuple[str, ...]) -> list[int | None]:
-    """The places of `own` classes in `classes`. Those that their files only number are placed by that number."""
+def renumber(names: tuple[str, ...], numbers: Sequence[int | None], classes: tuple[str, ...]) -> list[int | None]:
+    """Return the index of each of a data set's classes among a model's `classes`, or `None` if it has none.
+
+    Args:
+        names: the data set's classes.
+        numbers: the number of each class that the files only number, and `None` for each that they name. A number
+            is matched by name if the model's classes are numbers too, and is otherwise taken as the index.
+    """
     are_numbers = all(map(str.isdigit, classes)) and list(classes) == sorted(classes, key=int)
-    by_name = find_places(
-        (name if n is None or not are_numbers else str(n) for name, n in zip(own, numbers, strict=True)), classes
-    )
-    return [
-        place if number is None or are_numbers else number if number < len(classes) else None
-        for place, number in zip(by_name, numbers, strict=True)
-    ]
+    if are_numbers:
+        pairs = zip(names, numbers, strict=True)
+        return find_places((name if number is None else str(number) for name, number in pairs), classes)
+    indices = find_places(names, classes)
+    for position, number in enumerate(numbers):
+        if number is not None:
+            indices[position] = number if number < len(classes) else None
+    return indices
 
 
 def unknown_class(origin: object, name: str, classes: tuple[str, ...]) -> ValueError:

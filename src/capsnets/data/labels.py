@@ -8,6 +8,7 @@ from capsnets.data.annotations import find_places
 from capsnets.data.files.names import name_key, plain_number
 from capsnets.data.records import Records
 from capsnets.data.source import Source
+from capsnets.utils.text import some_of
 
 
 def find_classes(source: Source) -> tuple[str, ...]:
@@ -15,7 +16,7 @@ def find_classes(source: Source) -> tuple[str, ...]:
     train = source.splits["train"]
     if train.annotations:
         return train.annotations.classes
-    classes = _names(source, train) or tuple(str(label) for label in np.unique(train.labels))
+    classes = _class_names(source, train) or tuple(str(label) for label in np.unique(train.labels))
     if len(classes) < 2:
         raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
     # In a column of names, "Cat" beside "cat" or "01" beside "1" is more often a slip than a class.
@@ -32,13 +33,13 @@ def find_classes(source: Source) -> tuple[str, ...]:
 
 
 def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor:
-    """Each label's place in `classes`: int64 `[count]`.
+    """Return each label's index in `classes`, as int64 `[count]`.
 
-    Names match in any letter case. Bare integers are places already, unless the classes are numbers too.
+    Names match in any letter case. Integers without names are indices already, unless the classes are numbers too.
     """
     records = source.splits[split]
-    values, places = np.unique(records.labels, return_inverse=True)
-    names = _names(source, records)
+    values, inverse = np.unique(records.labels, return_inverse=True)
+    names = _class_names(source, records)
     if names is None and values.dtype.kind != "U" and not all(name.lstrip("-").isdigit() for name in classes):
         names = classes
     if names and not 0 <= values[0] <= values[-1] < len(names):
@@ -46,17 +47,17 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
             f"The {split} split of {source.location} has labels from {values[0]} to {values[-1]}, "
             f"but its {len(names)} classes take 0 to {len(names) - 1}."
         )
-    found = [names[value] if names else str(value) for value in values]
-    indices = find_places(found, classes)
-    if unknown := [name for name, index in zip(found, indices, strict=True) if index is None]:
+    value_names = [names[value] if names else str(value) for value in values]
+    indices = find_places(value_names, classes)
+    if unknown := [name for name, index in zip(value_names, indices, strict=True) if index is None]:
         raise ValueError(
             f"The {split} split of {source.location} has the class {unknown[0]!r}, which is not among "
-            f"the training classes: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}."
+            f"the training classes: {some_of(classes, 20)}."
         )
-    return torch.tensor(indices)[torch.from_numpy(places)]
+    return torch.tensor(indices)[torch.from_numpy(inverse)]
 
 
-def _names(source: Source, records: Records) -> tuple[str, ...] | None:
+def _class_names(source: Source, records: Records) -> tuple[str, ...] | None:
     """What the integer labels stand for. A list with a line too many, such as a title, would shift them all."""
     if records.labels.dtype.kind == "U" or records.names is None:
         return None

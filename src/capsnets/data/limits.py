@@ -1,15 +1,17 @@
-"""How much data is taken."""
+"""Limits on the size of images and files, and the checks that enforce them."""
 
 import math
 
 from capsnets.data.files.bad_files import BrokenImageError
 
 MAX_WHOLE_FILE_BYTES = 16 * 2**30
-MAX_PIXELS, MAX_VALUES = 2**30, 2**32  # in one image, and in all its channels
+MAX_PIXELS = 2**30
+MAX_VALUES = 2**32
 MAX_TRANSPARENT_PIXELS = 178_956_970  # Pillow's limit
-MAX_YAML_BYTES, MAX_YAML_VALUES = 2**22, 200_000
+MAX_YAML_BYTES = 2**22
+MAX_YAML_VALUES = 200_000
 MAX_SIDE = 4096
-MAX_BOXES = 5000  # in one image
+MAX_BOXES = 5000  # This is for one image.
 
 
 def check_image_size(size: tuple[int, int]) -> None:
@@ -20,7 +22,7 @@ def check_image_size(size: tuple[int, int]) -> None:
 
 
 def check_pixels(origin: object, size: tuple[int, int], channels: int) -> None:
-    """Refuse an image by its header."""
+    """Refuse an image that is too large, by the size in its header and before it is decoded."""
     if math.prod(size) > MAX_PIXELS or math.prod(size) * channels > MAX_VALUES:
         raise BrokenImageError(
             f"{origin} is {size[1]:,} by {size[0]:,} with {channels:,} channels, "

@@ -36,15 +36,17 @@ class Loading(NamedTuple):
     """Files whose resized images take more than this are streamed."""
     workers: int | None = None
     max_side: int = 64
-    """Of an inferred size."""
+    """The longest side that an inferred size may have."""
     letterbox: bool = False
     inherited_window: Window | None = None
-    """That of the weights which are fine-tuned."""
+    """The window of the weights that are fine-tuned."""
     image_format: ImageFormat | None = None
-    """That of a run which is resumed. With it, nothing is inferred."""
+    """The format of a run that is resumed. With it, nothing is inferred."""
 
 
 class TrainingData(NamedTuple):
+    """The splits of a run, with what was inferred about them and notes for the user."""
+
     classes: tuple[str, ...]
     image_format: ImageFormat
     notes: list[str]
@@ -57,17 +59,17 @@ class TrainingData(NamedTuple):
         return tuple(split for split in (self.train, self.validation, self.test) if split is not None)
 
     def record(self, earlier: TrainingRecord) -> TrainingRecord:
-        """What a model has seen once it has gone on from `earlier` to these splits."""
-        none = np.empty(0, np.int64)
-        is_drawn = self.test is not None and self.test.originals is self.train.originals
+        """Return what a model has seen after training on these splits, if it had seen `earlier` before."""
+        empty = np.empty(0, np.int64)
+        is_test_held_out = self.test is not None and self.test.originals is self.train.originals
         return earlier.after_run(
             self.train.fingerprints,
-            none if self.validation is None else self.validation.fingerprints,
-            self.test.fingerprints if self.test is not None and is_drawn else none,
+            empty if self.validation is None else self.validation.fingerprints,
+            self.test.fingerprints if self.test is not None and is_test_held_out else empty,
         )
 
     def checksum(self) -> int:
-        """Of the classes, and of every image and every label, mask or box in each split."""
+        """Hash the classes, and every image and every label, mask or box in each split."""
         content = xxhash.xxh3_64(ascii(self.classes).encode())
         for split in self.splits:
             targets = split.annotations.fingerprints(split.rows.tolist()) if split.annotations else split.labels
@@ -82,11 +84,12 @@ def load_training_data(
     divide_source: Callable[[Source, float], Division] = divide,
     before_decoding: Callable[[ImageFormat, int], object] = lambda *_: None,
 ) -> TrainingData:
-    """The splits, with every image checked.
+    """Decode and check every image, and make the splits.
 
     Args:
-        divide_source: as `holdout.divide`.
-        before_decoding: is told the format and the number of classes before the long work starts.
+        holdout: the fraction of the training images that makes each split that the source lacks.
+        divide_source: assigns the samples to splits, as `splitting.holdout.divide` does.
+        before_decoding: is called with the image format and the number of classes before the long work starts.
     """
     if "train" not in source.splits:
         raise ValueError(
@@ -94,56 +97,60 @@ def load_training_data(
             "Add files with train in their names."
         )
     classes = find_classes(source)
-    targets = {split: find_targets(source, split, classes) for split in source.splits}  # far quicker than the images
+    targets = {
+        split: find_targets(source, split, classes) for split in source.splits
+    }  # Labels fail faster than images.
     image_format = loading.image_format or _choose_format(source, loading)
     before_decoding(image_format, len(classes))
 
-    wholes = {}
+    loaded = {}
     for split in sorted(source.splits, key=lambda split: split != "train"):
-        fits = image_format.bytes_of(len(source.splits[split].labels)) <= loading.cache_gib * 2**30
-        source, wholes[split] = load_split(source, split, targets[split], image_format, fits, loading.workers)
-        image_format = replace(image_format, channels=wholes["train"].image_shape[0])
+        in_memory = image_format.bytes_of(len(source.splits[split].labels)) <= loading.cache_gib * 2**30
+        source, loaded[split] = load_split(source, split, targets[split], image_format, in_memory, loading.workers)
+        image_format = replace(image_format, channels=loaded["train"].image_shape[0])
 
     parts, notes = divide_source(source, holdout)
-    splits = {split: wholes[files].select(torch.from_numpy(rows)) for split, (files, rows) in parts.items()}
-    counts = {split: own.class_counts(len(classes)) for split, own in splits.items()}
-    for split, own in counts.items():
-        if not own.any():
+    splits = {split: loaded[files].select(torch.from_numpy(rows)) for split, (files, rows) in parts.items()}
+    counts = {split: splits[split].class_counts(len(classes)) for split in splits}
+    for split, class_counts in counts.items():
+        if not class_counts.any():
             raise ValueError(f"{source.location} has too few annotated images to leave any for a {split} split.")
-        absent = [
-            name for name, count, trained in zip(classes, own, counts["train"], strict=True) if trained > 0 == count
-        ]
+        is_absent = (class_counts == 0) & (counts["train"] > 0)
+        absent = [classes[index] for index in is_absent.nonzero().flatten().tolist()]
         if absent:
             notes.append(f"The {split} split has none of {some_of(absent, 10)}, so its scores say nothing of them.")
     return TrainingData(classes, image_format, notes, **splits)
 
 
 def load_split(
-    source: Source, split: str, targets: Targets, image_format: ImageFormat, holds: bool, workers: int | None = None
+    source: Source, split: str, targets: Targets, image_format: ImageFormat, in_memory: bool, workers: int | None = None
 ) -> tuple[Source, Split]:
-    """Decode one of the splits that the files have. Returns the source with their fingerprints, and the whole split.
+    """Decode one of the source's splits. Return the source with that split's fingerprints, and the split.
 
     Args:
-        holds: keep the images in memory, and do not stream them.
+        targets: what `find_targets` returns for this split.
+        in_memory: keep the images in memory. Otherwise they are streamed.
+        workers: the number of threads that decode, by default one for each core.
     """
     records = source.splits[split]
-    pixels, fingerprints = ImageStream(records.images, image_format, workers).scan(holds, source.bad)
+    pixels, fingerprints = ImageStream(records.images, image_format, workers).scan(in_memory, source.bad)
     rows = torch.arange(len(fingerprints))
     whole = Split(pixels, records.images, fingerprints, rows, *targets)
-    if holds and isinstance(whole.annotations, Masks):
+    if in_memory and isinstance(whole.annotations, Masks):
         whole = replace(whole, held_targets=torch.cat(list(whole.targets(rows.split(_MASKS_PER_TASK)))))
     return source._replace(splits=source.splits | {split: records._replace(fingerprints=fingerprints)}), whole
 
 
 def find_targets(source: Source, split: str, classes: tuple[str, ...]) -> Targets:
+    """Return `(annotations, None)` or `(None, labels)` for a split, with class indices as in `classes`."""
     annotations = source.splits[split].annotations
     return (annotations.with_classes(classes), None) if annotations else (None, index_labels(source, split, classes))
 
 
 def _choose_format(source: Source, loading: Loading) -> ImageFormat:
-    found = survey(source.splits["train"].images)
-    size = loading.size or found.size(loading.max_side)
+    sample = survey(source.splits["train"].images)
+    size = loading.size or sample.size(loading.max_side)
     check_image_size(size)
-    levels: dict[str, Any] = choose_levels(found, loading.window, loading.inherited_window)
-    channels = loading.channels or (None if found.channels == 1 else found.channels)
+    levels: dict[str, Any] = choose_levels(sample, loading.window, loading.inherited_window)
+    channels = loading.channels or (None if sample.channels == 1 else sample.channels)
     return ImageFormat(size=size, channels=channels, letterbox=loading.letterbox, **levels)

@@ -19,13 +19,15 @@ TIMEOUT_SECONDS = 30.0
 
 
 class NamedData(NamedTuple):
+    """A public data set that can be asked for by name."""
+
     name: str
     download: Callable[[Path], object] | None
-    """Fills an empty folder. The sample has none: it ships with the package."""
+    """Fills an empty folder with the files. The sample has none, since it ships with the package."""
     mirrors: bool
     """Whether a mirrored image keeps its label."""
     classes: tuple[str, ...] | None = None
-    """For sets whose files may not name their classes."""
+    """The names of the classes, for data sets whose files may not have them."""
     label_checksums: tuple[int, ...] = ()
     """The CRC-32 of each split's labels, which identifies a local copy."""
     class_outline: tuple[int, tuple[str, ...]] | None = None
@@ -33,7 +35,7 @@ class NamedData(NamedTuple):
 
 
 def _from_hub(repository: str, folder: Path) -> None:
-    from huggingface_hub import snapshot_download  # slow to import, and needed once
+    from huggingface_hub import snapshot_download  # It is slow to import.
 
     snapshot_download(repository, repo_type="dataset", allow_patterns="*.parquet", local_dir=folder)
 
@@ -84,9 +86,11 @@ NAMED_DATA = (
 
 
 def find_named(name: str) -> NamedData | None:
-    """Letter case, hyphens, underscores and spaces do not matter."""
-    letters = partial(re.sub, r"[-_ ]", "")
-    return next((data for data in NAMED_DATA if letters(data.name) == letters(name.lower())), None)
+    """Return the data set called `name`, if any. Letter case, hyphens, underscores and spaces do not matter."""
+    without_separators = partial(re.sub, r"[-_ ]", "")
+    return next(
+        (data for data in NAMED_DATA if without_separators(data.name) == without_separators(name.lower())), None
+    )
 
 
 def recognize(records: Records) -> NamedData | None:
@@ -101,7 +105,7 @@ def recognize(records: Records) -> NamedData | None:
 
 
 def fetch(data: NamedData) -> Path:
-    """The folder that holds `data`. A download appears there whole, or not at all."""
+    """Return the folder that holds `data`, after downloading it if need be. It appears whole or not at all."""
     if data.download is None:
         return Path(__file__).with_name("sample")
     cache = Path(os.environ.get("CAPSNETS_DATA", "~/.cache/capsnets")).expanduser()
@@ -113,11 +117,11 @@ def fetch(data: NamedData) -> Path:
             staging.mkdir()
             try:
                 data.download(staging)
-            except Exception as error:  # each client library has network errors of its own
+            except Exception as error:  # Each client library has its own network errors.
                 reason = str(error).strip().partition("\n")[0]
                 raise OSError(
                     f"Could not download {data.name} ({reason}). Give a local folder of its files as the data instead."
                 ) from error
-            if not folder.exists():  # another run may have been quicker
+            if not folder.exists():  # Another run may have been quicker.
                 staging.rename(folder)
     return folder

@@ -14,21 +14,24 @@ Images = np.ndarray | Sequence[np.ndarray]
 
 
 class Records(NamedTuple):
-    """One split as its files have it."""
+    """The images and targets of one split, as a reader returns them."""
 
     images: Images
+    """An array `[count, H, W, channels]`, usually of uint8, or a sequence of arrays of any sizes."""
     labels: np.ndarray
-    """`[count]`: integers, or class names. With `annotations`, what held-out splits are balanced by."""
+    """`[count]` integers or class names. With `annotations`, they only stratify the held-out splits."""
     names: tuple[str, ...] | None = None
     """The class that each integer label stands for, where the files say."""
     names_file: Path | None = None
     """The text file that `names` came from, if any."""
     annotations: Annotations | None = None
+    """The masks or the boxes, in segmentation and detection."""
     groups: Mapping[str, np.ndarray] = MappingProxyType({})
-    """By column, each image's group `[count]`, as text that is empty for an image in none."""
+    """Each image's group `[count]`, by the name of the column. It is empty text for an image in no group."""
     fingerprints: np.ndarray | None = None
-    """`[count]`, once the images have been decoded."""
+    """A hash of each image `[count]`, which loading fills in."""
 
     @classmethod
-    def annotated(cls, images: Images, annotations: Annotations, kinds: Sequence[int] | None = None) -> Self:
-        return cls(images, np.array(kinds or [0] * len(images), np.int64), annotations=annotations)
+    def annotated(cls, images: Images, annotations: Annotations, strata: Sequence[int] | None = None) -> Self:
+        """Make records with masks or boxes. Held-out splits take their share of each value in `strata`."""
+        return cls(images, np.array(strata or [0] * len(images), np.int64), annotations=annotations)

@@ -17,6 +17,8 @@ from capsnets.settings import DataSettings
 
 
 class Source(NamedTuple):
+    """A data set whose images and targets have been found, but whose images may not have been decoded yet."""
+
     location: str
     """A name or an absolute path, which opens this source again from anywhere."""
     named: NamedData | None
@@ -37,15 +39,16 @@ class Source(NamedTuple):
 
 
 def open_source(data: Any, reader: Reader, settings: DataSettings, groups: Any = None) -> Source:
-    """Find the images and their targets.
+    """Find a data set's images and their targets.
 
     Args:
         data: a path, the name of a public data set, or Python objects. An existing path wins over a name.
-        reader: the task's.
-        settings: how to read the data. Their own `data` is not used.
-        groups: as `train` takes them.
+        reader: the reader of the task.
+        settings: how to read the data. `settings.data` is not used.
+        groups: a group for each image, such lists by split, or a dict from file names to groups.
     """
-    bad, named = BadFiles(settings.skip_bad), None
+    bad = BadFiles(settings.skip_bad)
+    named = None
     if isinstance(data, str | os.PathLike):
         path, named = _locate(data, reader)
         location = named.name if named else str(path.resolve())
@@ -85,10 +88,16 @@ def _locate(data: str | os.PathLike[str], reader: Reader) -> tuple[Path, NamedDa
     return fetch(named), named
 
 
-def _describe_groups(location: str, splits: dict[str, Records], wanted: str | None) -> list[str]:
-    columns = list(dict.fromkeys(column for own in splits.values() for column in own.groups))
-    if wanted and column_key(wanted) != "none" and not any(is_group_column(column, wanted) for column in columns):
-        raise ValueError(f"No table of {location} has a column {wanted!r} of groups beside its images and labels.")
+def _describe_groups(location: str, splits: dict[str, Records], group_column: str | None) -> list[str]:
+    columns = list(dict.fromkeys(column for records in splits.values() for column in records.groups))
+    if (
+        group_column
+        and column_key(group_column) != "none"
+        and not any(is_group_column(column, group_column) for column in columns)
+    ):
+        raise ValueError(
+            f"No table of {location} has a column {group_column!r} of groups beside its images and labels."
+        )
     if not columns:
         return []
     return [f"Images with the same {' or '.join(columns)} stay in one split; --group-column none lets them part."]

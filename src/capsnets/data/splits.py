@@ -25,12 +25,13 @@ class Split:
     pixels: Tensor | ImageStream
     """`[count, channels, H, W]` from 0 to 255: uint8, or float32 for deeper images."""
     originals: Images
+    """The images as the reader gave them, before resizing."""
     all_fingerprints: np.ndarray
     rows: Tensor
-    """int64 `[count]`."""
+    """int64 `[count]`: the rows of the other fields that belong to this split."""
     annotations: Annotations | None
     held_targets: Tensor | None
-    """Labels, or what `annotations` give for these pixels if that is kept in memory."""
+    """The labels, or the resized masks if they are kept in memory."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,42 +45,43 @@ class Split:
 
     @property
     def labels(self) -> Tensor:
-        """int64 `[count]`, in classification."""
+        """The class indices, as int64 `[count]`. Only classification has them."""
         return next(self.targets([torch.arange(len(self), device=self.rows.device)]))
 
     @property
     def fingerprints(self) -> np.ndarray:
-        """int64 `[count]`."""
+        """A hash of each image's original pixels, as int64 `[count]`."""
         return self.all_fingerprints[self.rows.cpu().numpy()]
 
-    def select(self, places: Tensor) -> Self:
-        return replace(self, rows=self.rows[places])
+    def select(self, indices: Tensor) -> Self:
+        """Return the split of the samples at `indices`."""
+        return replace(self, rows=self.rows[indices])
 
     def at_most(self, count: int | None) -> Self:
-        """A fixed random draw, in the rows' order."""
+        """Return a fixed random draw of at most `count` samples, in their order."""
         if count is None or count >= len(self):
             return self
         return self.select(torch.from_numpy(np.sort(np.random.RandomState(0).permutation(len(self))[:count])))
 
-    def spread(self, most: int) -> tuple[Tensor, ...]:
-        """Batches of at most `most` evenly spaced places."""
-        return torch.arange(0, len(self), math.ceil(len(self) / most)).split(64)
+    def spread(self, max_count: int) -> tuple[Tensor, ...]:
+        """Return at most `max_count` evenly spaced indices, in batches of 64."""
+        return torch.arange(0, len(self), math.ceil(len(self) / max_count)).split(64)
 
     def images(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        """`[batch, channels, H, W]` for each batch of places in this split."""
-        rows = (self.rows[places] for places in batches)
+        """Yield images `[batch, channels, H, W]` from 0 to 255, for each batch of indices into this split."""
+        rows = (self.rows[indices] for indices in batches)
         return self.pixels.read(rows) if isinstance(self.pixels, ImageStream) else map(self.pixels.__getitem__, rows)
 
     def targets(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        """Labels `[batch]`, or what `Annotations.resized` gives, for each batch of places."""
-        rows = (self.rows[places] for places in batches)
+        """Yield labels `[batch]`, or what `Annotations.resized` gives, for each batch of indices."""
+        rows = (self.rows[indices] for indices in batches)
         if self.held_targets is not None:
             return map(self.held_targets.__getitem__, rows)
         assert self.annotations
         return in_order(partial(self.annotations.resized, size=self.image_shape[1:]), map(Tensor.tolist, rows))
 
     def class_counts(self, classes: int) -> Tensor:
-        """`[classes]`: the images, pixels or boxes of each."""
+        """Return the number of images, pixels or boxes of each class: `[classes]`."""
         if self.annotations:
             return torch.from_numpy(self.annotations.count(self.rows.tolist()))
         return self.labels.bincount(minlength=classes)
@@ -89,7 +91,7 @@ class Split:
         return [origin_of(self.originals, row) for row in self.rows.tolist()]
 
     def to(self, device: torch.device) -> Self:
-        """A split that is streamed, even in part, stays on the host."""
+        """Move the split to `device`. One whose images or targets are not all in memory stays on the host."""
         if isinstance(self.pixels, ImageStream) or self.held_targets is None:
             return self
         moved = {name: getattr(self, name).to(device) for name in ("pixels", "rows", "held_targets")}

@@ -9,13 +9,15 @@ class BrokenImageError(ValueError):
 
 
 class BadFiles:
+    """Decides what happens to a file that cannot be used: it is an error or, with `skip`, it is recorded."""
+
     def __init__(self, skip: bool = False) -> None:
         self.skip = skip
         self.skipped: dict[str, str] = {}
         """Each file that was left out, with the reason."""
 
     def report(self, error: ValueError | OSError, *files: str) -> None:
-        """Raise `error`, unless bad files are to be skipped."""
+        """Raise `error`, or record it as the reason for leaving out `files` if bad files are skipped."""
         if not self.skip:
             kind = next(kind for kind in (FileNotFoundError, OSError, ValueError) if isinstance(error, kind))
             raise kind(f"{error} To go on without such files, give --skip-bad.") from error

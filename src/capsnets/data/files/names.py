@@ -9,12 +9,12 @@ _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK 
 
 
 def normalize_unicode(name: str) -> str:
-    """macOS stores an accent apart from its letter, and keyboards do not."""
+    """Join accents to their letters. macOS stores them apart, and keyboards do not."""
     return unicodedata.normalize("NFC", name)
 
 
 def name_key(name: str) -> str:
-    """The same for all spellings that a person would take for one name."""
+    """Return a key that is the same for all spellings that a person would take for one name."""
     return clean_name(name).casefold()
 
 
@@ -26,5 +26,5 @@ def plain_number(name: str) -> str:
 
 
 def clean_name(name: str) -> str:
-    """Without the differences that a person cannot see, such as a space that does not break."""
+    """Remove the differences that a person cannot see, such as a space that does not break."""
     return " ".join((name if name.isascii() else normalize_unicode(name).translate(_INVISIBLE)).split())

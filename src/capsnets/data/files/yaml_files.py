@@ -10,6 +10,7 @@ from capsnets.data.limits import MAX_YAML_BYTES, MAX_YAML_VALUES
 
 
 def read_yaml(path: Path, loader_type: type[yaml.BaseLoader | yaml.SafeLoader]) -> Any:
+    """Return a file's content as `loader_type` reads it, or raise `ValueError` if it is invalid or too large."""
     if path.stat().st_size > MAX_YAML_BYTES:
         raise ValueError(f"{path} is larger than {MAX_YAML_BYTES // 2**20} MiB, the limit for a YAML file.")
     try:
@@ -25,6 +26,7 @@ def read_yaml(path: Path, loader_type: type[yaml.BaseLoader | yaml.SafeLoader]) 
 
 
 def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    """Count the values under `node` with its aliases written out. A long text counts as several."""
     if isinstance(node, yaml.ScalarNode):
         return 1 + len(node.value) // 100
     if node not in counted:

@@ -12,7 +12,10 @@ _FEW_CHANNELS = 4
 
 
 def as_image(image: Any, origin: str) -> np.ndarray:
-    """`[H, W, channels]`, in its own dtype. Arrays have their channels last, and tensors first."""
+    """Return an array, a tensor or a Pillow image as `[H, W, channels]` in its own dtype.
+
+    Arrays have their channels last, and tensors first. `origin` names the image in errors.
+    """
     if isinstance(image, Image.Image):
         is_plain = image.mode.startswith(("I", "F")) or (
             image.mode in ("1", "L", "RGB") and not image.has_transparency_data
@@ -30,16 +33,31 @@ def as_image(image: Any, origin: str) -> np.ndarray:
     if image.dtype.kind not in "bfiu":
         raise ValueError(f"{origin} must hold numbers, but holds {image.dtype}.")
     if image.ndim == 3 and has_channels_first(image.shape[::-1] if is_tensor else image.shape):
-        kind, place, other = ("a tensor", "first", "an array") if is_tensor else ("an array", "last", "a tensor")
+        kind, position, other = ("a tensor", "first", "an array") if is_tensor else ("an array", "last", "a tensor")
         raise ValueError(
-            f"{origin} is {kind} of the shape {list(image.shape)}, whose channels come {place}, so it would have "
+            f"{origin} is {kind} of the shape {list(image.shape)}, whose channels come {position}, so it would have "
             f"{image.shape[0 if is_tensor else 2]}. Move its axes, or give it as {other}."
         )
-    values = image[..., None] if image.ndim == 2 else np.moveaxis(image, 0, 2) if is_tensor else image
-    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    if image.ndim == 2:
+        image = image[..., None]
+    elif is_tensor:
+        image = np.moveaxis(image, 0, 2)
+    return np.ascontiguousarray(image, image.dtype.newbyteorder("="))
 
 
 def has_channels_first(shape: tuple[int, ...]) -> bool:
     """Whether it is far likelier to be a picture `[channels, H, W]` than a strip of a few rows and many bands."""
     first, *sides = shape
     return first <= _FEW_CHANNELS < min(sides) and (first >= 3 or sides[0] == sides[1])
+
+
+def as_exact_bytes(values: np.ndarray) -> np.ndarray | None:
+    """Return the values as uint8 if that loses nothing, and otherwise `None`. Floats are scaled by 255."""
+    if values.dtype == np.uint8:
+        return values
+    levels = values * np.float32(255) if values.dtype.kind in "bf" else values
+    if not 0 <= levels.min() <= levels.max() <= 255:
+        return None
+    rounded = np.rint(levels).astype(np.uint8)
+    is_faint = values.any() and not rounded.any()
+    return rounded if np.abs(levels - rounded).max() < 1e-4 and not is_faint else None

@@ -14,15 +14,18 @@ from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images import medical, tiff
 from capsnets.data.limits import MAX_TRANSPARENT_PIXELS
 
-_JPEG_START, _PNG_START, _PNG_DEPTH_AT = b"\xff\xd8", b"\x89PNG", 24
-_JPEG_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d{1,2} extraneous)")  # cameras do leave a few spare bytes
+_JPEG_START = b"\xff\xd8"
+_PNG_START = b"\x89PNG"
+_PNG_DEPTH_AT = 24
+# Cameras often leave a few extraneous bytes, which are not damage.
+_JPEG_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d{1,2} extraneous)")
 _PILLOW_ERRORS = (OSError, SyntaxError, Image.DecompressionBombError)
 
 
 class Header(NamedTuple):
     size: tuple[int, int]
     """The height and width that decoding would give."""
-    is_turned: bool = False
+    is_rotated: bool = False
     """Whether EXIF data turns or mirrors the stored pixels."""
 
 
@@ -38,6 +41,7 @@ def decode_image(content: bytes, origin: str) -> np.ndarray:
 
 
 def read_header(path: Path) -> Header:
+    """Read an image's size and rotation without decoding its pixels."""
     if medical.is_medical(path.name):
         return Header(medical.read_size(path))
     try:
@@ -53,7 +57,7 @@ def read_header(path: Path) -> Header:
 
 
 def on_white(image: Image.Image) -> np.ndarray:
-    """Upright uint8 `[H, W, 3]`."""
+    """Return the image upright and with its transparent parts white, as uint8 `[H, W, 3]`."""
     layers = ImageOps.exif_transpose(image).convert("RGBA")
     return np.asarray(Image.alpha_composite(Image.new("RGBA", layers.size, "white"), layers).convert("RGB"))
 
@@ -66,20 +70,20 @@ def _orientation(image: Image.Image) -> int:
 def _decode_jpeg(content: bytes, origin: str) -> np.ndarray | None:
     """A usual JPEG, or `None` for one that needs OpenCV. Only this decoder tells when a file is damaged inside."""
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
-        if height * width > MAX_TRANSPARENT_PIXELS:  # which is as far as Pillow reads EXIF data
+        height, width, color_space, _ = simplejpeg.decode_jpeg_header(content)
+        if height * width > MAX_TRANSPARENT_PIXELS:  # Pillow does not read the EXIF data of larger images.
             return None
-        image = simplejpeg.decode_jpeg(content, "GRAY" if colours == "Gray" else "RGB")
+        image = simplejpeg.decode_jpeg(content, "GRAY" if color_space == "Gray" else "RGB")
         is_upright = b"Exif\0\0" not in content or _orientation(Image.open(io.BytesIO(content))) == 1
     except (ValueError, KeyError, *_PILLOW_ERRORS) as error:
         if _JPEG_DAMAGE.search(str(error)):
             raise BrokenImageError(f"{origin} is damaged inside ({error}).") from error
         return None
-    return image if is_upright and colours not in ("CMYK", "YCCK") else None
+    return image if is_upright and color_space not in ("CMYK", "YCCK") else None
 
 
 def _decode_picture(content: bytes, origin: str) -> np.ndarray:
-    """As a viewer shows it."""
+    """Decode an image as a viewer shows it: upright, grey or RGB, and with transparent parts white."""
     header = None if content.startswith(_JPEG_START) else _open_header(content, origin)
     may_be_transparent = header is not None and header.has_transparency_data
     if header is not None and may_be_transparent and header.width * header.height > MAX_TRANSPARENT_PIXELS:
@@ -87,7 +91,7 @@ def _decode_picture(content: bytes, origin: str) -> np.ndarray:
     encoded = np.frombuffer(content, np.uint8)
     try:
         image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error:  # empty, or past OpenCV's limits by its header
+    except cv2.error:  # The file is empty, or its header is past OpenCV's limits.
         image = None
     if image is None:
         raise BrokenImageError(
@@ -109,7 +113,7 @@ def _decode_picture(content: bytes, origin: str) -> np.ndarray:
 
 def _open_header(content: bytes, origin: str) -> ImageFile.ImageFile | None:
     try:
-        is_png = content.startswith(_PNG_START)  # opened by its class, it may be of any size
+        is_png = content.startswith(_PNG_START)  # Unlike Image.open, PngImageFile has no limit on the size.
         return PngImagePlugin.PngImageFile(io.BytesIO(content)) if is_png else Image.open(io.BytesIO(content))
     except Image.DecompressionBombError:
         raise _too_large(origin) from None
@@ -125,7 +129,7 @@ def _too_large(origin: str) -> BrokenImageError:
 
 
 def _whiten_level(image: np.ndarray, level: int, depth: int) -> np.ndarray:
-    """A grey PNG's one transparent level. With 2 or 4 bits, Pillow gives it as stored or, from version 13, scaled."""
+    """Whiten a grey PNG's transparent level. With 2 or 4 bits, Pillow scales it only from version 13."""
     if depth in (2, 4) and level < 2**depth:
         level *= 255 // (2**depth - 1)
     return np.where(image == level, np.iinfo(image.dtype).max, image)

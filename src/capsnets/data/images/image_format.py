@@ -20,7 +20,7 @@ _CONVERTED_CHANNELS = {1, 3}
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFormat:
-    """What a model's images are brought to, and how."""
+    """The size, the channels and the range of values that a model's images are converted to."""
 
     size: tuple[int, int]
     channels: int | None = None
@@ -33,7 +33,7 @@ class ImageFormat:
     deep: bool = False
     """Whether the training images had more than 8 bits. They are then kept as float32, and otherwise as uint8."""
     always_averages: bool = True
-    """Models of format 1 were trained without, which skips pixels along one axis when the other grows."""
+    """Whether a side that shrinks is averaged even if the other grows. Format 1 did not do that."""
 
     @property
     def dtype(self) -> type[np.uint8 | np.float32]:
@@ -52,7 +52,7 @@ class ImageFormat:
                 "RGB are converted. An array is [H, W] or [H, W, channels], and a tensor [channels, H, W]."
             )
         size = letterbox_size(image.shape[:2], self.size) if self.letterbox else self.size
-        if image.dtype == np.uint16 and not self.deep:  # rounded last, which loses least
+        if image.dtype == np.uint16 and not self.deep:  # Rounding to 8 bits after resizing loses least.
             resized = self.to_levels(resize(image, size, self.always_averages), origin)
         else:
             resized = resize(self.to_levels(image, origin), size, self.always_averages)
@@ -65,7 +65,7 @@ class ImageFormat:
         return torch.from_numpy(np.stack([_convert(image, channels) for image in images])).permute(0, 3, 1, 2)
 
     def to_levels(self, image: np.ndarray, origin: object) -> np.ndarray:
-        """The same pixels from 0 to 255, in `dtype`."""
+        """Scale an image `[H, W, channels]` to run from 0 to 255, in `dtype`. `origin` names it in errors."""
         if image.dtype == np.uint8 and self.window is None:
             return image.astype(self.dtype, copy=False)
         if image.dtype.kind == "f" and np.isnan(image).any():

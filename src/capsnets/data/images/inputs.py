@@ -10,34 +10,39 @@ from PIL import Image
 from torch import Tensor
 
 from capsnets.data.files.listing import IMAGE_SUFFIXES, list_files
-from capsnets.data.images.arrays import as_image
+from capsnets.data.images.arrays import as_exact_bytes, as_image
 from capsnets.data.images.decoding import on_white, read_image
-from capsnets.data.splitting.samples import as_exact_bytes
 
 ImageInput = str | os.PathLike[str] | np.ndarray | Tensor
-"""Or a Pillow image."""
+"""A file, a folder, or an image in memory. Pillow images are accepted too."""
 
 
 def expand_inputs(inputs: ImageInput | Iterable[ImageInput], channels: int) -> list[Any]:
-    """One entry per image, with files as `Path`s. Every path is checked before any is read."""
+    """Return one entry for each image, with files as `Path`s. Every path is checked before any is read.
+
+    Args:
+        inputs: an image, a folder, a batch of images in one array, or several of these.
+        channels: the model's channels, which decide whether three axes are one image or a batch of grey ones.
+    """
     is_one = isinstance(inputs, str) or not isinstance(inputs, Iterable) or _is_one_array(inputs, channels)
     expanded: list[Any] = []
-    for entry in [inputs] if is_one else inputs:  # type: ignore[union-attr]
+    entries: Any = [inputs] if is_one else inputs
+    for entry in entries:
         expanded += _files_at(Path(entry).expanduser()) if isinstance(entry, str | os.PathLike) else [entry]
     return expanded
 
 
 def read_input(image: Any, channels: int) -> np.ndarray:
-    """`[H, W, its channels]`, for a model of `channels`."""
+    """Read an entry of `expand_inputs` as `[H, W, its channels]`. A model of 1 or 3 `channels` gets RGBA as RGB."""
     if isinstance(image, Path):
         return read_image(image)
     pixels = as_image(image, name_of(image))
     in_bytes = as_exact_bytes(pixels) if pixels.shape[2] == 4 and channels in (1, 3) else None
-    return pixels if in_bytes is None else on_white(Image.fromarray(in_bytes))  # RGBA
+    return pixels if in_bytes is None else on_white(Image.fromarray(in_bytes))
 
 
 def name_of(image: Any) -> str:
-    """For errors."""
+    """Return what errors call an entry of `expand_inputs`."""
     return str(image) if isinstance(image, Path) else "An image that is not a path"
 
 

@@ -45,7 +45,7 @@ def read_patient(path: Path) -> str:
 def _open(path: Path) -> Any:
     try:
         import SimpleITK
-    except ImportError:  # not a fault of one file, so it is never skipped
+    except ImportError:  # This is not the fault of one file, so it is never skipped.
         raise ModuleNotFoundError(f"Reading {path} needs the extra `medical`: pip install SimpleITK") from None
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))

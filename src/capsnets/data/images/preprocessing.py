@@ -29,14 +29,15 @@ class Preprocessing:
 
     @classmethod
     def fit(cls, batches: Iterable[Tensor]) -> Self:
-        """Measure batches of `[batch, channels, H, W]` from 0 to 255."""
-        count, sums = 0, torch.zeros((), dtype=torch.float64)
+        """Measure each channel's mean and deviation over batches `[batch, channels, H, W]` from 0 to 255."""
+        count = 0
+        sums = torch.zeros((), dtype=torch.float64)
         for images in batches:
             count += images[:, 0].numel()
             sums = sums + torch.stack([_sum_powers(channel) for channel in images.unbind(1)], dim=1)
         mean, squares = sums / count
-        least = 1 if images.dtype == torch.uint8 else 1e-3  # a channel may be blank
-        std = (squares - mean.square()).clamp(min=least**2).sqrt()
+        min_std = 1 if images.dtype == torch.uint8 else 1e-3  # A channel may be blank.
+        std = (squares - mean.square()).clamp(min=min_std**2).sqrt()
         return cls((images.shape[2], images.shape[3]), tuple((mean / 255).tolist()), tuple((std / 255).tolist()))
 
     @classmethod
@@ -56,6 +57,7 @@ class Preprocessing:
         return ImageFormat(**{field.name: getattr(self, field.name) for field in fields(ImageFormat)})
 
     def with_format(self, image_format: ImageFormat) -> Self:
+        """Return a copy with the fields of `image_format`, and the same mean and deviation."""
         return replace(self, **{name: value for name, value in vars(image_format).items() if name != "channels"})
 
     def normalize(self, images: Tensor) -> Tensor:
@@ -72,12 +74,13 @@ def _sum_powers(values: Tensor) -> Tensor:
     """The sum of the values and that of their squares, in float64."""
     if values.dtype != torch.uint8:
         return torch.stack([values.sum(dtype=torch.float64), values.double().square().sum()])
-    counts, levels = values.flatten().bincount(minlength=256).double(), torch.arange(256.0, dtype=torch.float64)
+    counts = values.flatten().bincount(minlength=256).double()
+    levels = torch.arange(256.0, dtype=torch.float64)
     return torch.stack([counts @ levels, counts @ levels.square()])
 
 
 @lru_cache
-@torch.inference_mode(False)  # or a first call in inference mode would rule out gradients for all later ones
+@torch.inference_mode(False)  # Tensors that are cached in inference mode would rule out gradients later.
 def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, ...]:
-    """Kept on the device, so that a step copies nothing from the host."""
+    """Cache the mean and the deviation on the device, so that a step copies nothing from the host."""
     return (255 * torch.tensor([mean, std], dtype=torch.float32, device=device)[..., None, None]).unbind()

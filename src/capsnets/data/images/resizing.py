@@ -7,17 +7,24 @@ LETTERBOX_GREY = 114
 
 
 def letterbox_scales(shape: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
-    """What letterboxing an image of `shape` multiplies a box's left, top, right and bottom by."""
+    """Return the four factors by which letterboxing scales a box's left, top, right and bottom.
+
+    Args:
+        shape: the image's shape, which starts with its height and width.
+        size: the height and width that it is fitted into.
+    """
     height, width = letterbox_size(shape, size)
     return np.array([width / shape[1], height / shape[0]] * 2)
 
 
 def letterbox_size(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
+    """Return the largest height and width within `size` that keep the proportions of `shape`."""
     scale = min(size[0] / shape[0], size[1] / shape[1])
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
 def pad_to_size(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Fill the right and the bottom of an image `[H, W, channels]` with grey, up to `size`."""
     if image.shape[:2] == size:
         return image
     margins = ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0))
@@ -25,7 +32,7 @@ def pad_to_size(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def resize(image: np.ndarray, size: tuple[int, int], always_averages: bool = True) -> np.ndarray:
-    """Means along an axis that shrinks, and linear interpolation along one that grows."""
+    """Resize `[H, W, channels]`, by means along an axis that shrinks and linearly along one that grows."""
     if image.shape[:2] == size:
         return image
     if image.shape[2] > 4:  # OpenCV's limit for area resampling

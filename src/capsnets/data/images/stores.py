@@ -18,11 +18,11 @@ SPOOL_BYTES = 2**28
 
 
 class ImageStore(Sequence[np.ndarray]):
-    """Each item is `[H, W, channels]`."""
+    """A sequence of images `[H, W, channels]` that can say where each came from."""
 
     @abstractmethod
     def origin(self, index: int) -> str:
-        """Where an image came from, for a person."""
+        """Return where an image came from, for messages."""
 
 
 def origin_of(images: Images, index: int) -> str:
@@ -30,8 +30,11 @@ def origin_of(images: Images, index: int) -> str:
 
 
 class ImageFiles(ImageStore):
+    """Image files, by their paths from `folder`."""
+
     def __init__(self, folder: Path, names: list[str]) -> None:
-        self.folder, self.names = folder, names
+        self.folder = folder
+        self.names = names
 
     def __len__(self) -> int:
         return len(self.names)
@@ -47,7 +50,8 @@ class SpooledImages(ImageStore):
     """Images that could only be read in order. Their bytes are kept in memory while few, then in a temporary file."""
 
     def __init__(self, decode: Callable[[bytes, str], np.ndarray] = decode_image) -> None:
-        self._decode, self._lock = decode, threading.Lock()
+        self._decode = decode
+        self._lock = threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(SPOOL_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])

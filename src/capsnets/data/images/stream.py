@@ -21,13 +21,18 @@ from capsnets.utils.text import some_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MAX_WORKERS, _ROWS_PER_TASK = 16, 64
+_MAX_WORKERS = 16
+_ROWS_PER_TASK = 64
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
-    """`map`, run ahead on threads. Reading, decoding and resizing all release the interpreter's lock."""
+    """Yield `work(item)` for each item, in order, while threads work a bounded number of items ahead.
+
+    Reading, decoding and resizing all release the interpreter's lock. By default there is a thread for each core.
+    """
     workers = workers or min(os.cpu_count() or 1, _MAX_WORKERS)
-    pool, pending = ThreadPoolExecutor(workers, "capsnets-data"), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(workers, "capsnets-data")
+    pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
@@ -57,38 +62,49 @@ class ImageStream:
         """The images at each batch of rows."""
         return in_order(self._read, batches, self.workers)
 
-    def scan(self, holds: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:
-        """Decode every image once. Returns all of them if it `holds` them, or else a stream; and their fingerprints."""
-        if holds and self._is_ready():
+    def scan(self, in_memory: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:
+        """Decode every image once. Return them, as a tensor if `in_memory` or else as a stream, and their hashes."""
+        if in_memory and self._needs_no_conversion():
             fingerprints = np.fromiter(map(fingerprint, self.images), np.int64)
             return torch.tensor(self.images).movedim(3, 1), fingerprints
-        held, channels, found, errors = list[Tensor](), 0, array("q"), dict[str, ValueError | OSError]()
+        batches: list[Tensor] = []
+        channels = 0
+        all_fingerprints = array("q")
+        errors: dict[str, ValueError | OSError] = {}
         starts = range(0, len(self.images), _ROWS_PER_TASK)
         for batch in in_order(self._scan_from, starts, self.workers):
             channels = max(channels, batch.pixels.shape[1])
-            found.extend(batch.fingerprints)
+            all_fingerprints.extend(batch.fingerprints)
             errors |= batch.errors
-            if holds:
-                held.append(batch.pixels)
-        _report(errors, bad)
-        if not holds:
-            return replace(self, image_format=replace(self.image_format, channels=channels)), np.array(found)
-        pixels = held[0].new_empty(len(self.images), *self.image_format.size, channels).movedim(3, 1)
-        for rows in reversed(pixels.split(_ROWS_PER_TASK)):  # a batch is freed as its copy is made
-            rows.copy_(held.pop())
-        return pixels, np.array(found)
+            if in_memory:
+                batches.append(batch.pixels)
+        _report_errors(errors, bad)
+        if not in_memory:
+            return replace(self, image_format=replace(self.image_format, channels=channels)), np.array(all_fingerprints)
+        pixels = batches[0].new_empty(len(self.images), *self.image_format.size, channels).movedim(3, 1)
+        for rows in reversed(pixels.split(_ROWS_PER_TASK)):  # Each batch is freed once it is copied.
+            rows.copy_(batches.pop())
+        return pixels, np.array(all_fingerprints)
 
-    def _is_ready(self) -> bool:
-        images, wanted = self.images, self.image_format
-        is_bytes = isinstance(images, np.ndarray) and images.dtype == wanted.dtype == np.uint8 and not wanted.window
-        return is_bytes and np.shape(images)[1:] == (*wanted.size, wanted.channels or 1)
+    def _needs_no_conversion(self) -> bool:
+        images = self.images
+        image_format = self.image_format
+        is_bytes = (
+            isinstance(images, np.ndarray)
+            and images.dtype == image_format.dtype == np.uint8
+            and not image_format.window
+        )
+        return is_bytes and np.shape(images)[1:] == (*image_format.size, image_format.channels or 1)
 
     def _read(self, rows: Tensor) -> Tensor:
-        images, image_format = self.images, self.image_format
+        images = self.images
+        image_format = self.image_format
         return image_format.stack(image_format.prepare(images[row], origin_of(images, row)) for row in rows.tolist())
 
     def _scan_from(self, start: int) -> _Batch:
-        image_format, prepared, fingerprints = self.image_format, [], []
+        image_format = self.image_format
+        prepared = []
+        fingerprints = []
         errors: dict[str, ValueError | OSError] = {}
         for row in range(start, min(start + _ROWS_PER_TASK, len(self.images))):
             origin = origin_of(self.images, row)
@@ -98,12 +114,12 @@ class ImageStream:
             except (BrokenImageError, OSError) as error:
                 prepared.append(np.zeros((*image_format.size, image_format.channels or 1), image_format.dtype))
                 fingerprints.append(UNREADABLE)
-                errors[origin] = error.with_traceback(None)  # which would hold the image
+                errors[origin] = error.with_traceback(None)  # The traceback would keep the image in memory.
         return _Batch(image_format.stack(prepared), fingerprints, errors)
 
 
-def _report(errors: dict[str, ValueError | OSError], bad: BadFiles) -> None:
-    """All at once, or the user would find them a run at a time."""
+def _report_errors(errors: dict[str, ValueError | OSError], bad: BadFiles) -> None:
+    """Report all unreadable images at once, so that the user does not find them one run at a time."""
     if len(errors) > 1 and not bad.skip:
         first, *others = errors
         bad.report(ValueError(f"{errors[first]} Nor could {some_of(others, 20)} be read."))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.listing import Listing, list_files, list_from
 from capsnets.data.files.names import name_key
-from capsnets.data.files.text import CLASS_LISTS, find_class_names
+from capsnets.data.layouts.class_lists import CLASS_LISTS, find_class_names
 from capsnets.data.layouts.pairing import find_split_lists, pair_files, splits_by_folder, splits_by_list, stem_of
 from capsnets.data.layouts.split_names import split_of
 from capsnets.data.layouts.yolo_config import YoloConfig, find_yolo_config

@@ -14,7 +14,8 @@ class ImageFinder:
     """Finds the images under `folder` that a cell may mean: by path, by file name, or by name without its suffix."""
 
     def __init__(self, folder: Path, images: list[str]) -> None:
-        self.folder, self._paths = folder, set(images)
+        self.folder = folder
+        self._paths = set(images)
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in images:
             name = name_key(path.rpartition("/")[2])

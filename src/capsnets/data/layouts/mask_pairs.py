@@ -29,14 +29,16 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
 class MaskPairs(NamedTuple):
+    """A data set's images, each with its mask and its split."""
+
     folder: Path
-    """That the files' names start from."""
+    """The folder that the files' paths start from."""
     masks: dict[str, str]
     """Each image's mask."""
     splits: dict[str, str]
     """Each image's split."""
     others: list[str]
-    """The files that are no images."""
+    """The files that are not images."""
     notes: list[str]
 
 
@@ -67,14 +69,17 @@ def are_pascal_voc_masks(masks: list[str]) -> bool:
 
 
 def voc_masks(files: list[str]) -> list[str]:
+    """Return the files in a `SegmentationClass` folder, where Pascal VOC keeps its masks."""
     return [name for name in files if _lies_in(name, "segmentationclass")]
 
 
 def tell_masks_from_images(files: list[str]) -> tuple[list[str], list[str]]:
-    """The images and the masks, by their folders' names or else by their own."""
+    """Divide files into images and masks, by their folders' names or else by endings like `_mask`."""
     start = shared_prefix_length(files)
     folders = {name: name[start:].rpartition("/")[0] for name in files}
-    mask_folders = {own for own in {*folders.values()} if any(map(_MASK_FOLDER.search, name_key(own).split("/")))}
+    mask_folders = {
+        folder for folder in {*folders.values()} if any(map(_MASK_FOLDER.search, name_key(folder).split("/")))
+    }
     masks = {name for name in files if folders[name] in mask_folders}
     if len(masks) in (0, len(files)):
         masks = {name for name in files if _MASK_SUFFIX.search(stem_of(name))}
@@ -82,22 +87,24 @@ def tell_masks_from_images(files: list[str]) -> tuple[list[str], list[str]]:
 
 
 def masks_beside_images(files: list[str]) -> list[str]:
-    """Those named like `a_mask.png` that lie beside an `a.jpg`."""
+    """Return the files named like `a_mask.png` that lie beside an `a.jpg`."""
     masks = [name for name in files if _PLAIN_MASK_SUFFIX.search(name)]
     images = {without_suffix(name) for name in files} if masks else set()
     return [name for name in masks if _PLAIN_MASK_SUFFIX.sub("", name) in images]
 
 
 def mask_to_image_stem(images: list[str]) -> Callable[[str], str]:
+    """Return a function from a mask's path to the `stem_of` its image."""
     stems = set(map(stem_of, images))
     return lambda mask: stem_of(mask) if stem_of(mask) in stems else _MASK_SUFFIX.sub("", stem_of(mask))
 
 
 def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> MaskPairs:
-    if masks := voc_masks(listing.images):  # most of VOC's images have boxes alone
+    """Pair the images and the masks in one folder. Files with no partner are reported to `bad`."""
+    if masks := voc_masks(listing.images):  # Most of VOC's images have boxes alone.
         images = [name for name in listing.images if _lies_in(name, "jpegimages")]
-        pairs, spare = pair_files(folder, images, masks)
-        _require_partners(folder, [], spare, bad)
+        pairs, unpaired_masks = pair_files(folder, images, masks)
+        _require_partners(folder, [], unpaired_masks, bad)
     else:
         images, masks = tell_masks_from_images(listing.images)
         if not images or not masks:
@@ -106,8 +113,8 @@ def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> MaskPairs:
                 "and masks/ whose files have the same names, masks named like X_mask.png, Pascal VOC's layout or a "
                 "COCO file. For any two folders, give --images and --masks."
             )
-        pairs, spare = pair_files(folder, images, masks, mask_to_image_stem(images))
-        _require_partners(folder, [image for image in images if image not in pairs], spare, bad)
+        pairs, unpaired_masks = pair_files(folder, images, masks, mask_to_image_stem(images))
+        _require_partners(folder, [image for image in images if image not in pairs], unpaired_masks, bad)
     listed = splits_by_list(folder, find_split_lists(listing.others, "segmentation"), images, bad)
     _require_partners(folder, [image for image in listed if image not in pairs], [], bad)
     splits = {image: split for image, split in listed.items() if image in pairs} or splits_by_folder(folder, pairs)
@@ -117,9 +124,10 @@ def pair_in_folder(folder: Path, listing: Listing, bad: BadFiles) -> MaskPairs:
 
 
 def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> MaskPairs:
-    """By their names, or else by what is left of those without the words that only one folder uses."""
+    """Pair images and masks by name, or else by name without the words that only one folder uses."""
     folder = Path(os.path.commonpath([image_folder, mask_folder]))
-    (images, beside_images), (masks, beside_masks) = (list_from(folder, own) for own in (image_folder, mask_folder))
+    images, beside_images = list_from(folder, image_folder)
+    masks, beside_masks = list_from(folder, mask_folder)
     if not images or not masks:
         raise FileNotFoundError(f"{mask_folder if images else image_folder} holds no images.")
     if image_folder == mask_folder:
@@ -128,12 +136,13 @@ def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Ma
         images = sorted({*images} - {*masks})
     elif mask_folder == folder:
         masks = sorted({*masks} - {*images})
-    pairs, spare = pair_files(folder, images, masks, mask_to_image_stem(images))
+    pairs, unpaired_masks = pair_files(folder, images, masks, mask_to_image_stem(images))
     if len(pairs) < min(len(images), len(masks)):
         ids = _shared_ids(images, masks)
-        by_id = pair_files(folder, images, masks, ids.__getitem__, ids.__getitem__)
-        pairs, spare = by_id if len(by_id[0]) > len(pairs) else (pairs, spare)
-    _require_partners(folder, [image for image in images if image not in pairs], spare, bad)
+        pairs_by_id, unpaired_by_id = pair_files(folder, images, masks, ids.__getitem__, ids.__getitem__)
+        if len(pairs_by_id) > len(pairs):
+            pairs, unpaired_masks = pairs_by_id, unpaired_by_id
+    _require_partners(folder, [image for image in images if image not in pairs], unpaired_masks, bad)
     # The two folders' own names say nothing of the splits.
     inner = {image: (folder / image).relative_to(image_folder).as_posix() for image in pairs}
     splits = splits_by_folder(image_folder, {name: name for name in inner.values()})
@@ -142,15 +151,14 @@ def pair_two_folders(image_folder: Path, mask_folder: Path, bad: BadFiles) -> Ma
 
 
 def _shared_ids(images: list[str], masks: list[str]) -> dict[str, str]:
-    """`21_training` and `21_manual1` both become `21`, and `img007` and `gt_7` both `7`."""
-    sides = [_without_common_ends(names) for names in (images, masks)]
-    ours, theirs = ({word for words in side.values() for word in words} for side in sides)
-    shared = ours & theirs
-    return {
-        name: " ".join(word.lstrip("0") for word in words if word.isdecimal() or word in shared)
-        for side in sides
-        for name, words in side.items()
-    }
+    """Return an ID for each file: `21_training` and `21_manual1` both get `21`, and `img007` and `gt_7` both `7`."""
+    image_words = _without_common_ends(images)
+    mask_words = _without_common_ends(masks)
+    shared = set().union(*image_words.values()) & set().union(*mask_words.values())
+    ids = {}
+    for name, words in (image_words | mask_words).items():
+        ids[name] = " ".join(word.lstrip("0") for word in words if word.isdecimal() or word in shared)
+    return ids
 
 
 def _without_common_ends(names: list[str]) -> dict[str, list[str]]:
@@ -158,8 +166,8 @@ def _without_common_ends(names: list[str]) -> dict[str, list[str]]:
     words = [_WORD.findall(stem_of(name)) for name in names]
     if len(names) > 1:
         start = len(os.path.commonprefix(words))  # noqa: RUF071 (of lists, not of paths)
-        end = len(os.path.commonprefix([own[start:][::-1] for own in words]))  # noqa: RUF071
-        words = [own[start : len(own) - end] for own in words]
+        end = len(os.path.commonprefix([name_words[start:][::-1] for name_words in words]))  # noqa: RUF071
+        words = [name_words[start : len(name_words) - end] for name_words in words]
     return dict(zip(names, words, strict=True))
 
 

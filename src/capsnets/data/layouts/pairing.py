@@ -18,11 +18,12 @@ _LIST_NAME = re.compile(r"^autosplit_|20\d\d$")
 
 
 def stem_of(name: str) -> str:
+    """Return a file's name without its folders and its suffix, in the form in which names are compared."""
     return name_key(without_suffix(name.rpartition("/")[2]))
 
 
 def shared_prefix_length(names: list[str]) -> int:
-    """The length of the folders that all of these paths start with, which say nothing about any one."""
+    """Return the length of the leading folders that all of these paths have in common."""
     return os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 (cut back to a whole folder)
 
 
@@ -37,23 +38,33 @@ def pair_files(
 
     Names decide. Where several images share a name, so do the split and then the folders that both kinds of file have.
     """
-    folders = [{part for name in names for part in name_key(name).split("/")[:-1]} for names in (images, others)]
-    common, start = folders[0] & folders[1], shared_prefix_length(images + others)
+    common_folders = _folder_names(images) & _folder_names(others)
+    start = shared_prefix_length(images + others)
 
     def group(names: list[str], stem: Callable[[str], str], detail: int) -> dict[object, list[str]]:
         groups: dict[object, list[str]] = defaultdict(list)
         for name in names:
-            path = detail > 1 and tuple(part for part in name_key(name).split("/")[:-1] if part in common)
-            groups[stem(name), detail > 0 and split_in_path(name[start:]), path].append(name)
+            key: list[object] = [stem(name)]
+            if detail >= 1:
+                key.append(split_in_path(name[start:]))
+            if detail >= 2:
+                key += [part for part in name_key(name).split("/")[:-1] if part in common_folders]
+            groups[tuple(key)].append(name)
         return groups
 
     for detail in range(3):
-        own, theirs = group(images, image_stem, detail), group(others, other_stem, detail)
-        clashes = [own[key] + theirs[key] for key in own if key in theirs and len(own[key] + theirs[key]) > 2]
+        images_by_key = group(images, image_stem, detail)
+        others_by_key = group(others, other_stem, detail)
+        matches = [images_by_key[key] + others_by_key[key] for key in images_by_key if key in others_by_key]
+        clashes = [names for names in matches if len(names) > 2]
         if not clashes:
-            pairs = {own[key][0]: theirs[key][0] for key in own if key in theirs}
-            return pairs, [name for key in theirs if key not in own for name in theirs[key]]
+            pairs = {names[0]: names[1] for names in matches}
+            return pairs, [name for key in others_by_key if key not in images_by_key for name in others_by_key[key]]
     raise ValueError(f"It is unclear how {some_of(clashes[0], 4)} in {folder} pair up. Keep one image and one partner.")
+
+
+def _folder_names(names: list[str]) -> set[str]:
+    return {part for name in names for part in name_key(name).split("/")[:-1]}
 
 
 def splits_by_folder(folder: Path, pairs: dict[str, str]) -> dict[str, str]:
@@ -80,7 +91,7 @@ def find_split_lists(files: list[str], voc_kind: str) -> dict[str, str]:
     ]
     top = min((name.count("/") for name in others), default=0)
     lists = {name: named[name] for name in in_voc or (name for name in others if name.count("/") == top)}
-    return {name: own for name, own in lists.items() if own != "trainval" or "train" not in lists.values()}
+    return {name: split for name, split in lists.items() if split != "trainval" or "train" not in lists.values()}
 
 
 def _split_listed(stem: str) -> str | None:
@@ -89,25 +100,25 @@ def _split_listed(stem: str) -> str | None:
 
 def splits_by_list(folder: Path, lists: dict[str, str], images: list[str], bad: BadFiles) -> dict[str, str]:
     """The split of each image that `lists` name, one to a line."""
-    finder, splits = ImageFinder(folder, images), dict[str, str]()
+    finder = ImageFinder(folder, images)
+    splits: dict[str, str] = {}
     for name, split in sorted(lists.items(), key=lambda pair: pair[1] == "trainval"):
         for number, line in enumerate(read_text(folder / name).splitlines(), 1):
             if not (cell := line.strip(' \t,;"')) or cell.startswith("#"):
                 continue
-            beside = finder.find(f"{Path(name).parent.as_posix()}/{cell[2:]}") if cell.startswith("./") else []
-            found = (
-                beside or find_image(finder, cell) or find_image(finder, cell.split()[0])
-            )  # a mask's name may follow
-            if len(found) != 1:
-                problem = f"could be {some_of(found)}" if found else f"is no image in {folder}"
+            beside_list = finder.find(f"{Path(name).parent.as_posix()}/{cell[2:]}") if cell.startswith("./") else []
+            # The image's name may be followed by its mask's.
+            matches = beside_list or find_image(finder, cell) or find_image(finder, cell.split()[0])
+            if len(matches) != 1:
+                problem = f"could be {some_of(matches)}" if matches else f"is no image in {folder}"
                 bad.report(ValueError(f"Line {number} of {folder / name} names {cell!r}, which {problem}."), cell)
                 continue
-            if splits.setdefault(found[0], split) != split and split != "trainval":
+            if splits.setdefault(matches[0], split) != split and split != "trainval":
                 raise ValueError(
-                    f"Line {number} of {folder / name} names {cell!r}, which is in the {splits[found[0]]} split too. "
+                    f"Line {number} of {folder / name} names {cell!r}, which is in the {splits[matches[0]]} split too. "
                     "Keep it in one."
                 )
-    return {image: split.removesuffix("val") for image, split in splits.items()}
+    return {image: "train" if split == "trainval" else split for image, split in splits.items()}
 
 
 def by_split(splits: dict[str, str]) -> dict[str, list[str]]:

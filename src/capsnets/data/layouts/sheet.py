@@ -61,7 +61,8 @@ def read_sheet(path: Path, finder: ImageFinder, required: bool, may_label: bool 
             )
         cells += [""] * (width - len(cells))
     header = header or [""] * width
-    file_column, mentioned = _find_file_column(path, header, rows[:_SAMPLED_ROWS], finder), splits_mentioned(path.name)
+    file_column = _find_file_column(path, header, rows[:_SAMPLED_ROWS], finder)
+    mentioned = splits_mentioned(path.name)
     split = mentioned.pop() if len(mentioned) == 1 else None
     return Sheet(path, header, rows, file_column, list(map(column_key, header)), split)
 

@@ -38,7 +38,8 @@ def find_task(data: Any, masks: str | None = None) -> str:
     if data == IN_PYTHON or not os.fspath(data) or not path.is_dir():
         return "classification"
     listing = list_files(path)
-    with_masks, with_boxes = has_masks(listing.images), has_boxes(path, listing)
+    with_masks = has_masks(listing.images)
+    with_boxes = has_boxes(path, listing)
     if not (with_masks or with_boxes) or has_label_table(path, listing):
         return "classification"
     if with_masks and with_boxes:

@@ -18,52 +18,55 @@ _MAX_CLASSES = 100_000
 class YoloConfig(NamedTuple):
     root: Path
     classes: tuple[str, ...] | None
-    """`None` where they are only numbered."""
+    """The names of the classes, or `None` if they are only numbered."""
     split_paths: dict[Path, str]
     """The split of each folder or list of images."""
     class_count: int | None = None
-    """Where it is known."""
+    """The number of classes, if it is known."""
     has_keypoints: bool = False
 
 
 def find_yolo_config(folder: Path, files: list[str]) -> YoloConfig | None:
-    """That of the YAML file at the top of `folder` or one below, if there is one."""
+    """Read the YOLO file among `files` that lies at the top of `folder` or one level below, if any."""
     names = [name for name in files if name.lower().endswith(YAML_SUFFIXES) and name.count("/") < 2]
-    found = {name: setup for name in names if (setup := read_yolo_config(folder / name))}
+    all_configs = {name: config for name in names if (config := read_yolo_config(folder / name))}
     for depth in (0, 1):
-        setups = {name: setup for name, setup in found.items() if name.count("/") == depth}
-        first = next(iter(setups.values()), None)
+        configs = {name: config for name, config in all_configs.items() if name.count("/") == depth}
+        first = next(iter(configs.values()), None)
         if (
             first
             and depth
-            and not any(setup.split_paths or setup.classes != first.classes for setup in setups.values())
+            and not any(config.split_paths or config.classes != first.classes for config in configs.values())
         ):
-            return first._replace(root=folder)  # each split's folder may have a copy of the names
-        if any(setup != first for setup in setups.values()):
-            raise ValueError(f"{folder} has several YOLO files: {some_of(setups)}. Give one of them as the data.")
+            return first._replace(root=folder)  # Each split's folder may have a copy of the names.
+        if any(config != first for config in configs.values()):
+            raise ValueError(f"{folder} has several YOLO files: {some_of(configs)}. Give one of them as the data.")
         if first:
             return first if first.split_paths else first._replace(root=folder)
     return None
 
 
 def read_yolo_config(path: Path) -> YoloConfig | None:
-    """`None` for a file that has neither `names` nor `nc`."""
-    content = read_yaml(path, yaml.BaseLoader)  # a class called "no" stays text
+    """Read a YOLO data set's file. Return `None` for YAML that has neither `names` nor `nc`."""
+    content = read_yaml(path, yaml.BaseLoader)  # This loader keeps a class called "no" as text.
     if not isinstance(content, dict) or not (content.get("names") or content.get("nc")):
         return None
     classes, count = _read_classes(path, content)
-    root, split_paths = _find_root(path, str(content.get("path") or "")), dict[Path, str]()
-    found = dict[str, Path]()
+    root = _find_root(path, str(content.get("path") or ""))
+    split_paths: dict[Path, str] = {}
+    seen: set[str] = set()
     for key, split in _SPLIT_KEYS.items():
-        for path_in_file in content[key] if isinstance(content.get(key), list) else [content.get(key)]:
-            if path_in_file not in (None, "", "null", "~") and str(path_in_file) not in found:  # val may repeat train
-                found[str(path_in_file)] = _find_place(path, root, key, str(path_in_file), split_paths.keys())
-                split_paths.setdefault(found[str(path_in_file)], split)
+        entries = content[key] if isinstance(content.get(key), list) else [content.get(key)]
+        for entry in entries:
+            if entry not in (None, "", "null", "~") and str(entry) not in seen:  # `val` may repeat `train`.
+                seen.add(str(entry))
+                split_paths.setdefault(_find_split_path(path, root, key, str(entry), split_paths.keys()), split)
     return YoloConfig(root, classes, split_paths, count, "kpt_shape" in content)
 
 
 def _read_classes(path: Path, content: dict[str, Any]) -> tuple[tuple[str, ...] | None, int]:
-    names, count = content.get("names"), content.get("nc")
+    names = content.get("names")
+    count = content.get("nc")
     if count and not (isinstance(count, str) and count.isdecimal() and 0 < int(count[:20]) <= _MAX_CLASSES):
         raise ValueError(f"nc in {path} must be the number of classes, of at most {_MAX_CLASSES:,}.")
     if not names:
@@ -78,23 +81,28 @@ def _read_classes(path: Path, content: dict[str, Any]) -> tuple[tuple[str, ...] 
 
 
 def _find_root(file: Path, stated: str) -> Path:
-    """`path` is absolute, or starts from the file's folder or the current one. Another machine's means the file's."""
+    """Resolve the key `path` from the file's folder or the current one. If that fails, use the file's folder."""
     path = Path(stated.replace("\\", "/")).expanduser()
     options = (file.parent / path, path, file.parent / path.name, file.parent)
     return _normalized(next(option for option in options if option.is_dir()))
 
 
-def _find_place(file: Path, root: Path, key: str, stated: str, taken: Container[Path]) -> Path:
-    """As it is written, or else by the longest end of it that exists, as with Roboflow's `../train/images`."""
+def _find_split_path(file: Path, root: Path, key: str, stated: str, taken: Container[Path]) -> Path:
+    """Find a split's folder or list as it is written, or else by the longest end of its path that exists.
+
+    Roboflow writes `../train/images`, for example. A shortened path must not be one that another split has `taken`.
+    """
     parts = Path(stated.replace("\\", "/")).parts
-    ends = (root.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1)))
-    options = [*ends, *[root / parts[-1]] * bool(parts and (len(parts) == 2 or parts[-1].lower().endswith(".txt")))]
-    options[1:] = (option for option in options[1:] if _normalized(option) not in taken)
-    if (path_in_file := next((option for option in options if option.exists()), None)) is None:
-        raise FileNotFoundError(
-            f"{file} gives {stated!r} as {key}, but there is no such folder or list in {root}. Mend or remove it."
-        )
-    return _normalized(path_in_file)
+    shortened = [root.joinpath(*parts[start:]) for start in range(1, len(parts) - 1)]
+    if len(parts) == 2 or (parts and parts[-1].lower().endswith(".txt")):
+        shortened.append(root / parts[-1])
+    options = [root.joinpath(*parts), *(option for option in shortened if _normalized(option) not in taken)]
+    for option in options:
+        if option.exists():
+            return _normalized(option)
+    raise FileNotFoundError(
+        f"{file} gives {stated!r} as {key}, but there is no such folder or list in {root}. Mend or remove it."
+    )
 
 
 def _normalized(path: Path) -> Path:

@@ -19,29 +19,31 @@ from capsnets.data.layouts.split_names import split_named
 from capsnets.data.records import Images, Records
 
 _FORMS = "a path, a name, a pair (images, labels), a Dataset of (image, label) pairs, or a dict of those two by split"
-_REPEATED_ITEMS = 16
+_CHECKED_ITEMS = 16
 
 
 class Items(NamedTuple):
-    """One split of Python objects."""
+    """One split of data that is given as Python objects."""
 
     name: str
-    """For a person."""
+    """What messages call this split."""
     images: Images
     target: Callable[[int], Any]
-    """From a row to its label, mask or boxes, as they were given."""
+    """Returns a row's label, mask or boxes, as they were given."""
     classes: tuple[str, ...] | None = None
 
 
 def read_objects(data: Any) -> dict[str, Records]:
     """`data` is a pair `(images, labels)` or a Dataset, or a mapping from split names to those."""
-    return {
-        split: Records(own.images, _as_labels(map(own.target, range(len(own.images))), own.name), own.classes)
-        for split, own in read_items(data).items()
-    }
+    splits = {}
+    for split, items in read_items(data).items():
+        labels = _as_labels(map(items.target, range(len(items.images))), items.name)
+        splits[split] = Records(items.images, labels, items.classes)
+    return splits
 
 
 def read_items(data: Any) -> dict[str, Items]:
+    """Return each split's images and a way to get their targets. `data` is as for `read_objects`."""
     if not isinstance(data, Mapping):
         return {"train": _read_split(data, "the data")}
     splits = {split_named(str(name)): part for name, part in data.items()}
@@ -50,17 +52,20 @@ def read_items(data: Any) -> dict[str, Items]:
     return {str(split): _read_split(part, f"the {split} data") for split, part in splits.items()}
 
 
-class _Items(ImageStore):
+class _IndexedImages(ImageStore):
     """Reads one item at a time, since a Dataset need not be safe for threads."""
 
-    def __init__(self, items: Any, pick: Callable[[Any], Any], name: str) -> None:
-        self._items, self._pick, self._name, self._lock = items, pick, name, threading.Lock()
+    def __init__(self, items: Any, image_of: Callable[[Any], Any], name: str) -> None:
+        self._items = items
+        self._image_of = image_of
+        self._name = name
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        return as_image(self._pick(self.item(index)), self.origin(index))
+        return as_image(self._image_of(self.item(index)), self.origin(index))
 
     def item(self, index: Any) -> Any:
         with self._lock:
@@ -72,12 +77,13 @@ class _Items(ImageStore):
 
 def _read_split(data: Any, name: str) -> Items:
     if is_pair_of_sequences(data):
-        images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)  # pandas indexes by label
+        # A pandas Series is indexed by label, so it becomes a list.
+        images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)
         if len(images) != len(targets):
             raise ValueError(f"There are {len(images)} images but {len(targets)} labels in {name}.")
         if len(images) and isinstance(images[0], str | os.PathLike):
             return Items(name, ImageFiles(Path(), list(map(os.fspath, images))), targets.__getitem__)
-        return Items(name, _Items(images, lambda image: image, name), targets.__getitem__)
+        return Items(name, _IndexedImages(images, lambda image: image, name), targets.__getitem__)
     names = getattr(data, "classes", None)
     names = tuple(map(str, names)) if isinstance(names, list | tuple) else None
     if isinstance(data, IterableDataset):
@@ -85,16 +91,16 @@ def _read_split(data: Any, name: str) -> Items:
         return Items(name, spool, list(_spool_images(data, spool, name)).__getitem__, names)
     if not is_map_style_dataset(data):
         raise ValueError(f"The data must be {_FORMS}, but {name} is a {type(data).__name__}.")
-    items = _Items(data, lambda item: image_and_target(item, name)[0], name)
-    _check_repeats(items, name)
+    items = _IndexedImages(data, lambda item: image_and_target(item, name)[0], name)
+    _check_deterministic(items, name)
     return Items(name, items, lambda row: image_and_target(items.item(row), name)[1], names)
 
 
-def _check_repeats(images: Images, name: str) -> None:
-    """Images are read once and some are held out, so a random transform would be frozen, and would be tested on."""
+def _check_deterministic(images: Images, name: str) -> None:
+    """Refuse random transforms. Images are read once, so one draw would be trained and tested on."""
     if not all(
         np.array_equal(images[index], images[index], equal_nan=True)
-        for index in range(min(len(images), _REPEATED_ITEMS))
+        for index in range(min(len(images), _CHECKED_ITEMS))
     ):
         raise ValueError(
             f"An item of {name} is another image each time. Leave out its random transforms, "
@@ -103,10 +109,11 @@ def _check_repeats(images: Images, name: str) -> None:
 
 
 def _spool_images(items: Iterable[Any], spool: SpooledImages, name: str) -> Iterator[Any]:
-    """Yields the targets."""
+    """Append each item's image to `spool`, and yield its target."""
     spool.start_part(name)
     for item in items:
-        (image, label), content = image_and_target(item, name), io.BytesIO()
+        image, label = image_and_target(item, name)
+        content = io.BytesIO()
         np.save(content, as_image(image, spool.origin(len(spool))))
         spool.append(content.getvalue())
         yield label

@@ -1,4 +1,7 @@
-"""The one way in which samples are divided into splits, so that none is measured on what was trained on."""
+"""Dividing samples into splits, so that a model is never evaluated on what it was trained on.
+
+A unit is a set of samples that must stay in one split: an image, its copies, and the rest of its groups.
+"""
 
 from typing import NamedTuple
 
@@ -10,18 +13,20 @@ from capsnets.data.splitting.samples import UNREADABLE, find_units, fingerprints
 from capsnets.data.splitting.training_record import TrainingRecord
 
 _NOTHING_SEEN = TrainingRecord()
-_MEASURED = ("test", "validation")
+_EVALUATED_SPLITS = ("test", "validation")
 
 
 class Part(NamedTuple):
     """Where a split's samples lie."""
 
     files: str
-    """One of the splits that the source has."""
+    """The split of the source that `rows` index."""
     rows: np.ndarray
 
 
 class Division(NamedTuple):
+    """The samples of each split, and notes for the user."""
+
     parts: dict[str, Part]
     notes: list[str]
 
@@ -39,34 +44,39 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
     """Each split's samples. A split that the files lack is `holdout` of each training class, or is left out at 0.
 
     Args:
-        earlier: what the weights that the run starts from have seen, which is kept out of the measured splits.
+        earlier: what the weights that the run starts from have seen, which is kept out of validation and test.
     """
     check_groups(source.location, source.splits)
-    parts, notes, measured = {}, [], np.empty(0, np.int64)
-    for split in (split for split in (*_MEASURED, "train") if split in source.splits):
+    parts = {}
+    notes = []
+    evaluated = np.empty(0, np.int64)
+    for split in (*_EVALUATED_SPLITS, "train"):
+        if split not in source.splits:
+            continue
         fingerprints = fingerprints_of(source.splits[split])
-        is_kept, is_copy = fingerprints != UNREADABLE, np.isin(fingerprints, measured)
+        is_kept = fingerprints != UNREADABLE
+        is_copy = np.isin(fingerprints, evaluated)
         if is_copy.any():
             others = "test" if split == "validation" else "test or validation"
             notes.append(f"{is_copy.sum():,} {split} images are copies of {others} images, and are left out.")
         is_kept &= ~is_copy
-        if split != "train" and len(barred := _barred(earlier, split)):
-            is_known = with_their_units(np.isin(fingerprints, barred), find_units(source.splits[split])) & is_kept
-            if is_known.any():
-                notes.append(f"{is_known.sum():,} {split} images are left out, since the weights have seen them.")
-            is_kept &= ~is_known
-            if is_known.any() and not is_kept.any():
+        if split != "train" and len(excluded := _excluded_fingerprints(earlier, split)):
+            is_seen = with_their_units(np.isin(fingerprints, excluded), find_units(source.splits[split])) & is_kept
+            if is_seen.any():
+                notes.append(f"{is_seen.sum():,} {split} images are left out, since the weights have seen them.")
+            is_kept &= ~is_seen
+            if is_seen.any() and not is_kept.any():
                 continue
         if not is_kept.any():
             raise ValueError(f"The {split} split of {source.location} has no image left. {' '.join(notes)}".strip())
         parts[split] = Part(split, np.flatnonzero(is_kept))
-        measured = np.concatenate([measured, fingerprints[is_kept]])
-    pool = fingerprints_of(source.splits["train"])[parts["train"].rows]
-    if copies := len(pool) - len(np.unique(pool)):
+        evaluated = np.concatenate([evaluated, fingerprints[is_kept]])
+    train_fingerprints = fingerprints_of(source.splits["train"])[parts["train"].rows]
+    if copies := len(train_fingerprints) - len(np.unique(train_fingerprints)):
         notes.append(f"{copies:,} of the training files are copies of others, and stay in one split with them.")
     drawn = divide_training_rows(source, holdout, earlier, parts["train"].rows)
     parts |= {split: Part("train", rows) for split, rows in drawn.items()}
-    if lost := [split for split in _MEASURED if split not in parts and (holdout or split in source.splits)]:
+    if lost := [split for split in _EVALUATED_SPLITS if split not in parts and (holdout or split in source.splits)]:
         notes.append(f"There is no {' or '.join(lost)} split, since the weights have seen every image for one.")
     return Division(parts, notes)
 
@@ -79,41 +89,47 @@ def divide_training_rows(
     Whole units are drawn, in the order of their fingerprints. So the draw depends on no seed, name or order of files,
     and a new image moves hardly any other.
     """
-    pool = source.splits["train"]
-    rows = np.arange(len(pool.labels)) if rows is None else rows
-    missing = [split for split in _MEASURED if split not in source.splits and holdout]
+    train = source.splits["train"]
+    rows = np.arange(len(train.labels)) if rows is None else rows
+    missing = [split for split in _EVALUATED_SPLITS if split not in source.splits and holdout]
     if not missing:
         return {"train": rows}
-    all_fingerprints = fingerprints_of(pool)
-    all_units = find_units(pool._replace(fingerprints=all_fingerprints))
+    all_fingerprints = fingerprints_of(train)
+    all_units = find_units(train._replace(fingerprints=all_fingerprints))
     _, units, sizes = np.unique(all_units[rows], return_inverse=True, return_counts=True)
-    keys = _least_by_unit(all_fingerprints[rows], units)
-    strata = _least_by_unit(_rank_by_rarity(pool.labels[rows]), units)  # a unit counts for its rarest class
+    keys = _min_by_unit(all_fingerprints[rows], units)
+    strata = _min_by_unit(_rank_by_rarity(train.labels[rows]), units)  # A unit counts for its rarest class.
     order = np.lexsort((keys, strata))
     by_stratum = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
 
-    parts, is_free = {}, np.ones(len(sizes), bool)
+    parts = {}
+    is_free = np.ones(len(sizes), bool)
     for index, split in enumerate(missing):
-        is_barred = np.zeros(len(sizes), bool)
-        is_barred[units] = with_their_units(np.isin(all_fingerprints, _barred(earlier, split)), all_units)[rows]
+        is_excluded = np.zeros(len(sizes), bool)
+        is_excluded[units] = with_their_units(
+            np.isin(all_fingerprints, _excluded_fingerprints(earlier, split)), all_units
+        )[rows]
         is_drawn = np.zeros(len(sizes), bool)
         for stratum in by_stratum:
-            share, free = max(1, round(holdout * sizes[stratum].sum())), stratum[is_free[stratum]]
-            most = min(max(1, len(free) - len(missing) + index), len(free) - 1)  # one each for the splits to come
-            is_drawn[_draw(free[~is_barred[free]], sizes, share)[:most]] = True
+            share = max(1, round(holdout * sizes[stratum].sum()))
+            free = stratum[is_free[stratum]]
+            # One unit is left for each of the splits that are still to come.
+            max_units = min(max(1, len(free) - len(missing) + index), len(free) - 1)
+            is_drawn[_draw(free[~is_excluded[free]], sizes, share)[:max_units]] = True
         if is_drawn.any():
             parts[split] = rows[is_drawn[units]]
             is_free &= ~is_drawn
-        elif not is_barred.any():
-            raise _too_few(source, split)
+        elif not is_excluded.any():
+            raise _too_few_images(source, split)
     return parts | {"train": rows[is_free[units]]}
 
 
-def _barred(earlier: TrainingRecord, split: str) -> np.ndarray:
+def _excluded_fingerprints(earlier: TrainingRecord, split: str) -> np.ndarray:
+    """Return the images that must stay out of `split`, since the starting weights have seen them."""
     return earlier.seen if split == "test" else earlier.trained
 
 
-def _least_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+def _min_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
     least = np.full(units.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(least, units, values)
     return least
@@ -125,13 +141,13 @@ def _rank_by_rarity(labels: np.ndarray) -> np.ndarray:
 
 
 def _draw(units: np.ndarray, sizes: np.ndarray, share: int) -> np.ndarray:
-    """The first units that have `share` samples together. One far larger than most would take too many."""
+    """Return the first units that hold `share` samples together, skipping any that is far larger than most."""
     if len(units) and sizes[units].max() > share:
         units = units[sizes[units] <= max(2 * share, np.median(sizes[units]))]
     return units[: np.searchsorted(sizes[units].cumsum(), share) + 1]
 
 
-def _too_few(source: Source, split: str) -> ValueError:
+def _too_few_images(source: Source, split: str) -> ValueError:
     if columns := " and ".join(source.splits["train"].groups):
         reason = f"use 3 or more of {columns} per class, or give --group-column none if those are no groups"
     else:

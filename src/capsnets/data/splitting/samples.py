@@ -4,12 +4,13 @@ import numpy as np
 import xxhash
 
 from capsnets.data.files.names import normalize_unicode
+from capsnets.data.images.arrays import as_exact_bytes
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.records import Records
 
 UNREADABLE = 0
-"""In place of the fingerprint of an image that is skipped."""
-_ROBOFLOW_COPY = ".rf."  # its augmented copies of one photo differ only in what follows this
+"""This stands in for the fingerprint of an image that is skipped."""
+_ROBOFLOW_COPY = ".rf."  # Roboflow's augmented copies of one photo differ only in what follows this.
 
 
 def fingerprint(image: np.ndarray) -> int:
@@ -26,18 +27,6 @@ def fingerprint(image: np.ndarray) -> int:
     return int.from_bytes(content.digest(), signed=True)
 
 
-def as_exact_bytes(values: np.ndarray) -> np.ndarray | None:
-    """As uint8, if they are whole numbers up to 255 or, as floats, such numbers over 255."""
-    if values.dtype == np.uint8:
-        return values
-    levels = values * np.float32(255) if values.dtype.kind in "bf" else values
-    if not 0 <= levels.min() <= levels.max() <= 255:
-        return None
-    rounded = np.rint(levels).astype(np.uint8)
-    is_faint = values.any() and not rounded.any()
-    return rounded if np.abs(levels - rounded).max() < 1e-4 and not is_faint else None
-
-
 def _is_grey(pixels: np.ndarray) -> bool:
     return bool((pixels[..., 0] == pixels[..., 1]).all() and (pixels[..., 0] == pixels[..., 2]).all())
 
@@ -50,8 +39,9 @@ def fingerprints_of(records: Records) -> np.ndarray:
 
 
 def find_units(records: Records) -> np.ndarray:
-    """int64 `[count]`: a number that a sample shares with its copies and its groups, and so on with theirs."""
-    rows, fingerprints = np.arange(len(records.labels)), fingerprints_of(records)
+    """Return each sample's unit, as int64 `[count]`. Samples that copies or groups connect share a unit."""
+    rows = np.arange(len(records.labels))
+    fingerprints = fingerprints_of(records)
     links = [(rows[fingerprints != UNREADABLE], fingerprints[fingerprints != UNREADABLE])]
     links += [(rows[names != ""], names[names != ""]) for names in records.groups.values()]
     if isinstance(records.images, ImageFiles):
@@ -60,7 +50,8 @@ def find_units(records: Records) -> np.ndarray:
         links.append((np.array(list(copies), np.int64), np.array(photos)))
     links = [(linked, np.unique(keys, return_inverse=True)[1]) for linked, keys in links]
 
-    units = rows.copy()  # each points to a row of its unit that comes no later, until all point to the first
+    # Each sample points to an earlier row of its unit, or to itself, until all point to the unit's first row.
+    units = rows.copy()
     while True:
         before = units.copy()
         for linked, keys in links:

@@ -1,4 +1,4 @@
-"""Which of a data set's samples a trained model is measured on."""
+"""Choosing the samples of a data set that a trained model is evaluated on."""
 
 import numpy as np
 
@@ -19,12 +19,15 @@ def choose_files(source: Source, split: str | None) -> str:
 
 
 def choose_rows(
-    source: Source, files: str, split: str | None, record: TrainingRecord, is_own: bool
+    source: Source, files: str, split: str | None, record: TrainingRecord, is_training_location: bool
 ) -> tuple[np.ndarray, list[str]]:
-    """The rows of `files` to measure, with notes. Only the split "train" has any that the model was trained on.
+    """Return the rows to evaluate, and notes. Only the split "train" has any that the model was trained on.
 
     Args:
-        is_own: the source lies where the model's training data did.
+        files: the source's split that the rows index, from `choose_files`.
+        split: the split that the user asked for, if any.
+        record: the images that the model has seen.
+        is_training_location: the source lies where the model's training data did.
     """
     records = source.splits[files]
     fingerprints = fingerprints_of(records)
@@ -33,19 +36,19 @@ def choose_rows(
         is_trained = np.isin(fingerprints, record.trained)
         return np.flatnonzero(is_trained if is_trained.any() else is_readable), []
     if files == "train":
-        wanted = record.validated if split == "validation" else record.held_out
+        recorded = record.validated if split == "validation" else record.held_out
         # Among the model's own files, one that it does not know may be a training image that was edited.
-        has_most = len(wanted) and np.isin(wanted, fingerprints).mean() > 0.5
-        if has_most or is_own or split:
-            return _recorded_rows(source, np.isin(fingerprints, wanted), split or "test", record)
+        has_most = len(recorded) and np.isin(recorded, fingerprints).mean() > 0.5
+        if has_most or is_training_location or split:
+            return _recorded_rows(source, np.isin(fingerprints, recorded), split or "test", record)
     return _unseen_rows(source, files, record.trained if files == "validation" == split else record.seen)
 
 
 def _recorded_rows(
-    source: Source, is_wanted: np.ndarray, split: str, record: TrainingRecord
+    source: Source, is_recorded: np.ndarray, split: str, record: TrainingRecord
 ) -> tuple[np.ndarray, list[str]]:
     fingerprints = fingerprints_of(source.splits["train"])
-    if not is_wanted.any():
+    if not is_recorded.any():
         if np.isin(fingerprints, record.trained).any():
             raise ValueError(
                 f"{source.location} has no {split} files, and no images that the model held out for that. "
@@ -60,15 +63,16 @@ def _recorded_rows(
         f"This is the model's training data, so only its {split} split counts. "
         f"To measure the {new:,} images that are new or changed, give them alone."
     )
-    return np.flatnonzero(is_wanted), [note] if new else []
+    return np.flatnonzero(is_recorded), [note] if new else []
 
 
 def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarray, list[str]]:
     records = source.splits[files]
     fingerprints = fingerprints_of(records)
     is_seen = np.isin(fingerprints, seen)
-    for others in (own for split, own in source.splits.items() if split != files):
-        is_seen |= _in_seen_groups(records, others, seen)
+    for split, others in source.splits.items():
+        if split != files:
+            is_seen |= _in_seen_groups(records, others, seen)
     is_seen = with_their_units(is_seen, find_units(records))
     rows = np.flatnonzero(~is_seen & (fingerprints != UNREADABLE))
     if not len(rows):
@@ -82,10 +86,11 @@ def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarr
 
 def _in_seen_groups(records: Records, others: Records, seen: np.ndarray) -> np.ndarray:
     """bool `[count]`: those of `records` whose group has a seen image among `others`."""
-    found = np.zeros(len(records.labels), bool)
+    in_seen_group = np.zeros(len(records.labels), bool)
     for column in records.groups.keys() & others.groups.keys():
-        ours, theirs = records.groups[column], others.groups[column]
-        rows = np.flatnonzero(np.isin(theirs, ours) & (theirs != ""))
+        groups = records.groups[column]
+        other_groups = others.groups[column]
+        rows = np.flatnonzero(np.isin(other_groups, groups) & (other_groups != ""))
         is_seen = np.isin(np.array([fingerprint(others.images[row]) for row in rows.tolist()], np.int64), seen)
-        found |= np.isin(ours, theirs[rows[is_seen]])
-    return found
+        in_seen_group |= np.isin(groups, other_groups[rows[is_seen]])
+    return in_seen_group

@@ -40,30 +40,32 @@ _RELEASES = {
 @register_format("classification", "CIFAR")
 def read_cifar_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
     """The splits of an unpacked CIFAR archive."""
-    found = find_files(folder, _RELEASES.__contains__)
-    if not found:
+    meta_files = find_files(folder, _RELEASES.__contains__)
+    if not meta_files:
         return {}
-    require_one_data_set(found)
-    meta = found[0]
-    release, binary = _RELEASES[meta.name.lower()], meta.suffix.lower() == ".txt"
-    names = read_class_names(meta) if binary else _unpickle(meta, lambda content: tuple(content[release.names_key]))
+    require_one_data_set(meta_files)
+    meta = meta_files[0]
+    release = _RELEASES[meta.name.lower()]
+    is_binary = meta.suffix.lower() == ".txt"
+    names = read_class_names(meta) if is_binary else _unpickle(meta, lambda content: tuple(content[release.names_key]))
 
+    suffix = ".bin" if is_binary else ""
+    read_batch = _read_binary if is_binary else _read_pickled
     splits = {}
     for split, stems in (("train", release.train), ("test", (release.test,))):
-        paths = [meta.with_name(stem + ".bin" * binary) for stem in stems]
+        paths = [meta.with_name(stem + suffix) for stem in stems]
         if missing := [path.name for path in paths if not path.is_file()]:
             raise FileNotFoundError(f"{meta.parent} lacks {', '.join(missing)}. Unpack the whole CIFAR archive.")
-        pixels, labels = zip(
-            *((_read_binary if binary else _read_pickled)(path, release) for path in paths), strict=True
-        )
+        pixels, labels = zip(*(read_batch(path, release) for path in paths), strict=True)
         splits[split] = Records(
-            np.concatenate(pixels).transpose(0, 2, 3, 1), np.concatenate(labels), names, meta if binary else None
+            np.concatenate(pixels).transpose(0, 2, 3, 1), np.concatenate(labels), names, meta if is_binary else None
         )
     return splits
 
 
 def _read_binary(path: Path, release: _Release) -> tuple[np.ndarray, np.ndarray]:
-    content, record_size = np.fromfile(path, np.uint8), release.label_bytes + _IMAGE_BYTES
+    content = np.fromfile(path, np.uint8)
+    record_size = release.label_bytes + _IMAGE_BYTES
     if not content.size or content.size % record_size:
         raise ValueError(
             f"{path} is truncated: {content.size:,} bytes are not whole records of {record_size}. Download it again."
@@ -95,5 +97,5 @@ def _unpickle(path: Path, extract: Callable[[dict[str, Any]], Any]) -> Any:
     with path.open("rb") as file:
         try:
             return extract(_ArraysOnly(file, encoding="latin1").load())
-        except Exception as error:  # a damaged pickle can raise nearly anything
+        except Exception as error:  # A damaged pickle can raise nearly anything.
             raise ValueError(f"{path} is not a whole CIFAR file ({error!r}). Download it again.") from error

@@ -21,7 +21,7 @@ _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 @register_format("classification", "IDX")
 def read_idx_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
-    """The splits among files such as `train-images-idx3-ubyte.gz`, packed or not."""
+    """The splits among files such as `train-images-idx3-ubyte.gz`, gzipped or not."""
     paths = find_files(folder, _NAME.fullmatch)
     require_one_data_set(paths)
     pairs: dict[tuple[Path, str], dict[str, Path]] = {}
@@ -40,7 +40,8 @@ def read_idx_folder(folder: Path, settings: DataSettings | None = None) -> dict[
         split = split_of(path) or "train"
         if split in splits:
             raise ValueError(f"{path} is a second set of {split} images. Give each data set a folder of its own.")
-        images, labels = read_idx(pair["images"], axes=3), read_idx(pair["labels"], axes=1)
+        images = read_idx(pair["images"], axes=3)
+        labels = read_idx(pair["labels"], axes=1)
         if len(images) != len(labels):
             raise ValueError(
                 f"{pair['images']} has {len(images)} images, but {pair['labels']} has {len(labels)} labels."

@@ -22,7 +22,8 @@ def read_image_folder(
     if not listing.images and path.is_dir():
         return {}, []
     tables = find_label_tables(folder, listing) if path.is_dir() else [path]
-    splits, notes = dict[str, Records](), list[str]()
+    splits: dict[str, Records] = {}
+    notes: list[str] = []
     if tables:
         splits, notes = read_label_tables(
             tables, ImageFinder(folder, listing.images), label_column, group_column, required=not path.is_dir(), bad=bad

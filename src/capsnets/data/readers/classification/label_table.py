@@ -47,7 +47,8 @@ def read_label_tables(
     Args:
         required: the user gave these tables. Otherwise those that label no images are ignored.
     """
-    sheets, notes = [sheet for path in paths if (sheet := read_sheet(path, finder, required))], list[str]()
+    sheets = [sheet for path in paths if (sheet := read_sheet(path, finder, required))]
+    notes: list[str] = []
     if not required and (unlabeled := sheets_without_labels(sheets, label_column, group_column)):
         notes.append(f"Tables with no labels: {some_of(sheet.path.name for sheet in unlabeled)}.")
         sheets = [sheet for sheet in sheets if sheet not in unlabeled]
@@ -56,7 +57,8 @@ def read_label_tables(
             f"{some_of(str(sheet.path) for sheet in sheets)} all name images. "
             "Give one of them as the data, or put train, validation or test in each one's name."
         )
-    entries, disputed = dict[str, _Entry](), set[str]()
+    entries: dict[str, _Entry] = {}
+    disputed: set[str] = set()
     for sheet in sheets:
         columns = find_columns(sheet, label_column)
         titles = some_of((str(sheet.header[column] or column + 1) for column in columns.labels), 12)
@@ -69,7 +71,7 @@ def read_label_tables(
                     disputed.add(name)
                     raise ValueError(f"{first.origin} and {entry.origin} give {name} different labels or splits.")
 
-    names = sorted(entries.keys() - disputed, key=normalize_unicode)  # so that the order of the rows does not matter
+    names = sorted(entries.keys() - disputed, key=normalize_unicode)  # Sorting makes the order of the rows irrelevant.
     labels = as_labels([entries[name].label for name in names])
     row_splits = np.array(_find_splits(names, entries))
     splits = {}
@@ -84,11 +86,9 @@ def _read_entry(
 ) -> tuple[str, _Entry]:
     """Return the image that a row names, and what the row says about it."""
     line, cells = row
-    origin, cell, split = (
-        f"Line {line} of {sheet.path}",
-        cells[sheet.file_column],
-        sheet.split if use_table_split else None,
-    )
+    origin = f"Line {line} of {sheet.path}"
+    cell = cells[sheet.file_column]
+    split = sheet.split if use_table_split else None
     if columns.split is not None and not (split := parse_split_cell(sheet.keys[columns.split], cells[columns.split])):
         raise ValueError(f"{origin} has the split {cells[columns.split]!r}. Use train, validation or test.")
     files = finder.find_in(cell, split or sheet.split)

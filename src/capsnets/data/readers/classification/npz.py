@@ -12,15 +12,13 @@ from capsnets.data.layouts.split_names import split_named
 from capsnets.data.limits import MAX_WHOLE_FILE_BYTES
 from capsnets.data.records import Records
 
-_MEDMNIST_KEY, _KERAS_KEY = (
-    re.compile(r"(?P<split>\w+)_(?P<kind>images|labels)"),
-    re.compile(r"(?P<kind>[xy])_(?P<split>\w+)"),
-)
+_MEDMNIST_KEY = re.compile(r"(?P<split>\w+)_(?P<kind>images|labels)")
+_KERAS_KEY = re.compile(r"(?P<kind>[xy])_(?P<split>\w+)")
 
 
 def read_npz(path: Path) -> dict[str, Records]:
     """Arrays such as `train_images` `[count, H, W]` or `[count, H, W, channels]`, and `train_labels` `[count]`."""
-    arrays: dict[str, dict[bool, np.ndarray]] = {}
+    arrays: dict[str, dict[str, np.ndarray]] = {}
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
@@ -28,14 +26,15 @@ def read_npz(path: Path) -> dict[str, Records]:
             raise ValueError(f"it unpacks to {size / 2**30:.0f} GiB, and the limit is {MAX_WHOLE_FILE_BYTES // 2**30}")
         with np.load(path, allow_pickle=False) as content:
             for key in content.files:
-                found = _MEDMNIST_KEY.fullmatch(key.lower()) or _KERAS_KEY.fullmatch(key.lower())
-                if found and (split := split_named(found["split"])):
-                    arrays.setdefault(split, {})[found["kind"] in ("images", "x")] = content[key]
+                match = _MEDMNIST_KEY.fullmatch(key.lower()) or _KERAS_KEY.fullmatch(key.lower())
+                if match and (split := split_named(match["split"])):
+                    kind = "images" if match["kind"] in ("images", "x") else "labels"
+                    arrays.setdefault(split, {})[kind] = content[key]
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(f"Could not read {path} as a NumPy archive ({error}).") from error
     if not arrays or any(len(pair) < 2 for pair in arrays.values()):
         raise ValueError(f"{path} needs train_images and train_labels, and may have the same for val and test.")
-    return {split: _as_records(path, split, pair[True], pair[False]) for split, pair in arrays.items()}
+    return {split: _as_records(path, split, pair["images"], pair["labels"]) for split, pair in arrays.items()}
 
 
 def _as_records(path: Path, split: str, images: np.ndarray, labels: np.ndarray) -> Records:

@@ -81,7 +81,8 @@ def _read_table(
 
 
 def _read_cells(batch: pa.RecordBatch, path: Path, image_column: str, label_column: str) -> tuple[list[Any], list[Any]]:
-    images, labels = batch[image_column], batch[label_column].to_pylist()
+    images = batch[image_column]
+    labels = batch[label_column].to_pylist()
     if pa.types.is_struct(images.type) and images.type.get_field_index("bytes") >= 0:
         images = pc.struct_field(images, "bytes")
     if not (pa.types.is_binary(images.type) or pa.types.is_large_binary(images.type)):

@@ -1,6 +1,8 @@
 """Tables with a grey image in each row, one column to a pixel, as Kaggle's MNIST is."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,65 +25,82 @@ def read_pixel_tables(
     paths: list[Path], label_column: str | None, group_column: str | None
 ) -> tuple[dict[str, Records], list[str]]:
     """The splits, by a column `split` or by the tables' names, and notes. A test table without labels is not used."""
-    splits, notes = dict[str, Records](), []
+    splits: dict[str, Records] = {}
+    notes = []
     for path in paths:
-        found = _read(path, label_column, group_column)
-        if found is None and len(paths) == 1:
+        table_splits = _read_table(path, label_column, group_column)
+        if table_splits is None and len(paths) == 1:
             raise ValueError(f"{path} has pixels but no labels. Add a label column.")
-        if found is None:
+        if table_splits is None:
             notes.append(f"{path.name} has no labels, and is not used.")
-        elif twice := sorted(splits.keys() & found):
-            raise ValueError(f"{path} is a second table of {twice[0]} images. Give one of them as the data.")
+        elif repeated := sorted(splits.keys() & table_splits):
+            raise ValueError(f"{path} is a second table of {repeated[0]} images. Give one of them as the data.")
         else:
-            splits |= found
+            splits |= table_splits
     return splits, notes
 
 
-def _read(path: Path, label_column: str | None, group_column: str | None) -> dict[str, Records] | None:
-    rows = next(
-        rows for rows in row_readers(path).values() if any(is_pixel_header(row[1]) for row in rows(HEADER_ROWS))
-    )(None)
-    header = next(cells for _, cells in rows if is_pixel_header(cells))
+def _read_table(path: Path, label_column: str | None, group_column: str | None) -> dict[str, Records] | None:
+    """Return the splits in one table, or `None` if it has no labels."""
+    header, rows = _header_and_rows(path)
     columns = pixel_columns(header)
-    others, side = sorted({*range(len(header))} - {*columns}), math.isqrt(len(columns))
+    side = math.isqrt(len(columns))
     if side**2 != len(columns):
         raise ValueError(
             f"{path} has {len(columns):,} pixel columns, which make no square grey image, so their order is unclear. "
             "Reshape them, and give the arrays from Python or as a .npz file."
         )
-    groups = [column for column in others if is_group_column(header[column], group_column)]
+    others = sorted(set(range(len(header))) - set(columns))
+    group_columns = [column for column in others if is_group_column(header[column], group_column)]
     candidates = [
-        column for column in others if column_key(header[column]) not in ("", "id", "split") and column not in groups
+        column
+        for column in others
+        if column_key(header[column]) not in ("", "id", "split") and column not in group_columns
     ]
     if not candidates:
         return None
-    label = choose_label_column(path, header, candidates, label_column)
-    split_column = next((column for column in others if column_key(header[column]) == "split"), None)
-    images, labels, names, splits = [], [], [], []
-    for line, cells in (row for row in rows if row[1] != header):
+    label_index = choose_label_column(path, header, candidates, label_column)
+    split_index = next((column for column in others if column_key(header[column]) == "split"), None)
+
+    images, label_cells, row_splits = [], [], []
+    group_cells: dict[int, list[str]] = defaultdict(list)
+    for line, cells in rows:
         cells += [""] * (len(header) - len(cells))
         images.append(_pixels(path, (line, cells), columns, len(header)))
-        labels.append(checked_label(cells[label], f"Line {line} of {path}"))
-        names.append([cells[column] for column in groups])
-        splits.append("train" if split_column is None else split_named(cells[split_column]))
-        if splits[-1] is None:
-            raise ValueError(f"Line {line} of {path} has no split. Use train, validation or test.")
-    by_column = {
-        header[column]: as_group_names(own) for column, own in zip(groups, zip(*names, strict=True), strict=False)
-    }
+        label_cells.append(checked_label(cells[label_index], f"Line {line} of {path}"))
+        for column in group_columns:
+            group_cells[column].append(cells[column])
+        if split_index is not None:
+            if (split := split_named(cells[split_index])) is None:
+                raise ValueError(f"Line {line} of {path} has no split. Use train, validation or test.")
+            row_splits.append(split)
+
     pixels = np.stack(images) if images else np.empty(0, np.uint8)
-    pixels, all_labels = pixels.reshape(-1, side, side, 1), as_labels(labels)
-    if split_column is None or not images:
-        return {split_of(Path(path.name)) or "train": Records(pixels, all_labels, groups=by_column)}
-    chosen = {str(split): np.array(splits) == split for split in dict.fromkeys(splits)}
-    return {
-        split: Records(pixels[own], all_labels[own], groups={name: cells[own] for name, cells in by_column.items()})
-        for split, own in chosen.items()
-    }
+    pixels = pixels.reshape(-1, side, side, 1)
+    labels = as_labels(label_cells)
+    groups = {header[column]: as_group_names(cells) for column, cells in group_cells.items()}
+    if not row_splits:
+        return {split_of(Path(path.name)) or "train": Records(pixels, labels, groups=groups)}
+    splits = {}
+    for split in dict.fromkeys(row_splits):
+        in_split = np.array(row_splits) == split
+        split_groups = {title: names[in_split] for title, names in groups.items()}
+        splits[split] = Records(pixels[in_split], labels[in_split], groups=split_groups)
+    return splits
+
+
+def _header_and_rows(path: Path) -> tuple[list[str], Iterator[Row]]:
+    """Return the header of pixel columns, and the rows below it without any repeats of the header."""
+    for read_rows in row_readers(path).values():
+        if any(is_pixel_header(cells) for _, cells in read_rows(HEADER_ROWS)):
+            rows = read_rows(None)
+            header = next(cells for _, cells in rows if is_pixel_header(cells))
+            return header, ((line, cells) for line, cells in rows if cells != header)
+    raise ValueError(f"{path} has no header of pixel columns.")
 
 
 def _pixels(path: Path, row: Row, columns: list[int], width: int) -> np.ndarray:
-    """As bytes where they are such, which takes a quarter of the memory."""
+    """Return a row's pixels as uint8 if they fit, which takes a quarter of the memory, and else as float32."""
     line, cells = row
     try:
         if len(cells) > width:

@@ -18,6 +18,8 @@ from capsnets.settings import DataSettings
 
 
 class ClassificationReader(Reader):
+    """Reads images with one label each: class folders, tables, `.npz` files, or Python objects."""
+
     task = "classification"
     targets = "labels"
 

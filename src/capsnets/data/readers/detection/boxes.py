@@ -15,7 +15,7 @@ from capsnets.data.annotations import Annotations, renumber, unknown_class
 from capsnets.data.images.resizing import letterbox_scales
 from capsnets.data.records import Images, Records
 
-_MOST_OUTSIDE = 0.5  # of the image's side
+_MAX_OVERHANG = 0.5  # A box may reach past its image by this share of the image's side.
 
 
 class Box(NamedTuple):
@@ -34,7 +34,7 @@ class AnnotatedImage(NamedTuple):
     """One image, as a reader gives it."""
 
     file: str
-    """That the boxes came from."""
+    """The file that the boxes came from."""
     size: tuple[int, int]
     boxes: list[Box]
 
@@ -46,7 +46,7 @@ class Objects(NamedTuple):
     corners: np.ndarray
     """`[count, 4]`: left, top, right and bottom."""
     labels: np.ndarray
-    """`[count]`, like the next two."""
+    """`[count]` class indices. `difficult` and `crowd` are `[count]` booleans."""
     difficult: np.ndarray
     crowd: np.ndarray
 
@@ -54,8 +54,10 @@ class Objects(NamedTuple):
 def checked_corners(numbers: Iterable[object], size: tuple[int, int]) -> tuple[float, ...]:
     """Two corners' x and y as left, top, right and bottom, cut to the image. The caller says where an error is."""
     x1, y1, x2, y2 = map(as_number, numbers)
-    (left, right), (top, bottom), (height, width) = sorted((x1, x2)), sorted((y1, y2)), size
-    if max(-left / width, right / width - 1, -top / height, bottom / height - 1) > _MOST_OUTSIDE:
+    left, right = sorted((x1, x2))
+    top, bottom = sorted((y1, y2))
+    height, width = size
+    if max(-left / width, right / width - 1, -top / height, bottom / height - 1) > _MAX_OVERHANG:
         raise ValueError(
             f"a box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}), far outside its {width}x{height} image"
         )
@@ -65,7 +67,7 @@ def checked_corners(numbers: Iterable[object], size: tuple[int, int]) -> tuple[f
 
 
 def as_number(value: object) -> float:
-    """With a decimal point or comma."""
+    """Parse a finite number, with a decimal point or a decimal comma."""
     try:
         number = float(str(value).replace(",", "."))
     except ValueError:
@@ -84,6 +86,8 @@ def check_stated_size(stated: Iterable[object], size: tuple[int, int], image: st
 
 @dataclass(frozen=True)
 class Boxes(Annotations):
+    """The boxes of one split. Indexing with a row gives that image's `Objects`."""
+
     files: list[str]
     objects: list[Objects]
     classes: tuple[str, ...]
@@ -98,23 +102,24 @@ class Boxes(Annotations):
         return self.objects[row]
 
     def as_records(self, images: Images) -> Records:
-        """Held-out splits get their share of the images that have objects."""
-        return Records.annotated(images, self, [len(own.labels) > 0 for own in self.objects])
+        """Pair the boxes with their images, so that held-out splits get their share of those with objects."""
+        return Records.annotated(images, self, [len(image.labels) > 0 for image in self.objects])
 
     def with_classes(self, classes: tuple[str, ...]) -> Self:
-        places = renumber(self.classes, [int(name) if self.are_numbered else None for name in self.classes], classes)
-        table = np.array([-1 if place is None else place for place in places])
-        objects = [own._replace(labels=table[own.labels]) for own in self.objects]
-        for file, old, new in zip(self.files, self.objects, objects, strict=True) if None in places else ():
-            if (new.labels < 0).any():
-                raise unknown_class(file, self.classes[old.labels[new.labels.argmin()]], classes)
+        indices = renumber(self.classes, [int(name) if self.are_numbered else None for name in self.classes], classes)
+        table = np.array([-1 if index is None else index for index in indices])
+        objects = [image._replace(labels=table[image.labels]) for image in self.objects]
+        if None in indices:
+            for file, old, new in zip(self.files, self.objects, objects, strict=True):
+                if (new.labels < 0).any():
+                    raise unknown_class(file, self.classes[old.labels[new.labels.argmin()]], classes)
         return replace(self, objects=objects, classes=classes, are_numbered=False)
 
     def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
-        """`[count, most boxes, 5]`: the corners in the letterboxed image, and the class or -1. Crowds are left out."""
-        targets = np.full((len(rows), self._most, 5), -1, np.float32)
-        for target, own in zip(targets, map(self.objects.__getitem__, rows), strict=True):
-            kept = np.column_stack([own.corners * letterbox_scales(own.size, size), own.labels])[~own.crowd]
+        """`[count, max boxes, 5]`: the corners in the letterboxed image, and the class or -1. Crowds are left out."""
+        targets = np.full((len(rows), self._max_boxes, 5), -1, np.float32)
+        for target, image in zip(targets, map(self.objects.__getitem__, rows), strict=True):
+            kept = np.column_stack([image.corners * letterbox_scales(image.size, size), image.labels])[~image.crowd]
             target[: len(kept)] = kept
         return torch.from_numpy(targets)
 
@@ -125,5 +130,5 @@ class Boxes(Annotations):
         return np.bincount(np.concatenate([self.objects[row].labels for row in rows]), minlength=len(self.classes))
 
     @cached_property
-    def _most(self) -> int:
-        return max(1, *(len(own.labels) for own in self.objects))
+    def _max_boxes(self) -> int:
+        return max(1, *(len(image.labels) for image in self.objects))

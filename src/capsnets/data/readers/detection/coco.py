@@ -16,14 +16,15 @@ _CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
 
 
 def read_coco_file(
-    path: Path, finder: ImageFinder, takes_scores: bool, bad: BadFiles
+    path: Path, finder: ImageFinder, accept_scores: bool, bad: BadFiles
 ) -> tuple[dict[str, AnnotatedImage], list[str]] | None:
     """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
 
     Args:
-        takes_scores: boxes with scores are annotations, as where a model helped to draw them.
+        accept_scores: boxes with scores are annotations, as where a model helped to draw them.
     """
-    text, entries = read_text(path), list[Any]()
+    text = read_text(path)
+    entries: list[Any] = []
 
     def remember(entry: Any) -> Any:
         entries.append(entry)
@@ -35,7 +36,9 @@ def read_coco_file(
         raise ValueError(f"Line {error.lineno} of {path} is not valid JSON: {error.msg}.") from None
     if not isinstance(content, dict) or not {"images", "annotations", "categories"} <= content.keys():
         return None
-    entry, names, images = content, dict[str, str](), dict[str, tuple[str, AnnotatedImage]]()
+    entry = content
+    names: dict[str, str] = {}
+    images: dict[str, tuple[str, AnnotatedImage]] = {}
     skipped = set[str]()
     try:
         for entry in content["categories"]:
@@ -55,7 +58,7 @@ def read_coco_file(
                 bad.report(ValueError(f"{path} has {error}"), str(entry["file_name"]))
                 skipped.add(key)
         for entry in content["annotations"]:
-            if "score" in entry and not takes_scores:
+            if "score" in entry and not accept_scores:
                 return None
             if str(entry["image_id"]) in skipped:
                 continue
@@ -64,22 +67,25 @@ def read_coco_file(
                     raise ValueError(f"the {key} {entry[key]!r}, which is not listed")
             if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
                 raise ValueError("a bbox that is not four numbers")
-            (x, y, width, height), own = map(as_number, entry["bbox"]), images[str(entry["image_id"])][1]
-            corners, flags = checked_corners((x, y, x + width, y + height), own.size), ("ignore", "iscrowd")
-            is_difficult, is_crowd = (entry.get(flag) in (1, "1") for flag in flags)
-            name, outline = names[str(entry["category_id"])], entry.get("segmentation")
-            own.boxes.append(Box(name, corners, is_difficult, is_crowd, outline))
+            x, y, width, height = map(as_number, entry["bbox"])
+            _, annotated = images[str(entry["image_id"])]
+            corners = checked_corners((x, y, x + width, y + height), annotated.size)
+            is_difficult = entry.get("ignore") in (1, "1")
+            is_crowd = entry.get("iscrowd") in (1, "1")
+            name = names[str(entry["category_id"])]
+            outline = entry.get("segmentation")
+            annotated.boxes.append(Box(name, corners, is_difficult, is_crowd, outline))
     except (KeyError, TypeError, ValueError) as error:
         problem = {KeyError: f"no {error}", TypeError: "a part that is not in COCO's form"}.get(type(error), error)
         raise ValueError(
             f"The entry that ends at line {_line_of(entry, entries, text)} of {path} has {problem}."
         ) from None
 
-    found: dict[str, AnnotatedImage] = {}
-    for image, own in images.values():
-        if found.setdefault(image, own) is not own:
+    by_image: dict[str, AnnotatedImage] = {}
+    for image, annotated in images.values():
+        if by_image.setdefault(image, annotated) is not annotated:
             raise ValueError(f"{path} lists the image {image} twice. Keep one.")
-    return found, [names[key] for key in sorted(names, key=lambda key: (len(key), key))]
+    return by_image, [names[key] for key in sorted(names, key=lambda key: (len(key), key))]
 
 
 def _new_id(entry: dict[str, Any], known: dict[str, Any]) -> str:
@@ -89,7 +95,7 @@ def _new_id(entry: dict[str, Any], known: dict[str, Any]) -> str:
 
 
 def _line_of(entry: Any, entries: list[Any], text: str) -> int:
-    """The parser finishes objects in the order of their closing braces."""
-    index = next((index for index, own in enumerate(entries) if own is entry), len(entries) - 1)
-    braces = (found.start() for found in _CLOSING_BRACE.finditer(text) if found[1])
+    """Return the line on which `entry` ends. The parser finishes `entries` in the order of their closing braces."""
+    index = next((index for index, parsed in enumerate(entries) if parsed is entry), len(entries) - 1)
+    braces = (match.start() for match in _CLOSING_BRACE.finditer(text) if match[1])
     return text.count("\n", 0, next(islice(braces, index, None))) + 1

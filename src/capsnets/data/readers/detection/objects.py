@@ -10,7 +10,7 @@ from capsnets.data.records import Records
 
 
 def read_box_objects(data: Any) -> tuple[dict[str, Records], list[str]]:
-    """`data` is as `in_python.read_objects` takes it. Each target is a dict of `boxes` and `labels`."""
+    """`data` is as `readers.objects.read_objects` takes it. Each target is a dict of `boxes` and `labels`."""
     splits = read_items(data)
     names = class_names_of(splits)
     annotated = {
@@ -20,14 +20,17 @@ def read_box_objects(data: Any) -> tuple[dict[str, Records], list[str]]:
         box.name.isdecimal() for images in annotated.values() for image in images for box in image.boxes
     )
     boxes, notes = number_boxes("the data", annotated, list(names) if names else None, are_numbered)
-    return {split: own.as_records(splits[split].images) for split, own in boxes.items()}, notes
+    return {split: split_boxes.as_records(splits[split].images) for split, split_boxes in boxes.items()}, notes
 
 
 def _boxes(items: Items, row: int, names: Sequence[str] | None) -> AnnotatedImage:
-    target, origin, size = items.target(row), f"item {row} of {items.name}", items.images[row].shape[:2]
+    target = items.target(row)
+    origin = f"item {row} of {items.name}"
+    size = items.images[row].shape[:2]
     if not isinstance(target, Mapping) or not {"boxes", "labels"} <= target.keys():
         raise ValueError(f"The target of {origin} must be a dict of `boxes` [count, 4] and `labels` [count].")
-    corners, labels = to_numpy(target["boxes"]).astype(float), to_numpy(target["labels"]).tolist()
+    corners = to_numpy(target["boxes"]).astype(float)
+    labels = to_numpy(target["labels"]).tolist()
     if (corners.size or labels) and corners.shape != (len(labels), 4):
         raise ValueError(
             f"The target of {origin} has {len(labels)} labels, but boxes of the shape {list(corners.shape)}."
@@ -37,7 +40,7 @@ def _boxes(items: Items, row: int, names: Sequence[str] | None) -> AnnotatedImag
             raise ValueError("a box that is not left, top, right and bottom, but perhaps has a width and a height")
         pairs = zip(labels, corners.tolist(), strict=True)
         return AnnotatedImage(
-            origin, size, [Box(_name(label, names), checked_corners(own, size)) for label, own in pairs]
+            origin, size, [Box(_name(label, names), checked_corners(box, size)) for label, box in pairs]
         )
     except ValueError as error:
         raise ValueError(f"The target of {origin} has {error}.") from None

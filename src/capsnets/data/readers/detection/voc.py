@@ -11,7 +11,9 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc_file(folder: Path, name: str, image: str) -> AnnotatedImage:
-    size, boxes = read_header(folder / image).size, []
+    """Read the XML file `name`, which annotates `image`. Both are paths from `folder`."""
+    size = read_header(folder / image).size
+    boxes = []
     element = root = _parse(folder / name)
     try:
         if root.tag != "annotation":
@@ -19,7 +21,8 @@ def read_voc_file(folder: Path, name: str, image: str) -> AnnotatedImage:
         for element in root.findall("size"):
             check_stated_size((element.findtext(side, "").strip() for side in ("height", "width")), size, image)
         for element in root.findall("object"):
-            label, *corners = (_text(element, tag) for tag in ("name", *(f"bndbox/{corner}" for corner in _CORNERS)))
+            label = _text(element, "name")
+            corners = [_text(element, f"bndbox/{corner}") for corner in _CORNERS]
             is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
             boxes.append(Box(label, checked_corners(corners, size), is_difficult))
     except ValueError as error:
@@ -34,10 +37,12 @@ def _text(element: Element, tag: str) -> str:
 
 
 def _parse(path: Path) -> Element:
-    """With lower-case tags, and each element's `line`."""
-    parser, builder = expat.ParserCreate(), TreeBuilder()
+    """Parse a file into elements with lower-case tags, each with its line number as the attribute `line`."""
+    parser = expat.ParserCreate()
+    builder = TreeBuilder()
     parser.StartElementHandler = lambda tag, _: builder.start(tag.lower(), {"line": str(parser.CurrentLineNumber)})
-    parser.EndElementHandler, parser.CharacterDataHandler = lambda tag: builder.end(tag.lower()), builder.data
+    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
+    parser.CharacterDataHandler = builder.data
     try:
         parser.Parse(path.read_bytes(), True)
     except expat.ExpatError as error:

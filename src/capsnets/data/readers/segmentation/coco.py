@@ -15,29 +15,29 @@ from capsnets.data.readers.segmentation.masks import Masks, MaskSummary
 from capsnets.data.records import Records
 
 
-def draw_coco_masks(folder: Path, found: AnnotatedImages, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
+def draw_coco_masks(folder: Path, annotated: AnnotatedImages, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
     """The splits, whose classes are the background and then the categories, and a note."""
-    classes = tuple(dict.fromkeys(["background", *(found.classes or ())]))
+    classes = tuple(dict.fromkeys(["background", *(annotated.classes or ())]))
     if len(classes) > IGNORE:
         raise ValueError(f"{folder} has {len(classes) - 1:,} categories, but masks take at most {IGNORE - 1}.")
     note = "The masks are drawn from COCO's outlines, the smallest objects on top. Crowds are ignored."
     encoding = Encoding(classes, (None,) * len(classes), {value: value for value in range(IGNORE + 1)}, note)
     summaries = {}
-    for image in found.splits:
+    for image in annotated.splits:
         with bad.guard(image):
-            summaries[image] = MaskSummary.of(_draw(found.images[image], classes))
+            summaries[image] = MaskSummary.of(_draw(annotated.images[image], classes))
 
     def records(images: list[str]) -> Records:
-        own = [summaries[image] for image in images]
-        masks = Masks(images, lambda row: _draw(found.images[images[row]], classes), own, encoding)
+        split_summaries = [summaries[image] for image in images]
+        masks = Masks(images, lambda row: _draw(annotated.images[images[row]], classes), split_summaries, encoding)
         return Records.annotated(ImageFiles(folder, images), masks)
 
-    splits = by_split({image: found.splits[image] for image in summaries})
+    splits = by_split({image: annotated.splits[image] for image in summaries})
     return {split: records(images) for split, images in splits.items()}, [note]
 
 
 def _draw(image: AnnotatedImage, classes: tuple[str, ...]) -> np.ndarray:
-    """uint8 `[H, W]`."""
+    """Draw an image's objects as uint8 `[H, W]`, the smallest on top."""
     from pycocotools import mask as coco
 
     mask = np.zeros(image.size, np.uint8)
@@ -48,7 +48,7 @@ def _draw(image: AnnotatedImage, classes: tuple[str, ...]) -> np.ndarray:
 
 
 def _encode(outline: Any, image: AnnotatedImage) -> Any:
-    """Checked first, since pycocotools trusts its input."""
+    """Return an outline as a run-length code. It is checked first, since pycocotools trusts its input."""
     from pycocotools import mask as coco
 
     height, width = image.size

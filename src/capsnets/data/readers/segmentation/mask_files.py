@@ -14,12 +14,12 @@ _GREY_STEP = 0x010101
 class MaskFile(NamedTuple):
     values: np.ndarray
     """`[H, W]`: grey levels, palette indices, or colours as `0xRRGGBB`."""
-    is_coloured: bool = False
+    is_color: bool = False
     palette: np.ndarray | None = None
-    """Each index's colour."""
+    """The color of each index, as `0xRRGGBB`."""
 
-    def colours(self) -> np.ndarray:
-        if self.is_coloured:
+    def colors(self) -> np.ndarray:
+        if self.is_color:
             return self.values
         return self.values.astype(np.int32) * _GREY_STEP if self.palette is None else self.palette[self.values]
 
@@ -37,10 +37,11 @@ def read_mask(path: Path) -> MaskFile:
 
 
 def as_mask(image: Image.Image, origin: str) -> MaskFile:
-    """Upright, and on black. A palette of greys is read as those greys."""
+    """Read an image's values, upright and with transparent parts black. A grey palette gives its greys."""
     image = ImageOps.exif_transpose(image)
     if image.mode == "P":
-        entries, palette = np.reshape(image.getpalette() or [], (-1, 3)).astype(np.int32), np.zeros(256, np.int32)
+        entries = np.reshape(image.getpalette() or [], (-1, 3)).astype(np.int32)
+        palette = np.zeros(256, np.int32)
         palette[: len(entries)] = _packed(entries)
         if (palette % _GREY_STEP).any():
             return MaskFile(np.asarray(image), palette=palette)
@@ -49,12 +50,14 @@ def as_mask(image: Image.Image, origin: str) -> MaskFile:
     if image.mode in ("1", "P", "L") or image.mode.startswith("I"):
         return MaskFile(np.asarray(image.convert("L") if image.mode in ("1", "P") else image))
     pixels = np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")))[..., :3]
-    return MaskFile(_packed(pixels), True) if (pixels != pixels[..., :1]).any() else MaskFile(pixels[..., 0])
+    return MaskFile(_packed(pixels), is_color=True) if (pixels != pixels[..., :1]).any() else MaskFile(pixels[..., 0])
 
 
 def count_values(values: np.ndarray) -> dict[int, int]:
+    """Return the number of pixels with each value that occurs in an integer mask `[H, W]`."""
     if values.dtype != np.uint8:
-        return dict(zip(*(column.tolist() for column in np.unique(values, return_counts=True)), strict=True))
+        distinct, counts = np.unique(values, return_counts=True)
+        return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
     return {value: count for value, count in enumerate(Image.fromarray(values).histogram()) if count}
 
 
@@ -64,5 +67,6 @@ def _whole_numbers(values: np.ndarray, origin: str) -> np.ndarray:
     return values if values.dtype == np.uint8 else values.astype(np.int32)
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    return colours.astype(np.int32) @ np.array([2**16, 2**8, 1], np.int32)
+def _packed(colors: np.ndarray) -> np.ndarray:
+    """Pack RGB `[..., 3]` into `0xRRGGBB`."""
+    return colors.astype(np.int32) @ np.array([2**16, 2**8, 1], np.int32)

@@ -1,4 +1,4 @@
-"""What the values in a data set's masks mean."""
+"""Deciding which class each value in a data set's masks stands for."""
 
 import re
 from collections import Counter
@@ -6,147 +6,168 @@ from collections.abc import Callable
 from heapq import nlargest
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from capsnets.data.files.names import name_key
-from capsnets.data.readers.segmentation.mask_files import count_values
+from capsnets.data.readers.segmentation.smoothing import (
+    MIN_EDGE_SHADES,
+    WHITE,
+    edge_shades,
+    has_smoothed_colors,
+    has_soft_edges,
+    solid_values,
+)
 from capsnets.utils.text import some_of
 
 IGNORE = 255
 """The class of pixels that do not count."""
-_WHITE, _VOC_VOID = 255, 0xE0E0C0
-_FEW_VALUES, _FEW_THIN_COLOURS, _MIN_SHADES, _EXAMINED_MASKS = 32, 3, 2, 4
+_VOC_VOID = 0xE0E0C0  # Pascal VOC outlines its objects in this color.
+_MAX_USUAL_CLASSES = 32
+_EXAMINED_MASKS = 4
 _BACKGROUND = re.compile(
     r"[_\W]*(back ?ground|bg|none|nothing|other|void|unlabell?ed|unknown|clutter|empty|normal)\W*_*"
 )
 
 
 class Encoding(NamedTuple):
-    """How a data set's masks give classes."""
+    """The class that each value in a data set's masks stands for."""
 
     classes: tuple[str, ...]
     numbers: tuple[int | None, ...]
-    """For each class that no file names, the place that it would have among a model's named ones."""
-    places: dict[int, int]
-    """Each value's class, or `IGNORE`."""
+    """For each class that no file names, its index among a model's named classes. For others, `None`."""
+    class_indices: dict[int, int]
+    """Each value's index in `classes`, or `IGNORE`."""
     note: str
+    """A sentence that tells the user how the masks are read."""
     has_background: bool = True
-    """Whether the first class is what is left over, and so counts for less than the others."""
+    """Whether the first class is a background, which Dice leaves out."""
 
 
 class MaskSurvey(NamedTuple):
     """What all the masks hold."""
 
-    found: dict[str, dict[int, int]]
-    """Each file's values and their counts."""
+    counts: dict[str, dict[int, int]]
+    """For each mask, the number of pixels with each value."""
     read: Callable[[str], np.ndarray]
-    """From a file to its values."""
-    is_coloured: bool = False
+    """Reads a mask's values `[H, W]` by its name."""
+    is_color: bool = False
     has_palette: bool = False
 
 
-def interpret(folder: object, survey: MaskSurvey, names: tuple[str, ...] | None, ignore: int | None) -> Encoding:
-    """Decide from all the masks together.
+def infer_encoding(folder: object, survey: MaskSurvey, names: tuple[str, ...] | None, ignore: int | None) -> Encoding:
+    """Decide from all the masks together whether they are binary, class indices, grey levels or colors.
 
     Args:
-        names: of the classes, if a file gives them.
+        folder: where the masks are, for messages.
+        names: the names of the classes, if a file gives them.
         ignore: the value that the user says does not count, or -1 for none.
     """
-    found, counts = survey.found, Counter[int]()
-    for own in found.values():
-        counts.update(own)
-    busiest = max(found, key=lambda name: len(found[name]))
+    by_mask = survey.counts
+    counts: Counter[int] = Counter()
+    for mask_counts in by_mask.values():
+        counts.update(mask_counts)
+    most_varied = max(by_mask, key=lambda name: len(by_mask[name]))
 
     def first_with(value: int) -> str:
-        return next(name for name, own in found.items() if value in own)
+        return next(name for name in by_mask if value in by_mask[name])
 
-    if survey.is_coloured:
-        return _by_colour(folder, counts, busiest, survey.read(busiest), names, ignore)
+    if survey.is_color:
+        return _encode_colors(folder, counts, most_varied, survey.read(most_varied), names, ignore)
 
-    is_binary = counts.keys() <= {0, _WHITE} and (names is None or len(names) == 2) and ignore not in (0, _WHITE)
-    values = sorted(counts.keys() - {_WHITE if ignore is None else ignore})
+    is_binary = counts.keys() <= {0, WHITE} and (names is None or len(names) == 2) and ignore not in (0, WHITE)
+    values = sorted(counts.keys() - {WHITE if ignore is None else ignore})
     are_indices = survey.has_palette or max(values, default=0) <= max(2 * len(values) + 2, len(names or ()) - 1)
-    # Many shades fill the range as indices do, so only those far above the usual indices are looked at.
-    may_be_smoothed = len(counts) > 2 and not survey.has_palette and not (names and are_indices)
-    examined = nlargest(_EXAMINED_MASKS, found, key=lambda name: len(found[name])) if may_be_smoothed else []
-    shades = sorted({value for name in examined for value in _edge_shades(survey.read(name))})
-    shades = [value for value in shades if value > _FEW_VALUES] if are_indices else shades
-    is_blurred = len(shades) >= _MIN_SHADES and _solid_values(survey.read(busiest), 3) == {0, _WHITE}
-    if is_binary or ((is_blurred or _has_soft_edges(counts)) and ignore not in counts):
-        classes = _named(folder, names, 2) or ("background", "foreground")
-        how = "0 as {} and 255 as {}" if is_binary else "values below 128 as {} and the rest as {}"
-        places = {value: int(value > _WHITE // 2) for value in counts}
+    shades: set[int] = set()
+    if len(counts) > 2 and not survey.has_palette and not (names and are_indices):
+        for name in nlargest(_EXAMINED_MASKS, by_mask, key=lambda name: len(by_mask[name])):
+            shades.update(edge_shades(survey.read(name)))
+    if are_indices:  # Many shades fill the range as class indices do, so only those above the usual indices count.
+        shades = {value for value in shades if value > _MAX_USUAL_CLASSES}
+    is_blurred = len(shades) >= MIN_EDGE_SHADES and solid_values(survey.read(most_varied), 3) == {0, WHITE}
+    if is_binary or ((is_blurred or has_soft_edges(counts)) and ignore not in counts):
+        classes = _checked_names(folder, names, 2) or ("background", "foreground")
+        rule = "0 as {} and 255 as {}" if is_binary else "values below 128 as {} and the rest as {}"
+        class_indices = {value: int(value > WHITE // 2) for value in counts}
         return Encoding(
-            classes, (None, None) if names else (0, 1), places, f"The masks are read with {how.format(*classes)}."
+            classes,
+            (None, None) if names else (0, 1),
+            class_indices,
+            f"The masks are read with {rule.format(*classes)}.",
         )
 
-    if lossy := next((name for name in found if name.lower().endswith((".jpg", ".jpeg"))), None):
+    if jpeg := next((name for name in by_mask if name.lower().endswith((".jpg", ".jpeg"))), None):
         raise ValueError(
-            f"The mask {lossy} in {folder} is a JPEG, which keeps only black and white apart. Save it as PNG."
+            f"The mask {jpeg} in {folder} is a JPEG, which keeps only black and white apart. Save it as PNG."
         )
-    if len(values) > IGNORE or (len(values) > _FEW_VALUES and not are_indices) or len(shades) >= _MIN_SHADES:
-        raise _smoothed(folder, busiest, len(counts), "value")
-    if ignore is None and _WHITE in counts:
-        apart = values == [0, 1] and not any({1, _WHITE} <= own.keys() for own in found.values())
-        if apart or not (are_indices or (names and len(names) in (len(values), len(values) + 1))):
+    if len(values) > IGNORE or (len(values) > _MAX_USUAL_CLASSES and not are_indices) or len(shades) >= MIN_EDGE_SHADES:
+        raise _too_many_values(folder, most_varied, len(counts), "value")
+    if ignore is None and WHITE in counts:
+        never_together = values == [0, 1] and not any(
+            {1, WHITE} <= mask_counts.keys() for mask_counts in by_mask.values()
+        )
+        if never_together or not (are_indices or (names and len(names) in (len(values), len(values) + 1))):
             raise ValueError(
-                f"{first_with(_WHITE)} in {folder} has the value 255 and {first_with(values[-1])} has {values[-1]}, so "
+                f"{first_with(WHITE)} in {folder} has the value 255 and {first_with(values[-1])} has {values[-1]}, so "
                 "255 may be a class or may mark pixels to ignore. Give --ignore-label 255, or -1 to ignore nothing"
-                + (", or save all masks alike if both mean the foreground." if apart else ".")
+                + (", or save all masks alike if both mean the foreground." if never_together else ".")
             )
         if not are_indices and names and len(names) > len(values):
-            values.append(_WHITE)
+            values.append(WHITE)
     ignored = sorted(counts.keys() - values)
     if names and values and values[0] >= 0 and values[-1] < len(names):
         values = list(range(len(names)))
-    return _in_order(folder, values, list(map(str, values)), names, ignored, "values")
+    return _encode_in_order(folder, values, names, ignored, is_color=False)
 
 
-def _by_colour(
+def _encode_colors(
     folder: object,
     counts: Counter[int],
-    busiest: str,
-    colours: np.ndarray,
+    most_varied: str,
+    most_varied_mask: np.ndarray,
     names: tuple[str, ...] | None,
     ignore: int | None,
 ) -> Encoding:
-    """The background is black or, without any, the commonest colour."""
+    """Make each color a class. The background is black or, if there is no black, the commonest color."""
     if ignore not in (None, -1):
         raise ValueError(f"The masks in {folder} are in colour, so they have no value {ignore} to ignore.")
-    ignored = [_VOC_VOID] * (_VOC_VOID in counts and ignore is None)
+    ignored = [_VOC_VOID] if _VOC_VOID in counts and ignore is None else []
     values = sorted(counts.keys() - ignored)
-    thin = count_values(colours).keys() - _solid_values(colours, 2)
-    is_smoothed = len(thin) > _FEW_THIN_COLOURS or len(_edge_shades(colours)) >= _MIN_SHADES
-    if len(values) > IGNORE or is_smoothed:
-        raise _smoothed(folder, busiest, len(values), "colour")
+    if len(values) > IGNORE or has_smoothed_colors(most_varied_mask):
+        raise _too_many_values(folder, most_varied, len(values), "colour")
     background = 0 if 0 in counts else max(values, key=counts.__getitem__)
     values.sort(key=lambda value: value != background)
-    encoding = _in_order(folder, values, [f"#{value:06x}" for value in values], None, ignored, "colours")
-    unused = " The list of classes gives no colours, and is not used." * bool(names)
-    return encoding._replace(note=encoding.note + unused)
+    encoding = _encode_in_order(folder, values, None, ignored, is_color=True)
+    if names:
+        return encoding._replace(note=f"{encoding.note} The list of classes gives no colours, and is not used.")
+    return encoding
 
 
-def _in_order(
-    folder: object, values: list[int], labels: list[str], names: tuple[str, ...] | None, ignored: list[int], kind: str
+def _encode_in_order(
+    folder: object, values: list[int], names: tuple[str, ...] | None, ignored: list[int], is_color: bool
 ) -> Encoding:
-    is_plain = not names and values == [0, 1]
-    classes = _named(folder, names, len(values)) or (("background", "foreground") if is_plain else tuple(labels))
-    numbers = tuple(None if names or kind == "colours" else value for value in values)
-    places = {value: place for place, value in enumerate(values)} | dict.fromkeys(ignored, IGNORE)
-    meaning = some_of(
-        (label if label == name else f"{label} as {name}" for label, name in zip(labels, classes, strict=True)), 6
+    """Make the first of `values` class 0, the second class 1, and so on."""
+
+    def as_text(value: int) -> str:
+        return f"#{value:06x}" if is_color else str(value)
+
+    labels = tuple(map(as_text, values))
+    classes = _checked_names(folder, names, len(values)) or (
+        ("background", "foreground") if values == [0, 1] else labels
     )
-    skipped = "".join(f" {f'#{value:06x}' if kind == 'colours' else value} is ignored." for value in ignored)
+    numbers = tuple(None if names or is_color else value for value in values)
+    class_indices = {value: index for index, value in enumerate(values)} | dict.fromkeys(ignored, IGNORE)
     if names:
         has_background = len(names) == 2 or bool(_BACKGROUND.fullmatch(name_key(names[0])))
     else:
-        has_background = kind == "colours" or values[:1] == [0]
-    note = f"The masks' {kind} are read as classes: {meaning}.{skipped}"
-    return Encoding(classes, numbers, places, note, has_background)
+        has_background = is_color or values[:1] == [0]
+    meanings = [label if label == name else f"{label} as {name}" for label, name in zip(labels, classes, strict=True)]
+    note = f"The masks' {'colours' if is_color else 'values'} are read as classes: {some_of(meanings, 6)}."
+    for value in ignored:
+        note += f" {as_text(value)} is ignored."
+    return Encoding(classes, numbers, class_indices, note, has_background)
 
 
-def _named(folder: object, names: tuple[str, ...] | None, count: int) -> tuple[str, ...] | None:
+def _checked_names(folder: object, names: tuple[str, ...] | None, count: int) -> tuple[str, ...] | None:
     if names and len(names) != count:
         raise ValueError(
             f"The list of classes in {folder} has {len(names)} names, but the masks have {count} classes. "
@@ -155,31 +176,8 @@ def _named(folder: object, names: tuple[str, ...] | None, count: int) -> tuple[s
     return names
 
 
-def _has_soft_edges(counts: Counter[int]) -> bool:
-    """Black and white that JPEG or smoothing has blurred: several values close to white, and no class between."""
-    between = np.array([counts[value] for value in range(32, 224)])
-    has_peak = np.convolve(between, np.ones(17)).max() > max(0.5 * between.sum(), 0.001 * counts.total())
-    near_white = sum(240 <= value < _WHITE for value in counts)
-    return max(counts) <= _WHITE and near_white >= 2 and between.sum() < 0.1 * counts.total() and not has_peak
-
-
-def _solid_values(mask: np.ndarray, side: int) -> set[int]:
-    """The values that fill a square of this side somewhere."""
-    values, window = mask.astype(np.float32), np.ones((side, side), np.uint8)
-    is_solid = cv2.erode(values, window) == cv2.dilate(values, window)
-    return set(np.unique(mask[1:-1, 1:-1][is_solid[1:-1, 1:-1]]).tolist())
-
-
-def _edge_shades(mask: np.ndarray) -> list[int]:
-    """The values that nearly always lie between a lower and a higher one, as those that smoothing makes do."""
-    values, window = mask.astype(np.float32), np.ones((3, 3), np.uint8)
-    is_between = (cv2.erode(values, window) < values) & (values < cv2.dilate(values, window))
-    everywhere, between = count_values(mask), count_values(mask[is_between].astype(np.int64))
-    return [value for value, count in between.items() if count >= 0.9 * everywhere[value]]
-
-
-def _smoothed(folder: object, name: str, count: int, kind: str) -> ValueError:
+def _too_many_values(folder: object, most_varied: str, count: int, kind: str) -> ValueError:
     return ValueError(
-        f"The masks in {folder} have {count:,} {kind}s, and {name} has the most. "
+        f"The masks in {folder} have {count:,} {kind}s, and {most_varied} has the most. "
         f"Save them as PNG, with one {kind} per class, at most {IGNORE} classes and no smoothing."
     )

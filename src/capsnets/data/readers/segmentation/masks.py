@@ -19,7 +19,7 @@ class MaskSummary(NamedTuple):
     """What is kept in memory of one mask."""
 
     counts: dict[int, int]
-    """Of each of its values."""
+    """The number of pixels with each value."""
     checksum: int
 
     @classmethod
@@ -29,10 +29,12 @@ class MaskSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Masks(Annotations):
+    """The masks of one split. Indexing with a row gives that mask's classes."""
+
     origins: Sequence[str]
-    """For a person."""
+    """Each mask's file or item, for messages."""
     read: Callable[[int], np.ndarray]
-    """From a row to its values `[H, W]`, as `encoding` knows them."""
+    """Reads a row's values `[H, W]`, which `encoding` maps to classes."""
     summaries: Sequence[MaskSummary]
     encoding: Encoding
     unit = "pixels"
@@ -46,24 +48,28 @@ class Masks(Annotations):
 
     def __getitem__(self, row: int) -> np.ndarray:
         """uint8 `[H, W]`: each pixel's class, or `IGNORE`."""
-        values, known = self.read(row), sorted(self.summaries[row].counts)
-        places = np.array([self.encoding.places[value] for value in known], np.uint8)
+        values = self.read(row)
+        present = sorted(self.summaries[row].counts)
+        class_indices = np.array([self.encoding.class_indices[value] for value in present], np.uint8)
         if values.dtype != np.uint8:
-            return places[np.searchsorted(known, values)]
+            return class_indices[np.searchsorted(present, values)]
         table = np.full(256, IGNORE, np.uint8)
-        table[known] = places
+        table[present] = class_indices
         return cv2.LUT(values, table)
 
     def with_classes(self, classes: tuple[str, ...]) -> Self:
-        own, places = self.encoding, dict[int, int]()
-        new = renumber(own.classes, own.numbers, classes)
+        old = self.encoding
+        new_indices = renumber(old.classes, old.numbers, classes)
+        class_indices: dict[int, int] = {}
         for origin, summary in zip(self.origins, self.summaries, strict=True):
-            for value in summary.counts.keys() - places.keys():
-                place = IGNORE if own.places[value] == IGNORE else new[own.places[value]]
-                if place is None:
-                    raise unknown_class(origin, own.classes[own.places[value]], classes)
-                places[value] = place
-        return replace(self, encoding=own._replace(classes=classes, numbers=(None,) * len(classes), places=places))
+            for value in summary.counts.keys() - class_indices.keys():
+                old_index = old.class_indices[value]
+                new_index = IGNORE if old_index == IGNORE else new_indices[old_index]
+                if new_index is None:
+                    raise unknown_class(origin, old.classes[old_index], classes)
+                class_indices[value] = new_index
+        encoding = old._replace(classes=classes, numbers=(None,) * len(classes), class_indices=class_indices)
+        return replace(self, encoding=encoding)
 
     def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
         """uint8 `[count, *size]`."""
@@ -77,5 +83,5 @@ class Masks(Annotations):
         counts = np.zeros(IGNORE + 1, np.int64)
         for row in rows:
             for value, count in self.summaries[row].counts.items():
-                counts[self.encoding.places[value]] += count
+                counts[self.encoding.class_indices[value]] += count
         return counts[: len(self.classes)]

@@ -12,7 +12,7 @@ from capsnets.data.layouts.mask_pairs import (
     pair_two_folders,
 )
 from capsnets.data.readers.detection.box_folder import find_coco
-from capsnets.data.readers.exif import describe_turned_images
+from capsnets.data.readers.exif import describe_rotated_images
 from capsnets.data.readers.reader import Contents, Reader
 from capsnets.data.readers.segmentation.coco import draw_coco_masks
 from capsnets.data.readers.segmentation.mask_folder import read_masks
@@ -23,12 +23,14 @@ from capsnets.settings import DataSettings
 
 
 class SegmentationReader(Reader):
+    """Reads images with masks: mask files, COCO's outlines, or Python objects."""
+
     task = "segmentation"
     targets = "masks"
 
     def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
         splits, notes = _read_masks(path.resolve(), settings, bad)
-        return Contents(splits, notes + describe_turned_images(splits))
+        return Contents(splits, notes + describe_rotated_images(splits))
 
     def read_objects(self, data: Any, settings: DataSettings) -> Contents:
         return Contents(*read_mask_objects(data, settings.ignore_label))
