@@ -47,7 +47,7 @@ def list_files(folder: Path) -> Listing:
     """
     images: list[str] = []
     others: list[str] = []
-    for level in _walk(folder, may_enter=lambda path: not _links_to_ancestor(path), skip_output=True):
+    for level in _walk(folder, may_enter=lambda path: not _links_to_ancestor(Path(path)), skip_output=True):
         for prefix, names in level.items():
             for name in names:
                 (images if is_image_name(name) else others).append(prefix + name)
@@ -65,7 +65,7 @@ def find_files(folder: Path, matches: Callable[[str], object]) -> list[Path]:
     for level in islice(levels, _MAX_SEARCH_DEPTH):
         paths: list[Path] = []
         for prefix, names in level.items():
-            paths += [folder / prefix / name for name in names if matches(name.lower())]
+            paths += [folder / (prefix + name) for name in names if matches(name.lower())]
         if paths:
             return sorted(paths)
     return []
@@ -78,7 +78,7 @@ def list_from(folder: Path, subfolder: Path) -> Listing:
     return Listing([prefix + name for name in images], [prefix + name for name in others])
 
 
-def _walk(folder: Path, may_enter: Callable[[Path], bool], skip_output: bool) -> Iterator[dict[str, list[str]]]:
+def _walk(folder: Path, may_enter: Callable[[str], bool], skip_output: bool) -> Iterator[dict[str, list[str]]]:
     """Yield the file names at each depth, by their folder's prefix, such as "" or "train/cat/".
 
     A depth is read only when it is asked for.
@@ -87,14 +87,16 @@ def _walk(folder: Path, may_enter: Callable[[Path], bool], skip_output: bool) ->
         may_enter: says whether a subfolder is read.
         skip_output: leave out the subfolders that capsnets wrote.
     """
+    root = os.fspath(folder)  # Joining strings is far quicker than joining Paths.
     prefixes = [""]
     while prefixes:
         level = {}
         deeper: list[str] = []
         for prefix in prefixes:
-            if prefix and not may_enter(folder / prefix):
+            path = f"{root}/{prefix[:-1]}" if prefix else root
+            if prefix and not may_enter(path):
                 continue
-            files, subfolders = _read_folder(folder / prefix)
+            files, subfolders = _read_folder(path)
             if prefix and skip_output and _is_output({*files, *subfolders}):
                 continue
             level[prefix] = [name for name in files if not is_clutter(name)]
@@ -103,7 +105,7 @@ def _walk(folder: Path, may_enter: Callable[[Path], bool], skip_output: bool) ->
         prefixes = deeper
 
 
-def _read_folder(folder: Path) -> tuple[list[str], list[str]]:
+def _read_folder(folder: str) -> tuple[list[str], list[str]]:
     """Return the names of a folder's files and those of its subfolders. A broken link counts as a file."""
     files: list[str] = []
     subfolders: list[str] = []
