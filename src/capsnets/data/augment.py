@@ -17,7 +17,7 @@ _MIN_VISIBLE_AREA = 0.2  # A box is dropped unless more than this share of it st
 def draw_warps(
     settings: AugmentationSettings, count: int, generator: torch.Generator, size: Sequence[int] = (0, 0)
 ) -> Tensor:
-    """Random matrices `[count, 2, 3]` from a result's (x, y) to its source's, in pixels from the centre.
+    """Return random matrices `[count, 2, 3]` from a result's (x, y) to its source's, in pixels from the centre.
 
     Shifts are by whole pixels, so alone they are the usual padding and random crop.
 
@@ -39,7 +39,7 @@ def draw_warps(
 
 
 def draw_color_jitter(strength: float, count: int, generator: torch.Generator) -> Tensor:
-    """Random matrices `[count, 3, 3]` that turn the hue and scale the saturation and the value of RGB."""
+    """Return random matrices `[count, 3, 3]` that turn the hue and scale the saturation and the value of RGB."""
     device = generator.device
     hue, saturation, value = strength * (2 * torch.rand(3, count, 1, 1, generator=generator, device=device) - 1)
     angle = hue * _HUE

@@ -12,7 +12,7 @@ from capsnets.utils.text import some_of
 
 
 def find_classes(source: Source) -> tuple[str, ...]:
-    """The classes that the files name, or else the training split's distinct labels, sorted."""
+    """Return the classes that the files name, or else the training split's distinct labels, sorted."""
     train = source.splits["train"]
     if train.annotations:
         return train.annotations.classes
@@ -58,7 +58,7 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
 
 
 def _class_names(source: Source, records: Records) -> tuple[str, ...] | None:
-    """What the integer labels stand for. A list with a line too many, such as a title, would shift them all."""
+    """Return what the integer labels stand for. A list with a line too many, such as a title, would shift them all."""
     if records.labels.dtype.kind == "U" or records.names is None:
         return None
     if records.names_file:

@@ -94,7 +94,7 @@ def find_named(name: str) -> NamedData | None:
 
 
 def recognize(records: Records) -> NamedData | None:
-    """The named set that a split comes from, judged by its content and never by its path."""
+    """Return the named set that a split comes from, judged by its content and never by its path."""
     checksum = zlib.crc32(records.labels.astype("u1").tobytes()) if records.labels.dtype.kind in "iu" else None
     names = records.names or ()
     for data in NAMED_DATA:

@@ -87,7 +87,7 @@ class Split:
         return self.labels.bincount(minlength=classes)
 
     def origins(self) -> list[str]:
-        """Each image's file or row."""
+        """Return each image's file or row."""
         return [origin_of(self.originals, row) for row in self.rows.tolist()]
 
     def to(self, device: torch.device) -> Self:

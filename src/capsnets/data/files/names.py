@@ -19,7 +19,7 @@ def name_key(name: str) -> str:
 
 
 def plain_number(name: str) -> str:
-    """A whole number such as "01", "1.0" or NumPy's "1.000e+00" as "1". Other text stays as it is."""
+    """Write a whole number such as "01", "1.0" or NumPy's "1.000e+00" as "1". Other text stays as it is."""
     if _WHOLE_NUMBER.fullmatch(name) and (number := Decimal(name.replace(",", "."))) == int(number):
         return str(int(number))
     return name

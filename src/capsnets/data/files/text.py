@@ -7,7 +7,7 @@ _ENCODINGS = ["utf_16", "cp1252", "cp1251", "cp932", "gb18030"]
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or else the likeliest of Windows' encodings. Every line ends in `\\n`."""
+    """Read a file as UTF-8, or else in the likeliest of Windows' encodings. Every line ends in `\\n`."""
     content = path.read_bytes()
     try:
         text = content.decode("utf-8-sig")
@@ -21,5 +21,5 @@ def read_text(path: Path) -> str:
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:
-    """One name per line, for the labels 0, 1, 2 and so on. Empty lines do not count."""
+    """Read one name per line, for the labels 0, 1, 2 and so on. Empty lines do not count."""
     return tuple(line.strip() for line in read_text(path).splitlines() if line.strip())

@@ -30,7 +30,10 @@ class Header(NamedTuple):
 
 
 def decode_image(content: bytes, origin: str) -> np.ndarray:
-    """`[H, W, channels]`, upright and on white: grey, RGB, or a TIFF's pages and bands. `origin` names it in errors."""
+    """Decode a file's bytes to `[H, W, channels]`: grey, RGB, or a TIFF's pages and bands.
+
+    The image is turned upright, and its transparent parts become white. `origin` names it in errors.
+    """
     if content.startswith(_JPEG_START):
         image = _decode_jpeg(content, origin)
     elif tiff.is_tiff(content):
@@ -68,7 +71,10 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _decode_jpeg(content: bytes, origin: str) -> np.ndarray | None:
-    """A usual JPEG, or `None` for one that needs OpenCV. Only this decoder tells when a file is damaged inside."""
+    """Return a usual JPEG, or `None` for one that needs OpenCV.
+
+    Only this decoder tells when a file is damaged inside.
+    """
     try:
         height, width, color_space, _ = simplejpeg.decode_jpeg_header(content)
         if height * width > MAX_TRANSPARENT_PIXELS:  # Pillow does not read the EXIF data of larger images.
@@ -136,5 +142,5 @@ def _whiten_level(image: np.ndarray, level: int, depth: int) -> np.ndarray:
 
 
 def read_image(path: Path) -> np.ndarray:
-    """`decode_image` of a file, which may also be a DICOM or NIfTI slice."""
+    """Decode a file as `decode_image` does. It may also be a DICOM or NIfTI slice."""
     return medical.read_slice(path) if medical.is_medical(path.name) else decode_image(path.read_bytes(), str(path))

@@ -40,11 +40,11 @@ class ImageFormat:
         return np.float32 if self.deep else np.uint8
 
     def bytes_of(self, count: int) -> int:
-        """The memory that so many images take."""
+        """Return the memory that so many images take."""
         return count * math.prod(self.size) * (self.channels or 1) * np.dtype(self.dtype).itemsize
 
     def prepare(self, image: np.ndarray, origin: object) -> np.ndarray:
-        """`[H, W, channels]` -> `[*size, channels]`, still grey or RGB as it was. `origin` names it in errors."""
+        """Resize and scale `[H, W, channels]` to `[*size, channels]`. `origin` names the image in errors."""
         given = {image.shape[2], self.channels or 1}
         if len(given) > 1 and given != _CONVERTED_CHANNELS:
             raise BrokenImageError(

@@ -17,7 +17,7 @@ def is_medical(name: str) -> bool:
 
 
 def read_slice(path: Path) -> np.ndarray:
-    """`[H, W, channels]`, with a DICOM file's rescaling applied, which gives CT in Hounsfield units."""
+    """Read `[H, W, channels]`. A DICOM file's rescaling is applied, which gives CT in Hounsfield units."""
     reader = _open(path)
     import SimpleITK
 
@@ -34,7 +34,7 @@ def read_size(path: Path) -> tuple[int, int]:
 
 
 def read_patient(path: Path) -> str:
-    """A DICOM file's patient ID, or nothing. One that cannot be read is reported when its pixels are."""
+    """Return a DICOM file's patient ID, or nothing. One that cannot be read is reported when its pixels are."""
     try:
         reader = _open(path)
     except BrokenImageError:

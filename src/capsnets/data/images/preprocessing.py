@@ -42,7 +42,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`, from weights of any format."""
+        """Invert `dataclasses.asdict`, for weights of any format."""
         tuples = {name: tuple(stored[name]) for name in ("size", "mean", "std")}
         window = stored.get("window") and tuple(map(tuple, stored["window"]))
         values: dict[str, Any] = {"always_averages": False} | stored | tuples | {"window": window}
@@ -61,17 +61,17 @@ class Preprocessing:
         return replace(self, **{name: value for name, value in vars(image_format).items() if name != "channels"})
 
     def normalize(self, images: Tensor) -> Tensor:
-        """`[batch, channels, H, W]` with values from 0 to 255 -> float32 of the same shape."""
+        """Standardize `[batch, channels, H, W]` with values from 0 to 255, as float32."""
         mean, std = self.levels(images.device)
         return (images - mean) / std
 
     def levels(self, device: torch.device) -> tuple[Tensor, ...]:
-        """The mean and the deviation out of 255, each `[channels, 1, 1]`."""
+        """Return the mean and the deviation out of 255, each `[channels, 1, 1]`."""
         return _levels(self.mean, self.std, device)
 
 
 def _sum_powers(values: Tensor) -> Tensor:
-    """The sum of the values and that of their squares, in float64."""
+    """Return the sum of the values and that of their squares, in float64."""
     if values.dtype != torch.uint8:
         return torch.stack([values.sum(dtype=torch.float64), values.double().square().sum()])
     counts = values.flatten().bincount(minlength=256).double()

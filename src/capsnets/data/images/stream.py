@@ -59,7 +59,7 @@ class ImageStream:
     workers: int | None = None
 
     def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        """The images at each batch of rows."""
+        """Return the images at each batch of rows."""
         return in_order(self._read, batches, self.workers)
 
     def scan(self, in_memory: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:

@@ -31,7 +31,7 @@ class Survey(NamedTuple):
         return Counter(3 if count == 1 and 3 in counts else count for count in counts).most_common(1)[0][0]
 
     def size(self, max_side: int) -> tuple[int, int]:
-        """The median height and width, scaled down to at most `max_side`."""
+        """Return the median height and width, scaled down to at most `max_side`."""
         height, width = (median_high(shape[axis] for shape in self.shapes) for axis in (0, 1))
         scale = min(1, max_side / max(height, width))
         return max(1, round(height * scale)), max(1, round(width * scale))
@@ -88,7 +88,7 @@ def describe_levels(image_format: ImageFormat) -> list[str]:
 
 
 def _has_a_usual_range(pixels: np.ndarray) -> bool:
-    """Floats from 0 to 1, or whole numbers up to 255 in a dtype that no scanner or camera writes."""
+    """Whether these are floats from 0 to 1, or integers up to 255 in a dtype that no scanner writes."""
     if pixels.dtype in (np.int8, np.int16, np.uint16):
         return False
     top = 1 if pixels.dtype.kind in "bf" else 255
@@ -106,7 +106,7 @@ def _suits_window(sample: Survey, window: Window, has_bytes: bool) -> bool:
 
 
 def _all_pixels(sample: Survey) -> np.ndarray:
-    """Finite float64 `[count, channels]`."""
+    """Return the sampled pixels that are finite, as float64 `[count, channels]`."""
     channels = sample.channels
     fitting = [pixels for pixels in sample.pixels if pixels.shape[1] in (1, channels)]
     values = np.concatenate([np.broadcast_to(pixels, (len(pixels), channels)) for pixels in fitting], dtype=np.float64)
@@ -114,7 +114,7 @@ def _all_pixels(sample: Survey) -> np.ndarray:
 
 
 def _fit_window(sample: Survey) -> Window:
-    """Each channel's range without its outliers, and with a margin for the images that were not sampled."""
+    """Return each channel's range without its outliers, and with a margin for the images that were not sampled."""
     values = _all_pixels(sample)
     if not len(values):
         raise ValueError("The images hold no finite numbers.")

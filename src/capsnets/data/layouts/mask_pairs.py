@@ -162,7 +162,7 @@ def _shared_ids(images: list[str], masks: list[str]) -> dict[str, str]:
 
 
 def _without_common_ends(names: list[str]) -> dict[str, list[str]]:
-    """Each name's words and numbers, less those that all of the names start or end with."""
+    """Return each name's words and numbers, less those that all of the names start or end with."""
     words = [_WORD.findall(stem_of(name)) for name in names]
     if len(names) > 1:
         start = len(os.path.commonprefix(words))  # noqa: RUF071 (of lists, not of paths)

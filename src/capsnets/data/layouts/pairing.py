@@ -34,7 +34,7 @@ def pair_files(
     other_stem: Callable[[str], str] = stem_of,
     image_stem: Callable[[str], str] = stem_of,
 ) -> tuple[dict[str, str], list[str]]:
-    """Each image's file among `others`, if it has one, and the others that are left over.
+    """Return each image's file among `others`, if it has one, and the others that are left over.
 
     Names decide. Where several images share a name, so do the split and then the folders that both kinds of file have.
     """
@@ -68,7 +68,7 @@ def _folder_names(names: list[str]) -> set[str]:
 
 
 def splits_by_folder(folder: Path, pairs: dict[str, str]) -> dict[str, str]:
-    """Each image's split, as its own path says or else its partner's. If none says, all are training images."""
+    """Return each image's split, as its own path says or else its partner's. If none says, all are training images."""
     start = shared_prefix_length([*pairs, *pairs.values()])
     splits = {image: split_in_path(image[start:]) or split_in_path(other[start:]) for image, other in pairs.items()}
     if any(splits.values()) and (unclear := [image for image, split in splits.items() if not split]):
@@ -77,7 +77,7 @@ def splits_by_folder(folder: Path, pairs: dict[str, str]) -> dict[str, str]:
 
 
 def find_split_lists(files: list[str], voc_kind: str) -> dict[str, str]:
-    """The split of each `train.txt`, `val.txt` and the like: those in `ImageSets/<voc_kind>`, or else the topmost."""
+    """Return the split of each list such as `train.txt`: those in `ImageSets/<voc_kind>`, or the topmost."""
     named = {
         name: split
         for name in files
@@ -99,7 +99,7 @@ def _split_listed(stem: str) -> str | None:
 
 
 def splits_by_list(folder: Path, lists: dict[str, str], images: list[str], bad: BadFiles) -> dict[str, str]:
-    """The split of each image that `lists` name, one to a line."""
+    """Return the split of each image that `lists` name, one to a line."""
     finder = ImageFinder(folder, images)
     splits: dict[str, str] = {}
     for name, split in sorted(lists.items(), key=lambda pair: pair[1] == "trainval"):
@@ -122,7 +122,7 @@ def splits_by_list(folder: Path, lists: dict[str, str], images: list[str], bad: 
 
 
 def by_split(splits: dict[str, str]) -> dict[str, list[str]]:
-    """The images of each split, in the order of their names."""
+    """Return the images of each split, in the order of their names."""
     return {
         split: sorted((name for name in splits if splits[name] == split), key=name_key)
         for split in sorted({*splits.values()})

@@ -17,7 +17,7 @@ _SPLIT_WORDS = {
 
 
 def split_named(name: str) -> str | None:
-    """The split that a whole name means, such as "Valid" or "test_set"."""
+    """Return the split that a whole name means, such as "Valid" or "test_set"."""
     return _SPLIT_WORDS.get(re.sub(r"[-_ ]?(set|data)$", "", name.strip().lower()))
 
 
@@ -27,7 +27,7 @@ def splits_mentioned(name: str) -> set[str]:
 
 
 def split_of(path: Path) -> str | None:
-    """The split that a word of the file's name gives, or else the whole name of its folder."""
+    """Return the split that a word of the file's name gives, or else the whole name of its folder."""
     splits = splits_mentioned(path.name)
     if len(splits) > 1:
         raise ValueError(f"{path} names the splits {' and '.join(sorted(splits))}. Rename it to name one.")

@@ -53,7 +53,7 @@ def sheets_without_labels(sheets: list[Sheet], label_column: str | None, group_c
 
 @lru_cache(maxsize=64)
 def parse_one_hot_cell(cell: str) -> bool | None:
-    """What a cell of a one-hot table says, or `None` for other text."""
+    """Return what a cell of a one-hot table says, or `None` for other text."""
     return _ONE_HOT_CELLS.get(plain_number(cell.lower()))
 
 

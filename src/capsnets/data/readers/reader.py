@@ -80,7 +80,7 @@ class Reader(ABC):
         )
 
     def recognize(self, splits: dict[str, Records]) -> NamedData | None:
-        """The public data set that these splits are a copy of, if any."""
+        """Return the public data set that these splits are a copy of, if any."""
         return None
 
     def apply_settings(self, contents: Contents, settings: DataSettings) -> Contents:

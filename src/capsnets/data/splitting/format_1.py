@@ -87,7 +87,7 @@ def choose_part(
 
 
 def recover_record(source: Source, holdout: Holdout) -> TrainingRecord | None:
-    """What the model has seen, if this is its training data."""
+    """Return what the model has seen, if this is its training data."""
     if not holdout.applies_to(source.splits):
         return None
     parts = divide(source, holdout.fraction).parts
@@ -107,7 +107,7 @@ def checksum(data: TrainingData) -> int:
 
 
 def _divide_training_rows(source: Source, holdout: float) -> dict[str, np.ndarray]:
-    """The training files' rows for "train" and for each split that the files lack.
+    """Return the training files' rows for "train" and for each split that the files lack.
 
     The draw is fixed, so that runs with different seeds are judged on the same images.
     """

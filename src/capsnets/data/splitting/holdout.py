@@ -41,7 +41,9 @@ def with_test_split(source: Source) -> Source:
 
 
 def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SEEN) -> Division:
-    """Each split's samples. A split that the files lack is `holdout` of each training class, or is left out at 0.
+    """Return each split's samples.
+
+    A split that the files lack is `holdout` of each training class, or is left out at 0.
 
     Args:
         earlier: what the weights that the run starts from have seen, which is kept out of validation and test.
@@ -84,7 +86,7 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
 def divide_training_rows(
     source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SEEN, rows: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
-    """The training files' `rows`, by default all, for "train" and for each split that the files lack.
+    """Return the training files' `rows`, by default all, for "train" and for each split that the files lack.
 
     Whole units are drawn, in the order of their fingerprints. So the draw depends on no seed, name or order of files,
     and a new image moves hardly any other.

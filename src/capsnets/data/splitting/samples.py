@@ -14,7 +14,7 @@ _ROBOFLOW_COPY = ".rf."  # Roboflow's augmented copies of one photo differ only 
 
 
 def fingerprint(image: np.ndarray) -> int:
-    """A signed 64-bit hash of `[H, W, channels]`. Weights files store it, so it must never change.
+    """Return a signed 64-bit hash of `[H, W, channels]`. Weights files store it, so it must never change.
 
     Grey is the same in one channel and in three, and 8-bit values are the same in any dtype.
     """
@@ -32,7 +32,7 @@ def _is_grey(pixels: np.ndarray) -> bool:
 
 
 def fingerprints_of(records: Records) -> np.ndarray:
-    """int64 `[count]`. Loading finds them as it decodes the images."""
+    """Return each image's `fingerprint` as int64 `[count]`, decoding the images unless loading has."""
     if records.fingerprints is not None:
         return records.fingerprints
     return np.array([fingerprint(records.images[row]) for row in range(len(records.labels))], np.int64)
@@ -64,5 +64,5 @@ def find_units(records: Records) -> np.ndarray:
 
 
 def with_their_units(chosen: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """bool `[count]`: the chosen samples, and all that belong with any of them."""
+    """Extend the bool `[count]` `chosen` to every sample that shares a unit with a chosen one."""
     return np.isin(units, units[chosen])

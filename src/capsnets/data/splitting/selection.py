@@ -9,7 +9,7 @@ from capsnets.data.splitting.training_record import TrainingRecord
 
 
 def choose_files(source: Source, split: str | None) -> str:
-    """Which of the source's splits holds the samples of `split`. By default that is the test split, or the only one."""
+    """Return the source's split that holds the samples of `split`: by default test, or the only one."""
     if split is None and len(source.splits) == 1:
         return next(iter(source.splits))
     files = next((name for name in (split or "test", "train") if name in source.splits), None)
@@ -85,7 +85,7 @@ def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarr
 
 
 def _in_seen_groups(records: Records, others: Records, seen: np.ndarray) -> np.ndarray:
-    """bool `[count]`: those of `records` whose group has a seen image among `others`."""
+    """Return bool `[count]`: whether each of `records` is in a group with a seen image among `others`."""
     in_seen_group = np.zeros(len(records.labels), bool)
     for column in records.groups.keys() & others.groups.keys():
         groups = records.groups[column]

@@ -39,7 +39,7 @@ _RELEASES = {
 
 @register_format("classification", "CIFAR")
 def read_cifar_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
-    """The splits of an unpacked CIFAR archive."""
+    """Return the splits of an unpacked CIFAR archive."""
     meta_files = find_files(folder, _RELEASES.__contains__)
     if not meta_files:
         return {}

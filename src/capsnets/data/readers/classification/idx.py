@@ -21,7 +21,7 @@ _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 @register_format("classification", "IDX")
 def read_idx_folder(folder: Path, settings: DataSettings | None = None) -> dict[str, Records]:
-    """The splits among files such as `train-images-idx3-ubyte.gz`, gzipped or not."""
+    """Return the splits among files such as `train-images-idx3-ubyte.gz`, gzipped or not."""
     paths = find_files(folder, _NAME.fullmatch)
     require_one_data_set(paths)
     pairs: dict[tuple[Path, str], dict[str, Path]] = {}
@@ -51,7 +51,7 @@ def read_idx_folder(folder: Path, settings: DataSettings | None = None) -> dict[
 
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
-    """An array of unsigned bytes with `axes` axes."""
+    """Return an array of unsigned bytes with `axes` axes."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             header = file.read(4 + 4 * axes)

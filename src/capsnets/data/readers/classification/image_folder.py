@@ -17,7 +17,7 @@ from capsnets.utils.text import some_of
 def read_image_folder(
     path: Path, label_column: str | None, group_column: str | None, bad: BadFiles
 ) -> tuple[dict[str, Records], list[str]]:
-    """The splits of a folder or of a table, and notes on where the labels came from and on what is not used."""
+    """Return the splits of a folder or of a table, and notes on where the labels came from and on what is not used."""
     folder, listing = locate_images(path)
     if not listing.images and path.is_dir():
         return {}, []

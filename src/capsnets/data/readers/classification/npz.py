@@ -17,7 +17,7 @@ _KERAS_KEY = re.compile(r"(?P<kind>[xy])_(?P<split>\w+)")
 
 
 def read_npz(path: Path) -> dict[str, Records]:
-    """Arrays such as `train_images` `[count, H, W]` or `[count, H, W, channels]`, and `train_labels` `[count]`."""
+    """Read arrays such as `train_images`, `[count, H, W]` or `[count, H, W, channels]`, and `train_labels`."""
     arrays: dict[str, dict[str, np.ndarray]] = {}
     try:
         with zipfile.ZipFile(path) as archive:

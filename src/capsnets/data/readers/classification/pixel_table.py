@@ -24,7 +24,10 @@ from capsnets.data.splitting.groups import as_group_names
 def read_pixel_tables(
     paths: list[Path], label_column: str | None, group_column: str | None
 ) -> tuple[dict[str, Records], list[str]]:
-    """The splits, by a column `split` or by the tables' names, and notes. A test table without labels is not used."""
+    """Return the splits, by a column `split` or by the tables' names, and notes.
+
+    A test table without labels is not used.
+    """
     splits: dict[str, Records] = {}
     notes = []
     for path in paths:

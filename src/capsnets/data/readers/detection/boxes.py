@@ -52,7 +52,10 @@ class Objects(NamedTuple):
 
 
 def checked_corners(numbers: Iterable[object], size: tuple[int, int]) -> tuple[float, ...]:
-    """Two corners' x and y as left, top, right and bottom, cut to the image. The caller says where an error is."""
+    """Return two corners' x and y as left, top, right and bottom, clipped to an image of `size`.
+
+    The message of an error is a phrase, which the caller completes with the file and the line.
+    """
     x1, y1, x2, y2 = map(as_number, numbers)
     left, right = sorted((x1, x2))
     top, bottom = sorted((y1, y2))
@@ -116,7 +119,7 @@ class Boxes(Annotations):
         return replace(self, objects=objects, classes=classes, are_numbered=False)
 
     def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
-        """`[count, max boxes, 5]`: the corners in the letterboxed image, and the class or -1. Crowds are left out."""
+        """Return `[count, max boxes, 5]`: the letterboxed corners, and the class or -1. Crowds are left out."""
         targets = np.full((len(rows), self._max_boxes, 5), -1, np.float32)
         for target, image in zip(targets, map(self.objects.__getitem__, rows), strict=True):
             kept = np.column_stack([image.corners * letterbox_scales(image.size, size), image.labels])[~image.crowd]

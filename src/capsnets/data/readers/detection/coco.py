@@ -18,7 +18,7 @@ _CLOSING_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|(})')
 def read_coco_file(
     path: Path, finder: ImageFinder, accept_scores: bool, bad: BadFiles
 ) -> tuple[dict[str, AnnotatedImage], list[str]] | None:
-    """Each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
+    """Return each image's boxes, and the classes in the order of their ids. `None` for other JSON, and for predictions.
 
     Args:
         accept_scores: boxes with scores are annotations, as where a model helped to draw them.

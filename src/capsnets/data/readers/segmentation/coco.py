@@ -16,7 +16,7 @@ from capsnets.data.records import Records
 
 
 def draw_coco_masks(folder: Path, annotated: AnnotatedImages, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
-    """The splits, whose classes are the background and then the categories, and a note."""
+    """Return the splits, whose classes are the background and then the categories, and a note."""
     classes = tuple(dict.fromkeys(["background", *(annotated.classes or ())]))
     if len(classes) > IGNORE:
         raise ValueError(f"{folder} has {len(classes) - 1:,} categories, but masks take at most {IGNORE - 1}.")

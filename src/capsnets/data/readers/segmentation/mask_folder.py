@@ -32,7 +32,7 @@ class _Scan(NamedTuple):
 
 
 def read_masks(pairs: MaskPairs, ignore_label: int | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
-    """The splits, and notes on how the masks were read. Every mask is checked against its image."""
+    """Return the splits, and notes on how the masks were read. Every mask is checked against its image."""
     folder = pairs.folder
     scanned = in_order(partial(_scan, pairs.folder, bad), pairs.masks.items())
     scans = {name: scan for name, scan in zip(pairs.masks.values(), scanned, strict=True) if scan}

@@ -47,7 +47,7 @@ class Masks(Annotations):
         return len(self.summaries)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        """uint8 `[H, W]`: each pixel's class, or `IGNORE`."""
+        """Return each pixel's class, or `IGNORE`, as uint8 `[H, W]`."""
         values = self.read(row)
         present = sorted(self.summaries[row].counts)
         class_indices = np.array([self.encoding.class_indices[value] for value in present], np.uint8)
@@ -72,7 +72,7 @@ class Masks(Annotations):
         return replace(self, encoding=encoding)
 
     def resized(self, rows: list[int], size: tuple[int, int]) -> Tensor:
-        """uint8 `[count, *size]`."""
+        """Return the masks as uint8 `[count, *size]`."""
         masks = [cv2.resize(self[row], size[::-1], interpolation=cv2.INTER_NEAREST_EXACT) for row in rows]
         return torch.from_numpy(np.stack(masks))
 
