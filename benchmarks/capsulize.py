@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import capsnets
-from capsnets.data.loading import Loading, load_training_data
+from capsnets.data.loading import LoadOptions, load_training_data
 from capsnets.data.readers.classification.reader import ClassificationReader
 from capsnets.data.source import open_source
 from capsnets.data.splits import Split
@@ -63,7 +63,7 @@ def main() -> None:
 
     torch.set_num_threads(1)
     data = load_training_data(
-        open_source(arguments.data, ClassificationReader(), DataSettings()), 0.1, Loading(channels=3)
+        open_source(arguments.data, ClassificationReader(), DataSettings()), 0.1, LoadOptions(channels=3)
     )
     print("| Network | Parameters | Test accuracy | Batch 1, ms | Batch 16, ms |\n|---|--:|--:|--:|--:|")
     for name, rate in RATES.items():

@@ -3,7 +3,7 @@
 import torch
 
 from capsnets.data import source
-from capsnets.data.loading import Loading, load_training_data
+from capsnets.data.loading import LoadOptions, load_training_data
 from capsnets.data.readers.classification.reader import ClassificationReader
 from capsnets.data.readers.detection.reader import DetectionReader
 from capsnets.data.readers.segmentation.reader import SegmentationReader
@@ -18,7 +18,7 @@ def open_source(data, label_column=None, task="classification", groups=None, **s
 
 def load(data, label_column=None, *, task="classification", group_column=None, groups=None, **loading):
     source = open_source(data, label_column, task, group_column=group_column, groups=groups)
-    return load_training_data(source, 0.1, Loading(**loading))
+    return load_training_data(source, 0.1, LoadOptions(**loading))
 
 
 def pixels(split):

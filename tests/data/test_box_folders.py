@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from capsnets.data.loading import Loading, load_training_data
+from capsnets.data.loading import LoadOptions, load_training_data
 from tests.data.loading import open_source
 from tests.files import save, voc_text, write_coco, write_text, write_voc, write_yolo
 
@@ -213,7 +213,7 @@ def test_copies_of_one_photo_are_held_out_together_and_each_split_gets_boxes():
         name = f"photo{index // 3}_jpg.rf.{index}"
         save(np.full((8, 8), index, np.uint8), DATA / f"images/{name}.png")
         write_text(DATA / f"labels/{name}.txt", "0 .5 .5 .5 .5" * (index < 9))
-    splits = load_training_data(read(), 0.1, Loading()).splits
+    splits = load_training_data(read(), 0.1, LoadOptions()).splits
     assert sum(len({name.partition(".rf.")[0] for name in split.origins()}) for split in splits) == 12
     assert [split.class_counts(1).item() for split in splits] == [3, 3, 3]
 

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from capsnets.data import Records, register_format
+from capsnets.data import DataSettings, Records, register_format
+from capsnets.data.readers import reader
 from tests.data.loading import content, expected_content, load, open_source
+from tests.files import stripes, write_class_folders
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 1), np.uint8)
 LABELS = np.arange(30) % 3
 NAMES = np.array(["level", "plain", "upright"])
+REGISTERED = {(task, name): read for task, formats in reader._FORMATS.items() for name, read in formats.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +99,16 @@ def test_an_authors_mistake_is_named(tmp_path, splits, message):
 def test_augmentation_is_imported_without_the_readers():
     code = "import sys, capsnets.data.augment; print(*(name for name in sys.modules if 'capsnets.data.' in name))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["capsnets.data.augment"]
+
+
+@pytest.mark.parametrize(("task", "name"), REGISTERED)
+@pytest.mark.parametrize("kind", ["empty folder", "class folders", "other file"])
+def test_a_registered_format_leaves_other_data_alone(task, name, kind, tmp_path):
+    path = tmp_path / "data"
+    if kind == "other file":
+        path.write_text("image,label")
+    elif kind == "class folders":
+        write_class_folders(path, *stripes(6))
+    else:
+        path.mkdir()
+    assert REGISTERED[task, name](path, DataSettings()) == {}

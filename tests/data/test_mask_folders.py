@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from capsnets.data.images.decoding import read_header, read_image
-from capsnets.data.loading import Loading, load_training_data
+from capsnets.data.loading import LoadOptions, load_training_data
 from capsnets.tasks.segmentation.drawing import mask_picture
 from tests.data.loading import open_source
 from tests.files import save, write_masks, write_text
@@ -169,7 +169,7 @@ def test_other_data_is_numbered_as_the_models_classes():
 
 def test_streamed_masks_equal_those_in_memory():
     write_masks(DATA, 12)
-    held, streamed = (load_training_data(read(), 0.1, Loading((20, 30), cache_gib=gib)).train for gib in (1, 0))
+    held, streamed = (load_training_data(read(), 0.1, LoadOptions((20, 30), cache_gib=gib)).train for gib in (1, 0))
     assert streamed.held_targets is None
     assert torch.equal(*(next(split.targets([torch.tensor([3, 0])])) for split in (held, streamed)))
 

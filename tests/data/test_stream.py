@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import capsnets
-from capsnets.data.images.stream import ImageStream, in_order
+from capsnets.data.images.stream import ImageStream, threaded_map
 from tests.data.loading import content, load
 from tests.files import stripes, write_class_folders, write_parquet
 
@@ -28,7 +28,7 @@ def test_parquet_too_large_for_memory_goes_through_a_temporary_file(monkeypatch)
 
 def test_workers_keep_the_order_and_stay_only_a_little_ahead():
     started = []
-    results = in_order(lambda item: started.append(item) or item, range(100), workers=3)
+    results = threaded_map(lambda item: started.append(item) or item, range(100), workers=3)
     assert [next(results) for _ in range(10)] == list(range(10))
     assert len(started) <= 10 + 3
     assert list(results) == list(range(10, 100))

@@ -13,7 +13,7 @@ from torchvision import ops
 
 import capsnets
 from capsnets.data.augment import draw_color_jitter, draw_warps, jitter_colors
-from capsnets.data.readers.detection.boxes import Objects
+from capsnets.data.readers.detection.boxes import ImageBoxes
 from capsnets.settings import AugmentationSettings
 from capsnets.tasks import get_task
 from capsnets.tasks.detection import anchors
@@ -46,7 +46,7 @@ def test_average_precision_equals_pycocotools(seed):
     generator, judged, actual, guessed = np.random.default_rng(seed), [], [], []
     for image, count in enumerate([8, *generator.integers(0, 8, 5)]):
         corners, labels = random_corners(generator, count), generator.integers(3, size=count)
-        truth = Objects((60, 60), corners, labels, *generator.random((2, count)) < 0.15)
+        truth = ImageBoxes((60, 60), corners, labels, *generator.random((2, count)) < 0.15)
         near = np.tile(corners, (2, 1)) + generator.uniform(-0.9, 0.9, (2 * count, 4))
         order, scores = generator.permutation(2 * count + 3), -np.sort(-generator.random(2 * count + 3).round(1))
         found = ScoredBoxes(
@@ -66,7 +66,7 @@ def test_average_precision_equals_pycocotools(seed):
 
 def test_precision_and_recall_by_hand():
     corners = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9], [60, 0, 69, 9.0]])
-    truth = Objects((9, 70), corners, np.zeros(4, int), np.arange(4) == 3, np.zeros(4, bool))
+    truth = ImageBoxes((9, 70), corners, np.zeros(4, int), np.arange(4) == 3, np.zeros(4, bool))
     found = ScoredBoxes(corners[[0, 0, 3, 1]], np.array([0.9, 0.8, 0.7, 0.05]), np.zeros(4, int))
     metrics = box_metrics([match_boxes(found, truth)], "a")
     assert (metrics["precision"], metrics["recall"], metrics["per_class"]["a"]["count"]) == (1 / 2, 1 / 3, 3)

@@ -38,7 +38,7 @@ class Annotations(ABC):
         """Return the number of pixels or boxes of each class in the images at `rows`: `[classes]`."""
 
 
-def find_places(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
+def find_class_indices(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:
     """Return each name's index in `classes`, or `None`. An exact match wins over one in another letter case."""
     indices = {name_key(name): index for index, name in enumerate(classes)}
     indices |= {name: index for index, name in enumerate(classes)}
@@ -56,8 +56,8 @@ def renumber(names: tuple[str, ...], numbers: Sequence[int | None], classes: tup
     are_numbers = all(map(str.isdigit, classes)) and list(classes) == sorted(classes, key=int)
     if are_numbers:
         pairs = zip(names, numbers, strict=True)
-        return find_places((name if number is None else str(number) for name, number in pairs), classes)
-    indices = find_places(names, classes)
+        return find_class_indices((name if number is None else str(number) for name, number in pairs), classes)
+    indices = find_class_indices(names, classes)
     for position, number in enumerate(numbers):
         if number is not None:
             indices[position] = number if number < len(classes) else None

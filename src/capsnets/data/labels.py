@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsnets.data.annotations import find_places
+from capsnets.data.annotations import find_class_indices
 from capsnets.data.files.names import name_key, plain_number
 from capsnets.data.records import Records
 from capsnets.data.source import Source
@@ -48,7 +48,7 @@ def index_labels(source: Source, split: str, classes: tuple[str, ...]) -> Tensor
             f"but its {len(names)} classes take 0 to {len(names) - 1}."
         )
     value_names = [names[value] if names else str(value) for value in values]
-    indices = find_places(value_names, classes)
+    indices = find_class_indices(value_names, classes)
     if unknown := [name for name, index in zip(value_names, indices, strict=True) if index is None]:
         raise ValueError(
             f"The {split} split of {source.location} has the class {unknown[0]!r}, which is not among "

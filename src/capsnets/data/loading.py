@@ -26,7 +26,7 @@ _MASKS_PER_TASK = 64
 Targets = tuple[Annotations | None, Tensor | None]
 
 
-class Loading(NamedTuple):
+class LoadOptions(NamedTuple):
     """How images are to be read. What is `None` is inferred."""
 
     size: tuple[int, int] | None = None
@@ -80,7 +80,7 @@ class TrainingData(NamedTuple):
 def load_training_data(
     source: Source,
     holdout: float,
-    loading: Loading,
+    loading: LoadOptions,
     divide_source: Callable[[Source, float], Division] = divide,
     before_decoding: Callable[[ImageFormat, int], object] = lambda *_: None,
 ) -> TrainingData:
@@ -147,7 +147,7 @@ def find_targets(source: Source, split: str, classes: tuple[str, ...]) -> Target
     return (annotations.with_classes(classes), None) if annotations else (None, index_labels(source, split, classes))
 
 
-def _choose_format(source: Source, loading: Loading) -> ImageFormat:
+def _choose_format(source: Source, loading: LoadOptions) -> ImageFormat:
     sample = survey(source.splits["train"].images)
     size = loading.size or sample.size(loading.max_side)
     check_image_size(size)

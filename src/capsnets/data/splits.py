@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsnets.data.annotations import Annotations
 from capsnets.data.images.stores import origin_of
-from capsnets.data.images.stream import ImageStream, in_order
+from capsnets.data.images.stream import ImageStream, threaded_map
 from capsnets.data.records import Images
 
 SPLITS = ("train", "validation", "test")
@@ -63,7 +63,7 @@ class Split:
             return self
         return self.select(torch.from_numpy(np.sort(np.random.RandomState(0).permutation(len(self))[:count])))
 
-    def spread(self, max_count: int) -> tuple[Tensor, ...]:
+    def evenly_spaced_batches(self, max_count: int) -> tuple[Tensor, ...]:
         """Return at most `max_count` evenly spaced indices, in batches of 64."""
         return torch.arange(0, len(self), math.ceil(len(self) / max_count)).split(64)
 
@@ -78,7 +78,7 @@ class Split:
         if self.held_targets is not None:
             return map(self.held_targets.__getitem__, rows)
         assert self.annotations
-        return in_order(partial(self.annotations.resized, size=self.image_shape[1:]), map(Tensor.tolist, rows))
+        return threaded_map(partial(self.annotations.resized, size=self.image_shape[1:]), map(Tensor.tolist, rows))
 
     def class_counts(self, classes: int) -> Tensor:
         """Return the number of images, pixels or boxes of each class: `[classes]`."""

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from capsnets.data.files.bad_files import BrokenImageError
-from capsnets.data.images.inputs import ImageInput, expand_inputs, name_of, read_input
+from capsnets.data.images.inputs import ImageInput, describe_input, expand_inputs, read_input
 from capsnets.data.images.preprocessing import Preprocessing
-from capsnets.data.images.stream import in_order
+from capsnets.data.images.stream import threaded_map
 from capsnets.data.splitting.format_1 import Holdout
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.inference import Inference
@@ -134,7 +134,7 @@ class Predictor:
         """A result or an error for each input."""
         size = self.batch_size
         batches = [inputs[start : start + size] for start in range(0, len(inputs), size)]
-        map_batches = in_order if len(batches) > 1 else map  # threads pay only if there is a batch to read ahead
+        map_batches = threaded_map if len(batches) > 1 else map  # threads pay only if there is a batch to read ahead
         for pixels, outcomes in map_batches(self._read, batches):
             readable = [outcome for outcome in outcomes if isinstance(outcome, ImageInfo)]
             results = iter(() if pixels is None else self.task.postprocess(self._score(pixels), readable, options))
@@ -148,7 +148,7 @@ class Predictor:
         for source in inputs:  # only one image at a time is held at its own size
             try:
                 image = read_input(source, self.preprocessing.channels)
-                prepared.append(image_format.prepare(image, name_of(source)))
+                prepared.append(image_format.prepare(image, describe_input(source)))
                 outcomes.append(ImageInfo(_path_of(source), image.shape[:2]))
             except (BrokenImageError, OSError) as error:
                 outcomes.append(error)
@@ -164,7 +164,7 @@ class Predictor:
         for source in inputs:
             try:
                 image = read_input(source, self.preprocessing.channels)
-                score = partial(score_tiles, name_of(source))
+                score = partial(score_tiles, describe_input(source))
                 result = self.task.predict_in_tiles(image, _path_of(source), tile, score, self.batch_size, options)
             except (BrokenImageError, OSError) as error:
                 result = error

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from capsnets.data.files.listing import OUTPUT_MARK
-from capsnets.data.images.inputs import ImageInput, expand_inputs, name_of, read_input
+from capsnets.data.images.inputs import ImageInput, describe_input, expand_inputs, read_input
 from capsnets.data.named import SAMPLE
 from capsnets.deploy import weights
 from capsnets.explaining import complement, couplings, focus, poses
@@ -63,7 +63,7 @@ def explain(
     if inputs:
         image_format = preprocessing.image_format
         pixels = image_format.stack(
-            image_format.prepare(read_input(image, preprocessing.channels), name_of(image)) for image in inputs
+            image_format.prepare(read_input(image, preprocessing.channels), describe_input(image)) for image in inputs
         )
         names = [image.name if isinstance(image, Path) else f"image {index}" for index, image in enumerate(inputs)]
     else:

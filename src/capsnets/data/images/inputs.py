@@ -36,12 +36,12 @@ def read_input(image: Any, channels: int) -> np.ndarray:
     """Read an entry of `expand_inputs` as `[H, W, its channels]`. A model of 1 or 3 `channels` gets RGBA as RGB."""
     if isinstance(image, Path):
         return read_image(image)
-    pixels = as_image(image, name_of(image))
+    pixels = as_image(image, describe_input(image))
     in_bytes = as_exact_bytes(pixels) if pixels.shape[2] == 4 and channels in (1, 3) else None
     return pixels if in_bytes is None else on_white(Image.fromarray(in_bytes))
 
 
-def name_of(image: Any) -> str:
+def describe_input(image: Any) -> str:
     """Return what errors call an entry of `expand_inputs`."""
     return str(image) if isinstance(image, Path) else "An image that is not a path"
 

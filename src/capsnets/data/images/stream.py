@@ -25,7 +25,7 @@ _MAX_WORKERS = 16
 _ROWS_PER_TASK = 64
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
+def threaded_map(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
     """Yield `work(item)` for each item, in order, while threads work a bounded number of items ahead.
 
     Reading, decoding and resizing all release the interpreter's lock. By default there is a thread for each core.
@@ -60,7 +60,7 @@ class ImageStream:
 
     def read(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """Return the images at each batch of rows."""
-        return in_order(self._read, batches, self.workers)
+        return threaded_map(self._read, batches, self.workers)
 
     def scan(self, in_memory: bool, bad: BadFiles) -> tuple[Tensor | Self, np.ndarray]:
         """Decode every image once. Return them, as a tensor if `in_memory` or else as a stream, and their hashes."""
@@ -72,7 +72,7 @@ class ImageStream:
         all_fingerprints = array("q")
         errors: dict[str, ValueError | OSError] = {}
         starts = range(0, len(self.images), _ROWS_PER_TASK)
-        for batch in in_order(self._scan_from, starts, self.workers):
+        for batch in threaded_map(self._scan_from, starts, self.workers):
             channels = max(channels, batch.pixels.shape[1])
             all_fingerprints.extend(batch.fingerprints)
             errors |= batch.errors

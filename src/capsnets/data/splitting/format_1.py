@@ -99,7 +99,7 @@ def checksum(data: TrainingData) -> int:
     """Hash the classes, all labels, and a few images of each split with their masks or boxes."""
     result = zlib.crc32(ascii(data.classes).encode())
     for split in data.splits:
-        sampled = split.spread(_CHECKED_IMAGES)
+        sampled = split.evenly_spaced_batches(_CHECKED_IMAGES)
         targets = (split.class_counts(0), *split.targets(sampled)) if split.annotations else (split.labels,)
         for tensor in (*targets, *split.images(sampled)):
             result = zlib.crc32(tensor.contiguous().numpy().tobytes(), result)

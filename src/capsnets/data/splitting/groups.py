@@ -12,7 +12,7 @@ from capsnets.data.files.names import name_key, plain_number
 from capsnets.data.files.tables import MISSING_CELLS, as_cell, first_rows, is_table_name
 from capsnets.data.images import medical
 from capsnets.data.images.stores import ImageFiles
-from capsnets.data.images.stream import in_order
+from capsnets.data.images.stream import threaded_map
 from capsnets.data.layouts.column_names import column_key, is_group_column, may_be_label
 from capsnets.data.layouts.image_finder import ImageFinder
 from capsnets.data.layouts.sheet import read_sheet
@@ -48,7 +48,7 @@ def with_groups_of_files(
             notes.append(f"{table.name} has a column of groups but names no image, so its groups are not kept whole.")
     dicom_files = [name for name in names if name.lower().endswith(".dcm")]
     if dicom_files and is_group_column("PatientID", group_column):
-        patients = in_order(medical.read_patient, (folder / name for name in dicom_files))
+        patients = threaded_map(medical.read_patient, (folder / name for name in dicom_files))
         columns.setdefault("PatientID", dict(zip(dicom_files, patients, strict=True)))
 
     def groups_of(images: ImageFiles) -> dict[str, np.ndarray]:

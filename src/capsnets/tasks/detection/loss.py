@@ -12,7 +12,7 @@ from capsnets.models.base.detector import STRIDES, grid_sizes
 from capsnets.tasks.detection.anchors import suits_anchors
 
 _BOX_WEIGHT, _CLASS_WEIGHT, _LEVEL_WEIGHTS = 0.05, 0.5 / 80, (4.0, 1.0, 0.4)
-_EPS = 1e-7
+_MIN_SIDE = 0.01  # pixels
 
 
 class Matches(NamedTuple):
@@ -43,14 +43,13 @@ def assign_boxes(boxes: Tensor, anchors: Tensor, stride: int, grid: tuple[int, i
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     """CIoU (Zheng et al., 2020) of boxes `[count, 4]` as centre x and y, width and height: `[count]`."""
-    (centre, size), (other_centre, other_size) = first.chunk(2, dim=1), second.chunk(2, dim=1)
-    distance, mean_size = (centre - other_centre).abs(), (size + other_size) / 2
-    shared = (mean_size - distance).minimum(size.minimum(other_size)).clamp(min=0)
-    enclosing = (mean_size + distance).maximum(size.maximum(other_size))
-    iou = _area(shared) / (_area(size) + _area(other_size) - _area(shared) + _EPS)
-    skew = 4 / math.pi**2 * (_angle(size) - _angle(other_size)).square()
-    weight = (skew / (1 - iou + skew + _EPS)).detach()
-    return iou - distance.square().sum(1) / (enclosing.square().sum(1) + _EPS) - weight * skew
+    from torchvision.ops import box_convert, complete_box_iou  # slow to import
+
+    # Measured from the second box's centre, and of some size, so that no corners round to the same number.
+    origin = second[:, :2]
+    pair = (torch.cat([boxes[:, :2] - origin, boxes[:, 2:].clamp(min=_MIN_SIDE)], dim=1) for boxes in (first, second))
+    # As batches of one box, since `complete_box_iou_loss` would make a GPU wait for the host.
+    return complete_box_iou(*(box_convert(boxes, "cxcywh", "xyxy").unsqueeze(1) for boxes in pair)).flatten()
 
 
 def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: Sequence[int]) -> Tensor:
@@ -62,7 +61,7 @@ def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: S
         anchors: `[levels, anchors, 2]`.
     """
     starts, ends, labels = targets.split([2, 2, 1], dim=2)
-    boxes, grids = torch.cat([(starts + ends) / 2, (ends - starts).clamp(min=_EPS), labels], dim=2), grid_sizes(*size)
+    boxes, grids = torch.cat([(starts + ends) / 2, ends - starts, labels], dim=2), grid_sizes(*size)
     levels = candidates.float().split([anchors.shape[1] * rows * columns for rows, columns in grids], dim=1)
     losses = [
         _level_loss(level, boxes, assign_boxes(boxes, level_anchors, stride, grid), weight)
@@ -91,11 +90,3 @@ def _level_loss(candidates: Tensor, boxes: Tensor, matches: Matches, objectness_
     one_hot = (actual[:, 4:] == torch.arange(classes, device=actual.device)).float()
     class_losses = F.binary_cross_entropy_with_logits(predicted[:, 5:], one_hot, reduction="none").sum(1)
     return loss + _CLASS_WEIGHT * (class_losses * is_valid).sum() / matched
-
-
-def _area(size: Tensor) -> Tensor:
-    return size[:, 0] * size[:, 1]
-
-
-def _angle(size: Tensor) -> Tensor:
-    return torch.atan2(size[:, 0], size[:, 1] + _EPS)

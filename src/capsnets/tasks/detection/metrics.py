@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsnets.data.readers.detection.boxes import Objects
+from capsnets.data.readers.detection.boxes import ImageBoxes
 from capsnets.tasks.metrics import mean_of, ratio
 
 IOU_THRESHOLDS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
@@ -33,7 +33,7 @@ class MatchedBoxes(NamedTuple):
     """The classes of the boxes that count."""
 
 
-def match_boxes(found: ScoredBoxes, truth: Objects) -> MatchedBoxes:
+def match_boxes(found: ScoredBoxes, truth: ImageBoxes) -> MatchedBoxes:
     """At each IoU threshold, each detection in turn takes the free box of its class that it overlaps most.
 
     Difficult boxes and crowds are taken only if no other is left. A crowd can be taken again and again.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsnets.data.annotations import find_places
+from capsnets.data.annotations import find_class_indices
 from capsnets.deploy.predictor import Predictor
 from capsnets.settings import TrainConfig
 from capsnets.settings.groups import ClassWeights
@@ -87,7 +87,7 @@ def make_class_weights(setting: ClassWeights | None, classes: tuple[str, ...], c
     counts = counts.float()
     weights = 1 / counts.clamp(min=1) if setting == "balanced" else torch.ones_like(counts)
     by_name = setting if isinstance(setting, dict) else {}
-    for (name, weight), index in zip(by_name.items(), find_places(map(str, by_name), classes), strict=True):
+    for (name, weight), index in zip(by_name.items(), find_class_indices(map(str, by_name), classes), strict=True):
         if index is None:
             raise ValueError(f"class_weights names {name!r}, which is not among the classes: {some_of(classes, 20)}.")
         weights[index] = weight

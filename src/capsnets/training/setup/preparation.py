@@ -12,7 +12,7 @@ import torch
 from capsnets.data.images.image_format import FULL_WHITE, ImageFormat
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.images.survey import describe_levels
-from capsnets.data.loading import Loading, TrainingData, load_training_data
+from capsnets.data.loading import LoadOptions, TrainingData, load_training_data
 from capsnets.data.source import Source, open_source
 from capsnets.data.splits import Split
 from capsnets.data.splitting import format_1
@@ -63,7 +63,7 @@ def prepare(
     return _resume(request, checkpoint) if checkpoint else _start(request, say)
 
 
-def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfig, Loading]:
+def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfig, LoadOptions]:
     """The source as `asked` describes it, the config with the recipe for that data, and how to load its images."""
     task = request.task
     source = open_source(request.data, task.reader, asked, request.groups)
@@ -73,7 +73,7 @@ def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfi
         masks=asked.masks and str(Path(asked.masks).expanduser().resolve()),
         background=source.has_background,
     )
-    loading = Loading(
+    loading = LoadOptions(
         size=None if config.image_size is None else as_pair("train", "image_size", config.image_size),
         window=((config.window[0], config.window[1]),) if config.window else None,
         cache_gib=config.cache_gib,
@@ -163,7 +163,7 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     return Preparation(config, source, splits, predictor, checkpoint, notes)
 
 
-def _inherit_loading(loading: Loading, base: Preprocessing, keeps_size: bool) -> Loading:
+def _inherit_loading(loading: LoadOptions, base: Preprocessing, keeps_size: bool) -> LoadOptions:
     """Read the images as those of the fine-tuned model were, where the user has not said otherwise."""
     window = base.window
     if window is None and base.white != FULL_WHITE:
@@ -205,4 +205,4 @@ def _with_pretrained(predictor: Predictor, backbone: TimmBackbone, pretrained: b
 
 def _fit_preprocessing(train: Split) -> Preprocessing:
     most = max(_LEAST_MEASURED_IMAGES, _MEASURED_VALUES // math.prod(train.image_shape))
-    return Preprocessing.fit(train.images(train.spread(most)))
+    return Preprocessing.fit(train.images(train.evenly_spaced_batches(most)))

@@ -11,7 +11,7 @@ from capsnets.data.files.names import name_key
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.layouts.pairing import by_split
 from capsnets.data.limits import MAX_BOXES
-from capsnets.data.readers.detection.boxes import AnnotatedImage, Boxes, Objects
+from capsnets.data.readers.detection.boxes import AnnotatedImage, Boxes, ImageBoxes
 from capsnets.data.records import Records
 from capsnets.utils.text import some_of
 
@@ -65,7 +65,7 @@ def number_boxes(
     labels = {name: numbers[key(name)] for name in used}
     dropped: Counter[str] = Counter()
 
-    def to_objects(image: AnnotatedImage) -> Objects:
+    def to_objects(image: AnnotatedImage) -> ImageBoxes:
         if len(image.boxes) > MAX_BOXES:
             raise ValueError(
                 f"{image.file} in {origin} has {len(image.boxes):,} boxes, but the limit is {MAX_BOXES:,}."
@@ -74,7 +74,7 @@ def number_boxes(
         rows = rows.reshape(-1, 7)
         kept = rows[(rows[:, 2:4] > rows[:, :2]).all(1)]
         dropped.update([image.file] * (len(rows) - len(kept)))
-        return Objects(image.size, kept[:, :4], kept[:, 4].astype(int), kept[:, 5] > 0, kept[:, 6] > 0)
+        return ImageBoxes(image.size, kept[:, :4], kept[:, 4].astype(int), kept[:, 5] > 0, kept[:, 6] > 0)
 
     result = {}
     for split, images in splits.items():

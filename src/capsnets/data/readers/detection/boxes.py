@@ -39,7 +39,7 @@ class AnnotatedImage(NamedTuple):
     boxes: list[Box]
 
 
-class Objects(NamedTuple):
+class ImageBoxes(NamedTuple):
     """One image's boxes."""
 
     size: tuple[int, int]
@@ -89,10 +89,10 @@ def check_stated_size(stated: Iterable[object], size: tuple[int, int], image: st
 
 @dataclass(frozen=True)
 class Boxes(Annotations):
-    """The boxes of one split. Indexing with a row gives that image's `Objects`."""
+    """The boxes of one split. Indexing with a row gives that image's `ImageBoxes`."""
 
     files: list[str]
-    objects: list[Objects]
+    objects: list[ImageBoxes]
     classes: tuple[str, ...]
     are_numbered: bool = False
     """Whether no file names the classes."""
@@ -101,7 +101,7 @@ class Boxes(Annotations):
     def __len__(self) -> int:
         return len(self.objects)
 
-    def __getitem__(self, row: int) -> Objects:
+    def __getitem__(self, row: int) -> ImageBoxes:
         return self.objects[row]
 
     def as_records(self, images: Images) -> Records:

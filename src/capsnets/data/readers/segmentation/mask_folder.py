@@ -9,7 +9,7 @@ import numpy as np
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.images.decoding import read_header
 from capsnets.data.images.stores import ImageFiles
-from capsnets.data.images.stream import in_order
+from capsnets.data.images.stream import threaded_map
 from capsnets.data.layouts.class_lists import find_class_names
 from capsnets.data.layouts.mask_pairs import MaskPairs, are_pascal_voc_masks
 from capsnets.data.layouts.pairing import by_split
@@ -34,7 +34,7 @@ class _Scan(NamedTuple):
 def read_masks(pairs: MaskPairs, ignore_label: int | None, bad: BadFiles) -> tuple[dict[str, Records], list[str]]:
     """Return the splits, and notes on how the masks were read. Every mask is checked against its image."""
     folder = pairs.folder
-    scanned = in_order(partial(_scan, pairs.folder, bad), pairs.masks.items())
+    scanned = threaded_map(partial(_scan, pairs.folder, bad), pairs.masks.items())
     scans = {name: scan for name, scan in zip(pairs.masks.values(), scanned, strict=True) if scan}
     if not scans:
         raise ValueError(f"{folder} has no image with a mask that can be read.")
@@ -45,7 +45,7 @@ def read_masks(pairs: MaskPairs, ignore_label: int | None, bad: BadFiles) -> tup
         return mask.colors() if is_color else mask.values
 
     if is_color:
-        summaries = dict(zip(scans, in_order(lambda name: MaskSummary.of(read(name)), scans), strict=True))
+        summaries = dict(zip(scans, threaded_map(lambda name: MaskSummary.of(read(name)), scans), strict=True))
     else:
         _check_same_palette(folder, scans)
         summaries = {name: scan.summary for name, scan in scans.items()}
