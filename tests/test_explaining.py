@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 import capsnets
+from capsnets import nn
 from capsnets.cli import main
 from capsnets.deploy import weights
 from capsnets.explaining import complement
@@ -14,21 +15,38 @@ from capsnets.training.evaluation import open_split
 from tests.files import save, stripes
 from tests.forms import SMALL
 
-CNNS = {"resnet110", "wrn28", "densenet100", "resnet34", "unet", "deeplabv3plus", "yolo"}
-
 
 @pytest.mark.parametrize("name", capsnets.list_models())
 @torch.no_grad()
 def test_every_capsule_model_is_traced(name):
     model, images = capsnets.create_model(name, 3, 3, 32, **SMALL[name]).eval(), torch.randn(2, 3, 32, 32)
+    shapes = []
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, output: shapes.append(shape_of(output))):
+        model(images)
     maps, routings = trace(model, images)
-    assert bool(maps) == (name not in {*CNNS, "efficient_capsnet"})
-    assert all(own.lengths.ndim == 4 and len(own.lengths) == 2 and own.lengths.min() >= 0 for own in maps)
-    if name in CNNS or name.startswith(("pt_", "gcaps", "capsule_head")):
+    # A capsule map is `[batch, capsules, dim, ..., H, W]`, with poses and a grid larger than 1.
+    has_maps = any(len(shape) >= 5 and shape[0] == 2 and min(shape[2], *shape[-2:]) > 1 for shape in shapes)
+    has_capsule_layers = any(isinstance(layer, nn.Layer) and layer.has_capsules for layer in model.modules())
+    assert bool(maps) == (has_maps and has_capsule_layers)
+    assert all(found.lengths.ndim == 4 and len(found.lengths) == 2 and found.lengths.min() >= 0 for found in maps)
+    couplings = model.class_capsules(images).couplings if getattr(model, "readout", None) is not None else None
+    if couplings is None:
         assert not routings
     else:
-        together = torch.cat([own.couplings.flatten(1, 3) for own in routings], dim=1)
-        torch.testing.assert_close(together, model.class_capsules(images).couplings)
+        torch.testing.assert_close(torch.cat([routing.couplings.flatten(1, 3) for routing in routings], 1), couplings)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("pt_yolo", True), ("yolo", False), ("resnet34", False), ("sovnet", True)]
+)
+def test_only_capsule_networks_have_capsule_maps(name, expected):
+    model = capsnets.create_model(name, 3, 3, 32, **SMALL[name]).eval()
+    assert bool(trace(model, torch.randn(2, 3, 32, 32)).maps) == expected
+
+
+def shape_of(output):
+    first = output[0] if isinstance(output, tuple | list) else output
+    return first.shape
 
 
 @torch.no_grad()

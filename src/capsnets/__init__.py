@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from capsnets import nn, ops
     from capsnets.deploy.exporting import export
-    from capsnets.deploy.prediction import predict
+    from capsnets.deploy.predict import predict
     from capsnets.deploy.weights import load
     from capsnets.explaining import explain
     from capsnets.models import create_model, list_models
@@ -43,7 +43,7 @@ _MODULE_OF = {
     "export": "deploy.exporting",
     "list_models": "models",
     "load": "deploy.weights",
-    "predict": "deploy.prediction",
+    "predict": "deploy.predict",
     "study": "studies",
     "summary": "models.tools.summary",
     "trace_routing": "models.tools.routing",

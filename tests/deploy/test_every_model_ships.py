@@ -73,7 +73,7 @@ def test_every_model_exports(name):
     session = onnxruntime.InferenceSession("model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, 20, 37]
     assert json.loads(session.get_modelmeta().custom_metadata_map["capsnets"])["classes"] == list("abcd")
-    names = ["boxes", "scores"] if predictor.task.name == "detection" else ["logits"]
+    names = list(predictor.task.output_names)
     from_onnx = session.run(names, {"images": IMAGES.float().numpy()})
     from_torch = torch.export.load("model.pt2").module()(IMAGES.float())
     for index, expected in enumerate(predictor.task.export_outputs(eager_logits(predictor))):

@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations, prune
 
 import capsnets
 from capsnets import nn, ops
-from capsnets.deploy import inference
+from capsnets.deploy import fused_inference as inference
 from capsnets.models import Classifier, register
 from capsnets.nn.fused import FusedConv2d
 from tests.agreement import assert_near

@@ -5,8 +5,8 @@ import torch
 from torch.nn import Sequential
 
 from capsnets import nn
+from capsnets.deploy.fused_inference import Inference
 from capsnets.deploy.fusion import can_fuse, fuse_model
-from capsnets.deploy.inference import Inference
 from capsnets.nn.fused import FusedConv2d
 from tests.agreement import assert_near, unsettle
 

@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 
 import capsnets
 from capsnets import nn
-from capsnets.deploy.inference import Inference
+from capsnets.deploy.fused_inference import Inference
 from capsnets.ops import _compat, dispatch, use_kernels
 from capsnets.ops.cpu import jit
 from capsnets.studies.costs import peak_megabytes
@@ -103,14 +103,12 @@ def test_the_answers_hold_without_each_private_name():
         assert not block[1](block[0](capsules)).any()
 
     weight = torch.nn.Parameter(torch.eye(3))
-    average, weight.grad = (
-        ModelEma(torch.nn.ParameterList([weight]), 0.75, torch.nn.ParameterList([torch.ones(3, 3)])),
-        torch.eye(3),
-    )
+    weight.grad = torch.eye(3)
+    average = ModelEma(torch.nn.ParameterList([weight]), 0.75)
     Muon([{"params": [weight]}], lr=0.1, momentum=0.9, weight_decay=1.0).step()
     average.update(10**6)
     assert weight[0, 0].item() == pytest.approx(0.9 - 0.1, abs=0.035)  # Muon's singular values end from 0.68 to 1.14
-    torch.testing.assert_close(average.model[0], 0.75 * torch.eye(3) + 0.25 * weight)
+    torch.testing.assert_close(average.state_dict()["0"], 0.75 * torch.eye(3) + 0.25 * weight)
 
 
 @pytest.mark.slow

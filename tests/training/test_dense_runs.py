@@ -12,7 +12,7 @@ from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
-from capsnets.tasks.detection.results import suppress
+from capsnets.tasks.detection.results import non_max_suppression
 from capsnets.training.engine import trainer
 from capsnets.training.optim.averaging import ModelEma
 from tests.files import class_mask, save, shapes, voc_text, write_masks, write_text, write_voc
@@ -114,7 +114,9 @@ def test_the_onnx_file_gives_the_same_boxes(detector):
     boxes, scores = map(torch.from_numpy, onnxruntime.InferenceSession("detector.onnx").run(None, {"images": images}))
     expected = [box.box for box in detector.predict(IMAGE, min_score=0.05)[0].boxes]
     assert expected
-    np.testing.assert_allclose(suppress(boxes[0], scores[0], (40, 56), (40, 56), 0.05).corners, expected, atol=1e-2)
+    np.testing.assert_allclose(
+        non_max_suppression(boxes[0], scores[0], (40, 56), (40, 56), 0.05).corners, expected, atol=1e-2
+    )
 
 
 @pytest.mark.slow

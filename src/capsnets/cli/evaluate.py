@@ -14,7 +14,7 @@ from capsnets.utils.text import percent
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--data", help="A data set's name or path. By default the run's own.")
-    parser.add_argument("--split", help="train, validation or test. By default test, or all of data that has one.")
+    parser.add_argument("--split", help="train, validation or test. By default test, or data's only split.")
     add_device(parser)
     add_flag(parser, "label_column", help="Of a table. By default as in training.")
     add_flag(parser, "ignore_label", type=int, help="In masks. By default as in training.")

@@ -27,7 +27,7 @@ def _add_setting(section: Any, setting: Field[Any], kind: Any) -> None:
     """Every flag's default is `None`, which leaves the setting to the recipe."""
     declaration = declaration_of(setting)
     text = declaration.help
-    if declaration.default is not None and not declaration.from_recipe:
+    if declaration.default is not None and not declaration.hide_default:
         text += f" Unless set, {declaration.default}."
     options: dict[str, Any]
     if declaration.value_names:

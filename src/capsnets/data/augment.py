@@ -33,7 +33,8 @@ def draw_warps(
     rotation, zoom, flip = 2 * torch.rand(3, count, generator=generator, device=device) - 1
     angle = rotation * math.radians(settings.rotate)
     scale = 1 + zoom * settings.zoom
-    cos, sin = angle.cos() / scale, angle.sin() / scale
+    cos = angle.cos() / scale
+    sin = angle.sin() / scale
     mirror = torch.where(flip < 0, -1, 1) if settings.flip else 1
     return torch.stack([mirror * cos, -sin, x, mirror * sin, cos, y], dim=1).view(count, 2, 3)
 

@@ -7,7 +7,7 @@ from capsnets.data.files.bad_files import BrokenImageError
 MAX_WHOLE_FILE_BYTES = 16 * 2**30
 MAX_PIXELS = 2**30
 MAX_VALUES = 2**32
-MAX_TRANSPARENT_PIXELS = 178_956_970  # Pillow's limit
+PILLOW_MAX_PIXELS = 178_956_970  # Pillow's limit
 MAX_YAML_BYTES = 2**22
 MAX_YAML_VALUES = 200_000
 MAX_SIDE = 4096

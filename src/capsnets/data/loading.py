@@ -10,7 +10,7 @@ import xxhash
 from torch import Tensor
 
 from capsnets.data.annotations import Annotations
-from capsnets.data.images.image_format import ImageFormat, Window
+from capsnets.data.images.image_format import ImageFormat, LevelWindow
 from capsnets.data.images.stream import ImageStream
 from capsnets.data.images.survey import choose_levels, survey
 from capsnets.data.labels import find_classes, index_labels
@@ -31,14 +31,14 @@ class LoadOptions(NamedTuple):
 
     size: tuple[int, int] | None = None
     channels: int | None = None
-    window: Window | None = None
+    window: LevelWindow | None = None
     cache_gib: float = 2.0
     """Files whose resized images take more than this are streamed."""
     workers: int | None = None
     max_side: int = 64
     """The longest side that an inferred size may have."""
     letterbox: bool = False
-    inherited_window: Window | None = None
+    inherited_window: LevelWindow | None = None
     """The window of the weights that are fine-tuned."""
     image_format: ImageFormat | None = None
     """The format of a run that is resumed. With it, nothing is inferred."""

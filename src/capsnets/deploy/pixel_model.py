@@ -9,7 +9,7 @@ from capsnets.utils.modules import device_of
 
 
 class PixelModel(nn.Module):
-    """Maps pixels `[batch, channels, H, W]` of the training size to the model's outputs, with logits for scores.
+    """Maps pixels `[batch, channels, H, W]` of the training size to the model's outputs; a classifier's as logits.
 
     The pixels run from 0 to 255 or, if the model has a window, are as they were measured. Gradients reach them.
 

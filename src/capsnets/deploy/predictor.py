@@ -15,9 +15,9 @@ from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images.inputs import ImageInput, describe_input, expand_inputs, read_input
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.images.stream import threaded_map
-from capsnets.data.splitting.format_1 import Holdout
+from capsnets.data.splitting.format_1 import Format1Record
 from capsnets.data.splitting.training_record import TrainingRecord
-from capsnets.deploy.inference import Inference
+from capsnets.deploy.fused_inference import Inference
 from capsnets.deploy.pictures import PictureFolder
 from capsnets.deploy.pixel_model import PixelModel
 from capsnets.models import Network
@@ -39,7 +39,7 @@ class Predictor:
     """All of the options that the model was built with."""
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    record: TrainingRecord | Holdout = field(default_factory=TrainingRecord, repr=False, compare=False)
+    record: TrainingRecord | Format1Record = field(default_factory=TrainingRecord, repr=False, compare=False)
     """What the model has seen or, in weights of format 1, what it takes to draw its splits again."""
     _inference: Inference = field(init=False, repr=False, compare=False)
 
@@ -96,7 +96,7 @@ class Predictor:
                 yield result
 
     def scores(self, images: Tensor) -> Tensor:
-        """The outputs, with logits for scores, for `[count, channels, H, W]` from 0 to 255, on the same device."""
+        """The model's outputs for `[count, channels, H, W]` from 0 to 255. A classifier's are converted to logits."""
         return torch.cat(list(self.score_batches(images.split(self.batch_size))))
 
     def score_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:

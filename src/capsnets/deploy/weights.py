@@ -16,14 +16,14 @@ import torch
 from torch import Tensor
 
 from capsnets.data.images.preprocessing import Preprocessing
-from capsnets.data.splitting.format_1 import Holdout
+from capsnets.data.splitting.format_1 import Format1Record
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.devices import choose_device
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource, model_info, resolve_model
 from capsnets.models.limits import TooLargeError, limit_parameters
 from capsnets.tasks import Task, get_task
-from capsnets.utils.files import write_atomically
+from capsnets.utils.files import check_format_version, write_atomically
 from capsnets.utils.modules import count_parameters
 
 FORMAT_VERSION = 2
@@ -39,7 +39,7 @@ class RunFolder:
     """A run folder whose model's builder is known, so that `load` need not be told. It can stand for its path."""
 
     folder: Path
-    builder: ModelInfo
+    info: ModelInfo
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -55,20 +55,21 @@ def describe(predictor: Predictor) -> dict[str, Any]:
         "classes": predictor.classes,
         "preprocessing": asdict(predictor.preprocessing),
     }
-    if isinstance(predictor.record, Holdout):
+    if isinstance(predictor.record, Format1Record):
         description["holdout"] = predictor.record._asdict()
     return json.loads(json.dumps(description))
 
 
-def rebuild(description: dict[str, Any], builder: ModelInfo | None = None) -> Predictor:
-    """The inverse of `describe`, with fresh weights. Without a `builder`, the model must be a registered one."""
-    builder = builder or model_info(description["model"])
-    task = get_task(description.get("task", builder.task))
+def rebuild(description: dict[str, Any], info: ModelInfo | None = None) -> Predictor:
+    """The inverse of `describe`, with fresh weights. Without a `info`, the model must be a registered one."""
+    info = info or model_info(description["model"])
+    task = _stored_task(description)
     preprocessing = Preprocessing.from_json(description["preprocessing"])
-    classes, options = tuple(description["classes"]), description["options"]
+    classes = tuple(description["classes"])
+    options = description["options"]
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
-        model = task.bind_model(builder).create(len(classes), preprocessing.channels, preprocessing.size, options)
-    record = Holdout(**description["holdout"]) if "holdout" in description else TrainingRecord()
+        model = task.bind_model(info).create(len(classes), preprocessing.channels, preprocessing.size, options)
+    record = Format1Record(**description["holdout"]) if "holdout" in description else TrainingRecord()
     return Predictor(model, task, options, classes, preprocessing, record)
 
 
@@ -94,10 +95,11 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
         device: "auto", "cpu", "cuda" or "cuda:1".
         model: if the network is your own, its builder, that builder's import path, or a module to load into.
     """
-    target, path = choose_device(device), find_weights(run)
+    target = choose_device(device)
+    path = find_weights(run)
     if model is None and isinstance(run, RunFolder):
-        model = run.builder
-    builder = None if model is None else resolve_model(model)
+        model = run.info
+    info = None if model is None else resolve_model(model)
     with _explaining_errors(path, f"is damaged, or is not a {WEIGHTS_FILE} that capsnets wrote"):
         description, tensors = _read(path)
     record_tensors = {
@@ -105,9 +107,9 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
         for name in list(tensors)
         if name.startswith(_RECORD_PREFIX)
     }
-    cause = f"does not fit the model {builder.name}" if builder else "is damaged, or does not fit its model"
+    cause = f"does not fit the model {info.name}" if info else "is damaged, or does not fit its model"
     with _explaining_errors(path, cause):
-        predictor = _rebuild_within(description, builder, sum(tensor.numel() for tensor in tensors.values()))
+        predictor = _rebuild_within(description, info, sum(tensor.numel() for tensor in tensors.values()))
         predictor.model.load_state_dict(tensors)
         if record_tensors:
             predictor = replace(predictor, record=TrainingRecord.from_tensors(record_tensors))
@@ -117,7 +119,11 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
 
 def task_of_run(run: str | os.PathLike[str]) -> Task:
     """The task of a run that `load` can open, without building its model."""
-    description = _read_description(find_weights(run))
+    return _stored_task(_read_description(find_weights(run)))
+
+
+def _stored_task(description: dict[str, Any]) -> Task:
+    """Files that name no task are of a registered model, which has one."""
     return get_task(description.get("task") or model_info(description["model"]).task)
 
 
@@ -143,26 +149,23 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = _read_description(path)
-    if (version := description["format_version"]) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+    check_format_version(path, description["format_version"], FORMAT_VERSION)
     tensors = safetensors.torch.load_file(path)
     if description.pop("checksum", None) not in (None, _checksum(description, tensors)):
         raise RuntimeError("it does not match its checksum")
     return description, tensors
 
 
-def _rebuild_within(description: dict[str, Any], builder: ModelInfo | None, stored: int) -> Predictor:
+def _rebuild_within(description: dict[str, Any], info: ModelInfo | None, stored: int) -> Predictor:
     """Spends no memory on a model that has far more parameters than the `stored` values."""
     try:
         with limit_parameters(2 * stored + _SPARE_PARAMETERS, f"but the file has {stored:,}"):
-            return rebuild(description, builder)
+            return rebuild(description, info)
     except TooLargeError:  # most may be in layers that the builder drops. The meta device tells, but is slow to start
         with torch.device("meta"), limit_parameters(math.inf, ""):
-            if count_parameters(rebuild(description, builder).model) > stored:
+            if count_parameters(rebuild(description, info).model) > stored:
                 raise
-        return rebuild(description, builder)
+        return rebuild(description, info)
 
 
 def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:

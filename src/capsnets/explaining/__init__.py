@@ -68,7 +68,8 @@ def explain(
         names = [image.name if isinstance(image, Path) else f"image {index}" for index, image in enumerate(inputs)]
     else:
         chosen = split(None).at_most(count)
-        pixels, names = next(chosen.images([torch.arange(len(chosen))])), chosen.origins()
+        pixels = next(chosen.images([torch.arange(len(chosen))]))
+        names = chosen.origins()
 
     network = predictor.model
     batch = preprocessing.normalize(pixels.to(device_of(network)))
@@ -90,7 +91,9 @@ def explain(
         "explain.html",
         [__name__],
         model=network.problem.model_name,
-        images=[(name, answers and predictor.classes[answers[index]]) for index, name in enumerate(names)],
+        images=[
+            (name, None if answers is None else predictor.classes[answers[index]]) for index, name in enumerate(names)
+        ],
         pictures=pictures,
         drawn=drawn,
         complement=complement.count(predictor, split(None)) if complement.has_two_paths(network) else None,

@@ -10,6 +10,7 @@ from capsnets.data.splits import Split
 from capsnets.deploy.predictor import Predictor
 from capsnets.explaining.sheets import to_picture
 from capsnets.models.classification.mixcaps import Paths
+from capsnets.utils.modules import device_of
 
 _EXAMPLES = 6
 
@@ -29,8 +30,10 @@ def has_two_paths(model: Any) -> bool:
 def count(predictor: Predictor, split: Split) -> Complement:
     """The read-out is linear, so a path's own answer is what it gives with the other's half of the pose at zero."""
     model: Any = predictor.model
-    batches, device = torch.arange(len(split)).split(predictor.batch_size), next(model.parameters()).device
-    counts, examples = Counter[tuple[bool, ...]](), []
+    batches = torch.arange(len(split)).split(predictor.batch_size)
+    device = device_of(model)
+    counts = Counter[tuple[bool, ...]]()
+    examples = []
     for images, labels in zip(split.images(batches), split.targets(batches), strict=True):
         poses = model.class_capsules(predictor.preprocessing.normalize(images.to(device))).poses
         is_matrix = torch.arange(poses.shape[2], device=device) < poses.shape[2] // 2

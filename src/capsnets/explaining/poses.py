@@ -15,6 +15,7 @@ from capsnets.explaining.sheets import sheet, to_picture
 from capsnets.models import Classifier, Network
 from capsnets.nn import LinearDecoder
 from capsnets.ops.pooling import adaptive_mean
+from capsnets.utils.modules import device_of
 
 MAX_COMPONENTS, CHANGES = 32, torch.linspace(-2, 2, 11)
 _FITTED_IMAGES, _STEPS, _BATCH_SIZE, _RATE, _HIDDEN = 8000, 800, 64, 4e-3, (256, 512)
@@ -49,7 +50,8 @@ def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split
     with torch.no_grad():
         for poses, label in zip(model.class_capsules(batch).poses, model(batch).argmax(1), strict=True):
             reconstructions.append(to_picture(decoder(poses[None], label[None])[0]))
-            steps, rows = CHANGES.to(poses) * poses[label].square().mean().sqrt(), []
+            steps = CHANGES.to(poses) * poses[label].square().mean().sqrt()
+            rows = []
             for component in range(min(poses.shape[1], MAX_COMPONENTS)):
                 changed = poses.repeat(len(steps), 1, 1)
                 changed[:, label, component] += steps
@@ -74,15 +76,19 @@ class _StandardizedDecoder(nn.Module):
 
 def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
     model: Any = predictor.model
-    split, device = split.at_most(_FITTED_IMAGES), next(model.parameters()).device
-    batches, kept, images = torch.arange(len(split)).split(predictor.batch_size), [], []
+    split, device = split.at_most(_FITTED_IMAGES), device_of(model)
+    batches = torch.arange(len(split)).split(predictor.batch_size)
+    kept = []
+    images = []
     size = LinearDecoder.drawn_size_for(predictor.preprocessing.size)
     with torch.no_grad():
         for pixels, labels in zip(split.images(batches), split.targets(batches), strict=True):
             poses = model.class_capsules(predictor.preprocessing.normalize(pixels.to(device))).poses
             kept.append(poses[torch.arange(len(poses)), labels])
             images.append(adaptive_mean(pixels.to(device) / 255, size))
-    poses, targets, labels = torch.cat(kept), torch.cat(images), split.labels.to(device)
+    poses = torch.cat(kept)
+    targets = torch.cat(images)
+    labels = split.labels.to(device)
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)

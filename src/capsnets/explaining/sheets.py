@@ -29,7 +29,8 @@ def heat(values: Tensor, picture: Image.Image) -> Image.Image:
 
 def sheet(rows: Sequence[Sequence[Image.Image]], titles: Sequence[str] = (), header: Sequence[str] = ()) -> Image.Image:
     """Pictures of one size, with each row's title on its left and a header above."""
-    font, (width, height) = ImageFont.load_default(_FONT_SIZE), (side + _GAP for side in rows[0][0].size)
+    font = ImageFont.load_default(_FONT_SIZE)
+    (width, height) = (side + _GAP for side in rows[0][0].size)
     left = max((round(font.getlength(line)) + 2 * _GAP for title in titles for line in title.splitlines()), default=0)
     top = _FONT_SIZE + 2 * _GAP if header else 0
     canvas = Image.new("RGB", (left + width * max(map(len, rows)), top + height * len(rows)), "white")

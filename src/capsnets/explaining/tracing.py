@@ -5,13 +5,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from capsnets.models import Network
 from capsnets.nn.layer import Layer
-from capsnets.nn.norm import ActivatedBatchNorm
 from capsnets.nn.routed import Activated
-from capsnets.utils.modules import first_tensor
+from capsnets.utils.modules import first_tensor, overrides
 
 
 class CapsuleMap(NamedTuple):
@@ -40,7 +39,7 @@ def trace(model: Network, images: Tensor) -> Trace:
     rotated_maps: list[CapsuleMap] = []  # SOVNET's, which have an axis of four rotations
     class_layers: dict[str, tuple[Layer, Any]] = {}
 
-    def record(name: str, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+    def record(name: str, layer: Any, inputs: tuple[Any, ...], output: Any) -> None:
         poses = _poses(output)
         if poses is None or len(poses) != len(images) or any(output is given for given in inputs):
             return
@@ -51,13 +50,12 @@ def trace(model: Network, images: Tensor) -> Trace:
             else:
                 rotated_maps.append(CapsuleMap(name, poses.shape[2], lengths.amax(2)))
         gives_class_capsules = poses.ndim == 3 and poses.shape[1] == model.problem.num_classes
-        if gives_class_capsules and isinstance(layer, Layer) and type(layer).couplings is not Layer.couplings:
+        if gives_class_capsules and overrides(layer, Layer, "couplings"):
             is_innermost = not any(inner.startswith(f"{name}.") for inner in class_layers)
             if is_innermost:
                 class_layers[name] = layer, inputs
 
-    # The CNN twins use that one layer too.
-    if not any(isinstance(layer, Layer) and type(layer) is not ActivatedBatchNorm for layer in model.modules()):
+    if not any(isinstance(layer, Layer) and layer.has_capsules for layer in model.modules()):
         return Trace([], [])
     with ExitStack() as hooks:
         for name, layer in model.named_modules():

@@ -1,40 +1,17 @@
 """From whatever the user gives as a model to a network."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
-from capsnets.models.base.network import Network, Problem
-from capsnets.models.info import Builder, ModelInfo
+from capsnets.models.base.network import Network
+from capsnets.models.info import Builder, GivenModule, ModelInfo
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.models.registry import info_of_builder, model_info
 from capsnets.utils.imports import import_object, name_of_object
-from capsnets.utils.modules import copy_model
 
 ModelSource = str | Builder | nn.Module | ModelInfo
 """A registered name, a builder, its import path `package.module:builder`, or a module that is built already."""
-
-
-@dataclass(frozen=True)
-class GivenModule:
-    """The builder of a module that the user has built. Unless it `copies`, it returns that very module."""
-
-    module: nn.Module
-    copies: bool = False
-
-    def __call__(self, problem: Problem) -> nn.Module:
-        if isinstance(self.module, Network) and self.module.problem[1:] != problem[1:]:
-            raise ValueError(
-                f"The model was created for {_describe(self.module.problem)}, but is needed for {_describe(problem)}. "
-                "Create it for those, or set the image size."
-            )
-        return copy_model(self.module) if self.copies else self.module
-
-
-def _describe(problem: Problem) -> str:
-    height, width = problem.image_size
-    return f"{problem.num_classes} classes and {height}x{width} images of {problem.in_channels} channels"
 
 
 def resolve_model(model: ModelSource) -> ModelInfo:
@@ -44,9 +21,11 @@ def resolve_model(model: ModelSource) -> ModelInfo:
     if isinstance(model, str) and ":" not in model:
         return model_info(model)
     if isinstance(model, str):
-        name, target = model, import_object(model)
+        name = model
+        target = import_object(model)
     else:
-        name, target = name_of_object(model), model
+        name = name_of_object(model)
+        target = model
     if isinstance(target, nn.Module):
         return ModelInfo(name, target.task if isinstance(target, Network) else None, GivenModule(target))
     if not callable(target):

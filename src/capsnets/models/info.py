@@ -9,6 +9,7 @@ from torch import nn
 
 from capsnets.models.base.network import Network, Problem, base_class
 from capsnets.ops.checks import as_pair, check_choice, check_positive
+from capsnets.utils.modules import copy_model
 from capsnets.utils.text import did_you_mean
 
 Builder = Callable[..., nn.Module]
@@ -25,6 +26,11 @@ class ModelInfo:
     build: Builder
     test_options: tuple[dict[str, Any], ...] = ({},)
     """See `register`."""
+
+    @property
+    def module(self) -> nn.Module | None:
+        """The user's module, if they gave one that is built already in place of a builder."""
+        return self.build.module if isinstance(self.build, GivenModule) else None
 
     @property
     def description(self) -> str:
@@ -91,3 +97,24 @@ def _is_plain_data(value: Any) -> bool:
     if isinstance(value, dict):
         return all(isinstance(key, str) and _is_plain_data(item) for key, item in value.items())
     return value is None or type(value) in (bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class GivenModule:
+    """The builder of a module that the user has built. Unless it `copies`, it returns that very module."""
+
+    module: nn.Module
+    copies: bool = False
+
+    def __call__(self, problem: Problem) -> nn.Module:
+        if isinstance(self.module, Network) and self.module.problem._replace(model_name=problem.model_name) != problem:
+            raise ValueError(
+                f"The model was created for {_describe(self.module.problem)}, but is needed for {_describe(problem)}. "
+                "Create it for those, or set the image size."
+            )
+        return copy_model(self.module) if self.copies else self.module
+
+
+def _describe(problem: Problem) -> str:
+    height, width = problem.image_size
+    return f"{problem.num_classes} classes and {height}x{width} images of {problem.in_channels} channels"

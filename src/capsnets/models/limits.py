@@ -20,7 +20,9 @@ def limit_parameters(limit: float, reason: str) -> Iterator[None]:
     Args:
         reason: ends the message "It has more than so many parameters, ...".
     """
-    thread, values, tensors = threading.get_ident(), 0, 0
+    thread = threading.get_ident()
+    values = 0
+    tensors = 0
 
     def count(_layer: nn.Module, _name: str, parameter: nn.Parameter) -> None:
         nonlocal values, tensors

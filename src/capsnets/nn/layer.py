@@ -29,6 +29,8 @@ class Layer(nn.Module):
     Every method has a default, so a subclass overrides only those that apply to it.
     """
 
+    has_capsules: ClassVar[bool] = True
+    """False for a layer that plain CNNs use too."""
     chain: ClassVar[tuple[str, ...]] = ()
     """The names of children of which each takes the output of the one before, and is the only one to take it.
 

@@ -23,7 +23,7 @@ class Declaration(NamedTuple):
 
     default: Any
     help: str
-    from_recipe: bool
+    hide_default: bool
     task_specific: bool
     may_change_on_resume: bool
     value_names: tuple[str, ...]
@@ -33,7 +33,7 @@ def setting(
     default: Any,
     help: str,
     *,
-    from_recipe: bool = False,
+    hide_default: bool = False,
     task_specific: bool = False,
     may_change_on_resume: bool = False,
     value_names: tuple[str, ...] = (),
@@ -43,12 +43,12 @@ def setting(
     Args:
         default: its value if neither the user nor the recipe gives one.
         help: the text for `--help`.
-        from_recipe: recipes usually set it, so `--help` does not quote the default.
+        hide_default: keep the default out of `--help`, since a recipe or the task usually gives another.
         task_specific: only the tasks that list it in `Task.settings` take it.
         may_change_on_resume: a resumed run may be given another value.
         value_names: for a list of numbers whose flag takes each as an argument of its own.
     """
-    declaration = Declaration(default, help, from_recipe, task_specific, may_change_on_resume, value_names)
+    declaration = Declaration(default, help, hide_default, task_specific, may_change_on_resume, value_names)
     return field(default_factory=lambda: copy.copy(default), metadata={Declaration: declaration})
 
 
@@ -58,7 +58,8 @@ def declaration_of(setting_field: Field[Any]) -> Declaration:
 
 def rule_of(annotation: Any) -> Rule:
     """The rule for a type, or for a type that may also be `None`."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return arguments[1]
     if origin is Literal:

@@ -46,14 +46,14 @@ ClassWeights = Annotated[
     Literal["balanced"] | dict[Any, float],
     Rule("balanced, or a mapping from classes to numbers above 0", _are_class_weights),
 ]
-Holdout = Annotated[float, number_rule("at least 0 and below 0.5", NonNegativeFloat, below=0.5)]
+HoldoutFraction = Annotated[float, number_rule("at least 0 and below 0.5", NonNegativeFloat, below=0.5)]
 IgnoreLabel = Annotated[int, Rule("a whole number, or -1 for none", _is_ignore_label)]
 ImageSize = Annotated[int | tuple[int, int], Rule("a side of at least 1, or [height, width]", _is_image_size)]
 Milestones = Annotated[list[float], list_rule("a list of fractions of the run, such as [0.5, 0.75]", Fraction)]
 Options = Annotated[dict[str, Any], Rule("a mapping, such as {depth: 20}", lambda value: isinstance(value, dict))]
 Pretrained = Annotated[bool | str, Rule("true, false or a file", lambda value: isinstance(value, bool | str))]
 Strength = Annotated[float, number_rule("from 0 to 1", ClosedUnitInterval)]
-Window = Annotated[list[float], Rule("two numbers, the lower one first", _is_window)]
+LevelWindow = Annotated[list[float], Rule("two numbers, the lower one first", _is_window)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +62,11 @@ class ModelSettings:
 
     model: str = setting(
         "pt_small",
-        "A name from `capsnets models`, or your own builder as package.module:builder. "
-        "By default pt_small for labels, pt_unet for masks and pt_yolo for boxes.",
-        from_recipe=True,
+        "A name from `capsnets models`, or your own builder as package.module:builder. By default the task's.",
+        hide_default=True,
     )
     task: str | None = setting(None, "Such as segmentation. By default the model's, or else what the data suggests.")
-    options: Options = setting({}, "The model's options, such as {depth: 20}.", from_recipe=True)
+    options: Options = setting({}, "The model's options, such as {depth: 20}.", hide_default=True)
     recipe: str = setting("default", 'Gives the settings that you leave unset: "default" is short, "paper" is long.')
     weights: str | None = setting(None, "A run or a weights file to fine-tune. It gives the model and its options.")
     backbone: str | None = setting(None, "Such as timm's resnet18.a1_in1k. Without a model, it gets a capsule_head.")
@@ -100,7 +99,7 @@ class DataSettings:
         'case or video; "none" for no groups.',
     )
     skip_bad: bool = setting(False, "Go on without unreadable or unpaired files, and list them.")
-    window: Window | None = setting(
+    window: LevelWindow | None = setting(
         None, "The values that are black and white. By default from percentiles.", value_names=("LOW", "HIGH")
     )
     background: bool | None = setting(
@@ -111,10 +110,10 @@ class DataSettings:
     )
     image_size: ImageSize | None = setting(None, "Resize the images to one side length, or to [height, width].")
     max_side: Count = setting(
-        64, "Without image_size, images get their median size, scaled down to this side.", from_recipe=True
+        64, "Without image_size, images get their median size, scaled down to this side.", hide_default=True
     )
     max_images: AtLeastTwo | None = setting(None, "Train on a fixed draw of at most this many of the training images.")
-    holdout: Holdout = setting(
+    holdout: HoldoutFraction = setting(
         0.1, "The fraction of the training images that makes a missing split. 0 keeps the last epoch."
     )
 
@@ -123,34 +122,38 @@ class DataSettings:
 class OptimizerSettings:
     """Optimizer and schedule."""
 
-    epochs: Count = setting(10, "Passes over the training split.", from_recipe=True)
-    batch_size: AtLeastTwo = setting(64, "Images per step, over all devices.", from_recipe=True)
+    epochs: Count = setting(10, "Passes over the training split.", hide_default=True)
+    batch_size: AtLeastTwo = setting(64, "Images per step, over all devices.", hide_default=True)
     optimizer: Literal["sgd", "adam", "rmsprop", "muon", "muon_adam", "soap"] = setting(
         "adam",
         "Nesterov SGD, Adam or RMSprop; or Muon or SOAP on the hidden weights, with SGD or Adam on the rest.",
-        from_recipe=True,
+        hide_default=True,
     )
-    learning_rate: Positive = setting(0.002, "The peak rate of all but Muon.", from_recipe=True)
+    learning_rate: Positive = setting(0.002, "The peak rate of all but Muon.", hide_default=True)
     weight_decay: NonNegative = setting(
-        0.0, "Added to the gradient. SOAP's is decoupled, and acts only on its own weights.", from_recipe=True
+        0.0, "Added to the gradient. SOAP's is decoupled, and acts only on its own weights.", hide_default=True
     )
     momentum: Fraction = setting(
-        0.9, "For every optimizer; it is Adam's first beta, and RMSprop's decay.", from_recipe=True
+        0.9, "For every optimizer; it is Adam's first beta, and RMSprop's decay.", hide_default=True
     )
-    muon_learning_rate: Positive = setting(0.01, "Muon's peak rate.", from_recipe=True)
-    muon_weight_decay: NonNegative = setting(0.3, "Muon's decoupled weight decay.", from_recipe=True)
-    precondition_first: bool = setting(False, "Give the first layer's weights to Muon or SOAP too.", from_recipe=True)
-    backbone_rate: Positive = setting(0.1, "What the rate of a pretrained backbone is multiplied by.", from_recipe=True)
+    muon_learning_rate: Positive = setting(0.01, "Muon's peak rate.", hide_default=True)
+    muon_weight_decay: NonNegative = setting(0.3, "Muon's decoupled weight decay.", hide_default=True)
+    precondition_first: bool = setting(False, "Give the first layer's weights to Muon or SOAP too.", hide_default=True)
+    backbone_rate: Positive = setting(
+        0.1, "What the rate of a pretrained backbone is multiplied by.", hide_default=True
+    )
     schedule: Literal["cycle", "steps", "exponential", "polynomial", "cosine"] = setting(
-        "cycle", "One linear cycle, steps down at the milestones, or a decay of that shape.", from_recipe=True
+        "cycle", "One linear cycle, drops at the milestones, or a decay of that shape.", hide_default=True
     )
-    warmup: Fraction = setting(0.05, "The fraction of the run for which a cycle or a cosine rises.", from_recipe=True)
-    milestones: Milestones = setting([0.5, 0.75], "The fractions of the run at which the steps come.", from_recipe=True)
+    warmup: Fraction = setting(0.05, "The fraction of the run for which a cycle or a cosine rises.", hide_default=True)
+    milestones: Milestones = setting(
+        [0.5, 0.75], "The fractions of the run at which the rate drops.", hide_default=True
+    )
     decay: Positive = setting(
-        0.1, "What each step, or a whole exponential or cosine, multiplies the rate by.", from_recipe=True
+        0.1, "What each drop, or a whole exponential or cosine, multiplies the rate by.", hide_default=True
     )
     average: Fraction = setting(
-        0.0, "The decay of a moving average of the weights, which is then kept; 0 for none.", from_recipe=True
+        0.0, "The decay of a moving average of the weights, which is then kept; 0 for none.", hide_default=True
     )
 
 
@@ -161,19 +164,19 @@ class LossSettings:
     loss: str = setting(
         "cross_entropy",
         "One of the task's, such as cross_entropy, margin or dice; or your own as package.module:function.",
-        from_recipe=True,
+        hide_default=True,
     )
     label_smoothing: Fraction = setting(
         0.0,
         "The share of each target that a cross-entropy spreads over all classes.",
-        from_recipe=True,
+        hide_default=True,
         task_specific=True,
     )
     class_weights: ClassWeights | None = setting(
         None, '"balanced", or weights such as {cat: 3}; other classes get 1.', task_specific=True
     )
     reconstruction: Positive = setting(
-        0.392, "The weight of the mean pixel error, if the model has a decoder.", from_recipe=True, task_specific=True
+        0.392, "The weight of the mean pixel error, if the model has a decoder.", hide_default=True, task_specific=True
     )
 
 
@@ -181,22 +184,25 @@ class LossSettings:
 class AugmentationSettings:
     """Augmentation."""
 
-    shift: WholeNumber = setting(0, "Move training images by up to this many pixels each way.", from_recipe=True)
-    rotate: NonNegative = setting(0.0, "Turn training images by up to this many degrees.", from_recipe=True)
-    zoom: Fraction = setting(0.0, "Scale training images up or down by up to this fraction.", from_recipe=True)
+    shift: WholeNumber = setting(0, "Move training images by up to this many pixels each way.", hide_default=True)
+    rotate: NonNegative = setting(0.0, "Turn training images by up to this many degrees.", hide_default=True)
+    zoom: Fraction = setting(0.0, "Scale training images up or down by up to this fraction.", hide_default=True)
     flip: bool = setting(
         False,
         "Mirror half of the training images. By default only in named data sets where that keeps the labels.",
-        from_recipe=True,
+        hide_default=True,
     )
     colour: Strength = setting(
-        0.0, "Vary hue, saturation and value; at 1, by up to 5 degrees, 70 and 40 percent.", from_recipe=True
+        0.0, "Vary hue, saturation and value; at 1, by up to 5 degrees, 70 and 40 percent.", hide_default=True
     )
     mosaic: bool = setting(
-        False, "Cut a detector's training images from four that lie side by side.", from_recipe=True, task_specific=True
+        False,
+        "Cut a detector's training images from four that lie side by side.",
+        hide_default=True,
+        task_specific=True,
     )
     settle: Fraction = setting(
-        0.0, "The last fraction of the run, in which images are at most mirrored.", from_recipe=True
+        0.0, "The last fraction of the run, in which images are at most mirrored.", hide_default=True
     )
 
 

@@ -57,8 +57,9 @@ def study(
     arguments = StudyArguments(
         protocol, data_sets, model_names, seeds, epochs, max_images, run_path, batch_sizes, device
     )
-    module, folder = _STUDIES[name], folder_of(name, out, run)
-    for setting in module.UNUSED:
+    module = _STUDIES[name]
+    folder = folder_of(name, out, run)
+    for setting in module.REFUSED_ARGUMENTS:
         if getattr(arguments, setting) is not None:
             raise ValueError(f"The {name} study has no setting {setting}.")
     rows = run_cells(f"{name} of a run" if run else name, module.cells(arguments), folder, device, dry_run, progress)
@@ -70,6 +71,6 @@ def study(
 
 
 def folder_of(name: str, out: str | os.PathLike[str] | None, run: str | os.PathLike[str] | None) -> Path:
-    return Path(
-        f"studies/{name}" + (f"-{Path(run).resolve().stem}" if run else "") if out is None else out
-    ).expanduser()
+    if out is not None:
+        return Path(out).expanduser()
+    return Path("studies", f"{name}-{Path(run).resolve().stem}" if run else name)

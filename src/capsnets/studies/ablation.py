@@ -3,10 +3,10 @@
 from itertools import product
 
 from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, training_columns
-from capsnets.studies.tables import Table, grouped, spread
+from capsnets.studies.tables import Table, grouped, mean_and_deviation
 from capsnets.training.run import Run
 
-UNUSED = ("models", "run", "batch_sizes")
+REFUSED_ARGUMENTS = ("models", "run", "batch_sizes")
 _SHORT_DATA = ("mnist", "fashion-mnist")
 _PAPER_DATA = (*_SHORT_DATA, "kmnist")
 _VARIANTS = (("tune", "predict"), ("generated", "lengths"), ("relu", "squash", "swish"))
@@ -14,7 +14,8 @@ _VARIANTS = (("tune", "predict"), ("generated", "lengths"), ("relu", "squash", "
 
 def cells(arguments: StudyArguments) -> list[Cell]:
     data_sets = arguments.data or (_SHORT_DATA if arguments.is_short else _PAPER_DATA)
-    budget, seeds = arguments.budget(1, 20_000), range(arguments.seeds or (2 if arguments.is_short else 5))
+    budget = arguments.budget(1, 20_000)
+    seeds = range(arguments.seeds or (2 if arguments.is_short else 5))
     if arguments.is_short:  # augmentation only slows one epoch
         budget |= {"batch_size": 128, "shift": 0, "rotate": 0.0, "zoom": 0.0, "flip": False}
     located = [read_data(text) for text in data_sets]
@@ -39,7 +40,9 @@ def tables(rows: list[Row]) -> list[Table]:
     keys, lines = ("first stage", "logits", "activation"), []
     for variant, group in grouped(rows, *keys).items():
         counts = " / ".join(dict.fromkeys(f"{row['parameters']:,}" for row in group if "parameters" in row))
-        lines.append([*variant, counts, *(spread(seeds, "test error") for seeds in grouped(group, "data").values())])
+        lines.append(
+            [*variant, counts, *(mean_and_deviation(seeds, "test error") for seeds in grouped(group, "data").values())]
+        )
     return [
         Table("Test error, %", [*keys, "parameters", *(name for (name,) in grouped(rows, "data"))], lines, len(keys))
     ]

@@ -16,17 +16,16 @@ from capsnets.studies.cells import (
     StudyArguments,
     fingerprint,
     read_data,
-    read_model,
     split_model,
     training_columns,
 )
-from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
+from capsnets.studies.tables import Table, column_mean, grouped, mean_and_deviation, model_title
 from capsnets.tasks import Task
 from capsnets.tasks.classification import Classification
 from capsnets.training.evaluation import open_split
 from capsnets.training.setup.request import make_request
 
-UNUSED = ("batch_sizes",)
+REFUSED_ARGUMENTS = ("batch_sizes",)
 GRID = ((0, 0), (2, 30), (2, 60), (2, 90), (2, 180))
 """The largest shift in pixels, and the largest turn in degrees."""
 _SHORT_MODELS = ("pt_capsnet", "resnet110:{depth: 20}", "efficient_capsnet", "sovnet")
@@ -48,12 +47,10 @@ def cells(arguments: StudyArguments) -> list[Cell]:
         return [Cell(labels, None, lambda _: _test(arguments.run, data, arguments.device, most, model), identity)]
 
     _, data = read_data(arguments.one_data_set("fashion-mnist" if arguments.is_short else "cifar10"))
-    models = {
-        text: read_model(text) for text in arguments.models or (_SHORT_MODELS if arguments.is_short else _PAPER_MODELS)
-    }
+    models = arguments.read_models(_SHORT_MODELS, _PAPER_MODELS)
     for model_settings in models.values():
         request = make_request(data=data, **model_settings)
-        _require_classifier(request.builder.name, request.task)
+        _require_classifier(request.info.name, request.task)
     settings = arguments.budget(1, 12_000) | {"data": data, "zoom": 0.0, "flip": False, "settle": 0.0}
     settings |= {"batch_size": 64} if arguments.is_short else {}
     return [
@@ -106,8 +103,8 @@ def tables(rows: list[Row]) -> list[Table]:
     results = []
     for (model,), group in grouped(rows, "model").items():
         grid = {name: grouped(line, "tested with").values() for (name,), line in grouped(group, "trained with").items()}
-        lines = [[name, *(spread(seeds, "accuracy") for seeds in line)] for name, line in grid.items()]
-        heat = [[mean_of(seeds, "accuracy") for seeds in line] for line in grid.values()]
+        lines = [[name, *(mean_and_deviation(seeds, "accuracy") for seeds in line)] for name, line in grid.items()]
+        heat = [[column_mean(seeds, "accuracy") for seeds in line] for line in grid.values()]
         size = f", {group[0]['parameters']:,} parameters" if "parameters" in group[0] else ""
         header = [
             "trained with \N{DOWNWARDS ARROW}, tested with \N{RIGHTWARDS ARROW}",

@@ -17,11 +17,11 @@ from capsnets.data.files.listing import list_files
 from capsnets.deploy.weights import FORMAT_VERSION
 from capsnets.models import resolve_model
 from capsnets.studies.costs import estimate_seconds
-from capsnets.training.engine.progress import make_console
 from capsnets.training.run import Run, train
 from capsnets.training.setup.config_file import SettingsLoader
 from capsnets.training.setup.recipes import find_recipe
 from capsnets.training.setup.request import make_request
+from capsnets.utils.console import make_console
 from capsnets.utils.files import require_empty, write_atomically
 from capsnets.utils.modules import count_parameters
 from capsnets.utils.text import printable
@@ -53,6 +53,10 @@ class StudyArguments(NamedTuple):
         given = {"epochs": self.epochs, "max_images": self.max_images}
         return short | {name: value for name, value in given.items() if value is not None}
 
+    def read_models(self, short: Sequence[str], paper: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """`read_model` of each of the user's models, or else of the protocol's."""
+        return {text: read_model(text) for text in self.models or (short if self.is_short else paper)}
+
     def one_data_set(self, default: str) -> str:
         if self.data and len(self.data) > 1:
             raise ValueError(f"This study takes one data set, but got {len(self.data)}.")
@@ -79,7 +83,7 @@ class Cell(NamedTuple):
         if settings:
             request = make_request(**settings)
             recipe = (
-                find_recipe(request.task, request.builder.name, request.config.recipe),
+                find_recipe(request.task, request.info.name, request.config.recipe),
                 fingerprint(settings["data"]),
             )
         content = json.dumps([self.labels, settings, recipe, self.identity, FORMAT_VERSION], sort_keys=True)
@@ -122,7 +126,7 @@ def fingerprint(data: str) -> int:
 
 
 def training_columns(run: Run) -> Row:
-    defaults = json.loads(json.dumps(run.builder.default_options))
+    defaults = json.loads(json.dumps(run.info.default_options))
     changed = {name: value for name, value in run.predictor.options.items() if value != defaults.get(name)}
     return {
         "options": json.dumps(changed).replace('"', "") if changed else "",
@@ -134,7 +138,9 @@ def training_columns(run: Run) -> Row:
 
 def run_cells(study: str, cells: list[Cell], folder: Path, device: str, dry_run: bool, progress: bool) -> list[Row]:
     """Every cell's rows. An unfinished run goes on where it stopped."""
-    home, mark, console = folder / CELLS_FOLDER, folder / MARK_FILE, make_console(progress)
+    home = folder / CELLS_FOLDER
+    mark = folder / MARK_FILE
+    console = make_console(progress)
     if not (mark.is_file() and mark.read_bytes() == study.encode()):  # its tables are written anew each time
         require_empty(folder)
     fingerprint.cache_clear()
@@ -161,9 +167,9 @@ def run_cells(study: str, cells: list[Cell], folder: Path, device: str, dry_run:
 def _run(cell: Cell, folder: Path, device: str) -> list[Row]:
     """A failure is a result too, or it would stop the study at the same cell every time."""
     try:
-        return cell.measure(
-            cell.settings and train(**cell.settings, out=folder, device=device, resume=True, progress=False)
-        )
+        if cell.settings is None:
+            return cell.measure(None)
+        return cell.measure(train(**cell.settings, out=folder, device=device, resume=True, progress=False))
     except (FloatingPointError, torch.OutOfMemoryError) as error:
         failure = "diverged" if isinstance(error, FloatingPointError) else "out of memory"
         return [row | {"failure": failure} for row in cell.failed_rows]

@@ -4,14 +4,14 @@ from itertools import product
 
 from capsnets.deploy.devices import choose_device
 from capsnets.models.tools.summary import summary
-from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, read_model, training_columns
+from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, training_columns
 from capsnets.studies.costs import peak_megabytes
-from capsnets.studies.tables import Table, grouped, mean_of, model_title, spread
+from capsnets.studies.tables import Table, column_mean, grouped, mean_and_deviation, model_title
 from capsnets.training.run import Run
 from capsnets.training.setup.request import make_request
 from capsnets.utils.modules import copy_model
 
-UNUSED = ("run",)
+REFUSED_ARGUMENTS = ("run",)
 _SHORT_MODELS = ("pt_small", "pt_capsnet", "resnet110:{depth: 20}", "mixcaps_simple", "efficient_capsnet")
 _PAPER_MODELS = ("resnet110", "pt_resnet110", "wrn28", "pt_wrn28", "densenet100", "pt_densenet100")
 _MEMORY_BATCH = 8
@@ -20,9 +20,7 @@ _MEMORY_BATCH = 8
 def cells(arguments: StudyArguments) -> list[Cell]:
     """The short protocol gives all models the same epochs and images; the paper's gives each its own recipe."""
     _, data = read_data(arguments.one_data_set("fashion-mnist-sample" if arguments.is_short else "cifar10"))
-    models = {
-        text: read_model(text) for text in arguments.models or (_SHORT_MODELS if arguments.is_short else _PAPER_MODELS)
-    }
+    models = arguments.read_models(_SHORT_MODELS, _PAPER_MODELS)
     tasks = {make_request(data=data, **model).task.name for model in models.values()}
     if len(tasks) > 1:
         raise ValueError(f"The models must have one task, but these are for {' and '.join(sorted(tasks))}.")
@@ -56,9 +54,9 @@ def tables(rows: list[Row]) -> list[Table]:
     lines = [
         [
             model_title(model, group),
-            *(spread(group, column) for column in scores),
-            *(f"{mean_of(group, column):,.0f}" for column in ("parameters", "MACs", "epochs")),
-            *(f"{mean_of(group, column):,.1f}" for column in ("seconds", "peak MB")),
+            *(mean_and_deviation(group, column) for column in scores),
+            *(f"{column_mean(group, column):,.0f}" for column in ("parameters", "MACs", "epochs")),
+            *(f"{column_mean(group, column):,.1f}" for column in ("seconds", "peak MB")),
         ]
         for (model,), group in grouped(rows, "model").items()
     ]

@@ -51,7 +51,8 @@ class _LiveBytes:
         if id(storage) not in self._live:
             self._live[id(storage)] = storage.data_ptr(), storage.nbytes()
             weakref.finalize(storage, self._live.pop, id(storage))
-            self.peak = max(self.peak, sum(dict(self._live.values()).values()))
+            bytes_by_address = dict(self._live.values())  # storages at one address count once
+            self.peak = max(self.peak, sum(bytes_by_address.values()))
 
 
 def peak_megabytes(model: Any, batch_size: int) -> float:
@@ -59,7 +60,7 @@ def peak_megabytes(model: Any, batch_size: int) -> float:
     images = model.blank_images(batch_size)
     live = _LiveBytes()
     with torch.enable_grad(), watch_tensors(live.track):
-        outputs = model.train().reconstruct(images) if getattr(model, "decoder", None) else [model.train()(images)]
+        outputs = model.train().forward_all(images)
         torch.stack([output.sum() for output in outputs]).sum().backward()
     model.zero_grad()
     return round(live.peak / 1e6, 1)

@@ -16,7 +16,7 @@ from capsnets.studies.tables import Table, grouped
 from capsnets.tasks import get_task
 from capsnets.training.setup.recipes import apply_recipe, recipes_of
 
-UNUSED = ("data", "seeds", "epochs", "max_images", "run")
+REFUSED_ARGUMENTS = ("data", "seeds", "epochs", "max_images", "run")
 _MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")
 _CLASSES = 100
 
@@ -32,12 +32,12 @@ def cells(arguments: StudyArguments) -> list[Cell]:
 
 
 def _measure(settings: dict[str, Any], batch_size: int, device: torch.device, _: None) -> list[Row]:
-    builder = resolve_model(settings["model"])
-    task = get_task(builder.task or "classification")
-    recipe = "paper" if "paper" in recipes_of(task, builder.name) else "default"
-    config = apply_recipe(task, settings | {"model": builder.name, "recipe": recipe}, find_named("cifar100"))
+    info = resolve_model(settings["model"])
+    task = get_task(info.task or "classification")
+    recipe = "paper" if "paper" in recipes_of(task, info.name) else "default"
+    config = apply_recipe(task, settings | {"model": info.name, "recipe": recipe}, find_named("cifar100"))
     with torch.random.fork_rng(devices=[]):
-        model = builder.create(_CLASSES, 3, None, config.options).to(device)
+        model = info.create(_CLASSES, 3, None, config.options).to(device)
         return [{"peak MB": peak_megabytes(model, batch_size)}]
 
 

@@ -32,7 +32,7 @@ def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]
     return groups
 
 
-def spread(rows: Sequence[Row], column: str) -> str:
+def mean_and_deviation(rows: Sequence[Row], column: str) -> str:
     """The mean of a fraction in percent and, with several seeds, its sample standard deviation."""
     values = [100 * row[column] for row in rows if column in row]
     failures = [
@@ -42,7 +42,7 @@ def spread(rows: Sequence[Row], column: str) -> str:
     return ", ".join([f"{statistics.mean(values):.2f}{deviation}", *failures] if values else failures)
 
 
-def mean_of(rows: Sequence[Row], column: str) -> float:
+def column_mean(rows: Sequence[Row], column: str) -> float:
     """Over the rows that have it."""
     return statistics.mean([row[column] for row in rows if column in row] or [0])
 

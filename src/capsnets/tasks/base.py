@@ -47,7 +47,10 @@ class PostprocessOptions(NamedTuple):
 
 
 class Task(ABC):
-    """All that is particular to one kind of target. Only the four abstract methods have no default."""
+    """All that is particular to one kind of target.
+
+    A subclass sets `name`, `reader`, `model_task`, `metrics` and `losses`, and defines the four abstract methods.
+    """
 
     name: ClassVar[str]
     reader: ClassVar[Reader]
@@ -58,7 +61,7 @@ class Task(ABC):
     class_metrics: ClassVar[dict[str, str]] = {}
     """The keys and titles of the entries in the metrics' `per_class`, if they have that."""
     losses: ClassVar[tuple[str, ...]]
-    """The values that the setting `loss` takes. The first is_valid where a recipe has none of them."""
+    """The values that the setting `loss` takes. The first is used where the recipe names none of them."""
     settings: ClassVar[tuple[str, ...]] = ()
     """Those of the task-specific settings that it takes."""
     default_model: ClassVar[str | None] = None
@@ -118,7 +121,7 @@ class Task(ABC):
         """From all results of `evaluate_batch`: the values of `metrics`, a mean `loss`, and the `count` of images."""
 
     def is_best(self, metrics: dict[str, Any], earlier: list[dict[str, float]], config: TrainConfig) -> bool:
-        """Whether an epoch with these validation `metrics` is to be kept in index of all `earlier` ones."""
+        """Whether an epoch with these validation `metrics` is to be kept in place of all `earlier` ones."""
         key = next(iter(self.metrics))
         return all((metrics[key] or 0.0) >= epoch[key] for epoch in earlier)
 
@@ -145,7 +148,10 @@ class Task(ABC):
         raise NotImplementedError
 
     def draw(self, result: Any, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
-        """For the option "out": pictures of a result, by kind. The result has a field `files` for their paths."""
+        """For the option "out": pictures of a result, by kind. The result has a field `files` for their paths.
+
+        The kind "overlay" is saved as JPEG, and any other as PNG.
+        """
         raise NotImplementedError
 
     def export_outputs(self, logits: Tensor) -> tuple[Tensor, ...]:

@@ -57,7 +57,8 @@ def worst_and_best_cases(
         count: of each kind, at most.
         draw_pair: from an image's index to the URLs of its pictures, with the truth and with the prediction.
     """
-    order, origins = np.argsort(scores, kind="stable").tolist(), inputs.split.origins()
+    order = np.argsort(scores, kind="stable").tolist()
+    origins = inputs.split.origins()
     worst = order[: min(count, (len(order) + 1) // 2)]
     best = [index for index in reversed(order) if is_worth_showing[index] and index not in worst][:count]
     return {

@@ -1,1 +1,1 @@
-"""The training loop, its recipes, and the run folder."""
+"""Training and evaluating: the setup, the loop and the run folder."""

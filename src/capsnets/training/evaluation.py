@@ -20,9 +20,9 @@ from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
 from capsnets.settings import DataSettings, check_settings
 from capsnets.training.distributed.cluster import Cluster
-from capsnets.training.engine.progress import make_console
 from capsnets.training.runs.folder import CONFIG_FILE, read_config
 from capsnets.training.setup.config_file import move_images_to_data
+from capsnets.utils.console import make_console
 from capsnets.utils.text import printable
 
 # What `evaluate` takes over from the run.
@@ -82,19 +82,20 @@ def open_split(
 
     `options` are `DataSettings`.
     """
-    trained, record = read_config(weights.find_weights(run).parent), predictor.record
+    trained = read_config(weights.find_weights(run).parent)
+    record = predictor.record
     if data is None and not isinstance(trained.get("data"), str):
         raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
     inherited = _SETTINGS_FOR_ANY_DATA + (_SETTINGS_FOR_SAME_DATA if data is None else ())
     options = {name: trained[name] for name in inherited if trained.get(name) is not None} | options
-    if isinstance(record, format_1.Holdout):
-        options |= {"background": True, "group_column": "none"}
+    if isinstance(record, format_1.Format1Record):
+        options |= format_1.DATA_SETTINGS
     source = open_source(trained["data"] if data is None else data, predictor.task.reader, DataSettings(**options))
-    is_training_data = source.location == trained.get("data") != IN_PYTHON
+    is_training_data = source.location == trained.get("data") and source.location != IN_PYTHON
     is_annotated = any(records.annotations for records in source.splits.values())
     notes = list(source.notes) if data is not None and is_annotated else []  # such as how new masks were read
 
-    if isinstance(record, format_1.Holdout) and not include_trained:
+    if isinstance(record, format_1.Format1Record) and not include_trained:
         (files, rows), row_notes = format_1.choose_part(source, split, record, is_training_data)
         source, whole = _decode(source, files, predictor)
     else:
@@ -104,10 +105,14 @@ def open_split(
         has_validated_images = (
             isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
         )
-        if split in as_given.splits.keys() - source.splits and (include_trained or not has_validated_images):
+        # Beside training files alone, validation files serve as the test split. If the user asks for them by their
+        # own name, they are measured, unless this run drew its validation images from the training files.
+        asks_for_renamed_split = split in as_given.splits and split not in source.splits
+        if asks_for_renamed_split and (include_trained or not has_validated_images):
             files = "validation"
             source, whole = _decode(as_given, files, predictor)
-        rows, row_notes = np.arange(len(whole)), []
+        rows = np.arange(len(whole))
+        row_notes = []
         if isinstance(record, TrainingRecord) and not include_trained:
             rows, row_notes = choose_rows(source, files, split, record, is_training_data)
     notes += [*row_notes, *(f"Skipped {name}: {reason}" for name, reason in sorted(source.bad.skipped.items()))]
@@ -117,7 +122,8 @@ def open_split(
 
 
 def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
-    image_format, count = predictor.preprocessing.image_format, len(source.splits[files].labels)
+    image_format = predictor.preprocessing.image_format
+    count = len(source.splits[files].labels)
     holds = image_format.bytes_of(count) <= _HELD_BYTES
     return load_split(source, files, find_targets(source, files, predictor.classes), image_format, holds)
 

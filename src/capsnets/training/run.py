@@ -12,7 +12,7 @@ from capsnets.data.images.inputs import ImageInput
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource
-from capsnets.models.creation import GivenModule
+from capsnets.models.info import GivenModule
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import launch
 from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
@@ -32,13 +32,13 @@ class Run(weights.RunFolder):
     predictor: Predictor
 
     @classmethod
-    def open(cls, folder: Path, device: str, builder: ModelInfo) -> Self:
+    def open(cls, folder: Path, device: str, info: ModelInfo) -> Self:
         checkpoint = Checkpoint.load(folder)
         metrics = json.loads((folder / METRICS_FILE).read_bytes())
-        predictor = weights.load(folder, device, model=builder)
-        if isinstance(builder.build, GivenModule):  # or loading this run later would undo edits to the user's module
-            builder = replace(builder, build=replace(builder.build, copies=True))
-        return cls(folder, builder, TrainConfig(**checkpoint.settings), metrics, checkpoint.history, predictor)
+        predictor = weights.load(folder, device, model=info)
+        if info.module is not None:  # copy it, so that loading this run later does not overwrite the user's module
+            info = replace(info, build=GivenModule(info.module, copies=True))
+        return cls(folder, info, TrainConfig(**checkpoint.settings), metrics, checkpoint.history, predictor)
 
     def predict(
         self,
@@ -83,4 +83,4 @@ def train(
     request = make_request(data=data, model=model, loss=loss, groups=groups, config=config, resume=resume, **settings)
     device, devices = request.config.device, request.config.devices
     folder = launch(partial(train_in_process, request, progress), device, devices)
-    return Run.open(folder, device, request.builder)
+    return Run.open(folder, device, request.info)

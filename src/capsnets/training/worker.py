@@ -13,13 +13,12 @@ from torch import nn
 from capsnets.data.splits import Split
 from capsnets.deploy import weights
 from capsnets.models import ModelInfo
-from capsnets.models.creation import GivenModule
 from capsnets.settings import TrainConfig
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
-from capsnets.training.engine.progress import TrainingProgress, make_console
+from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.engine.trainer import Trainer
 from capsnets.training.evaluation import evaluate_batches
 from capsnets.training.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
@@ -28,6 +27,7 @@ from capsnets.training.runs.report import write_report
 from capsnets.training.setup.overview import overview
 from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
+from capsnets.utils.console import make_console
 from capsnets.utils.files import write_atomically
 from capsnets.utils.text import printable
 
@@ -35,8 +35,8 @@ from capsnets.utils.text import printable
 def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path:
     """Train and test, and return the run's folder."""
     shows_progress = progress and cluster.rank == 0
-    if cluster.size > 1 and isinstance(request.builder.build, GivenModule):
-        _unshare_memory(request.builder.build.module)
+    if cluster.size > 1 and request.info.module is not None:
+        _unshare_memory(request.info.module)
     out = Path(request.given["out"]).expanduser() if "out" in request.given else None
     if out and not request.resuming:
         cluster.on_first(partial(check_unused, out))
@@ -66,12 +66,12 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display)
-        _test_and_report(folder, request.builder, splits.test, checkpoint, cluster)
+        _test_and_report(folder, request.info, splits.test, checkpoint, cluster)
     return folder
 
 
 def make_loop(prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None = None) -> Loop:
-    config, splits = prepared.config, prepared.data
+    config, splits = prepared.config, prepared.splits
     counts = splits.train.class_counts(len(splits.classes))
     class_weights = make_class_weights(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _uses_bfloat16(config, cluster.device)
@@ -104,9 +104,9 @@ def _write_skipped(folder: Path, skipped: dict[str, str]) -> None:
 
 
 def _test_and_report(
-    folder: Path, builder: ModelInfo, test: Split | None, checkpoint: Checkpoint, cluster: Cluster
+    folder: Path, info: ModelInfo, test: Split | None, checkpoint: Checkpoint, cluster: Cluster
 ) -> None:
-    chosen = weights.load(folder, str(cluster.device), model=builder)
+    chosen = weights.load(folder, str(cluster.device), model=info)
     metrics, tested = checkpoint.best | {"test": None}, None
     if test is not None:
         batches = evaluate_batches(chosen, test, cluster)

@@ -36,3 +36,8 @@ def first_free(path: Path) -> Path:
 def require_empty(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists already. Give a new or empty folder as out.")
+
+
+def check_format_version(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise ValueError(f"{path} has format version {version}, but this capsnets reads up to {newest}. Upgrade it.")

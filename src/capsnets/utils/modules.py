@@ -53,6 +53,23 @@ def takes_argument(function: Callable[..., Any], name: str) -> bool:
         return False
 
 
+def weights_that_reach(output: Tensor) -> set[Tensor]:
+    """The leaves of its autograd graph."""
+    visited = set()
+    pending = [output.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in visited:
+            visited.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return {node.variable for node in visited if hasattr(node, "variable")}
+
+
+def overrides(module: nn.Module, base: type[nn.Module], method: str) -> bool:
+    """Whether `module` is a `base` whose class has a `method` other than that of `base`."""
+    return isinstance(module, base) and getattr(type(module), method) is not getattr(base, method)
+
+
 def call_order(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
     """The modules that `model` calls for these inputs in evaluation mode, as often as it calls them."""
     called: list[nn.Module] = []

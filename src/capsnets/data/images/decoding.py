@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
 
 from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images import medical, tiff
-from capsnets.data.limits import MAX_TRANSPARENT_PIXELS
+from capsnets.data.limits import PILLOW_MAX_PIXELS
 
 _JPEG_START = b"\xff\xd8"
 _PNG_START = b"\x89PNG"
@@ -77,7 +77,7 @@ def _decode_jpeg(content: bytes, origin: str) -> np.ndarray | None:
     """
     try:
         height, width, color_space, _ = simplejpeg.decode_jpeg_header(content)
-        if height * width > MAX_TRANSPARENT_PIXELS:  # Pillow does not read the EXIF data of larger images.
+        if height * width > PILLOW_MAX_PIXELS:  # Pillow does not read the EXIF data of larger images.
             return None
         image = simplejpeg.decode_jpeg(content, "GRAY" if color_space == "Gray" else "RGB")
         is_upright = b"Exif\0\0" not in content or _orientation(Image.open(io.BytesIO(content))) == 1
@@ -92,7 +92,7 @@ def _decode_picture(content: bytes, origin: str) -> np.ndarray:
     """Decode an image as a viewer shows it: upright, grey or RGB, and with transparent parts white."""
     header = None if content.startswith(_JPEG_START) else _open_header(content, origin)
     may_be_transparent = header is not None and header.has_transparency_data
-    if header is not None and may_be_transparent and header.width * header.height > MAX_TRANSPARENT_PIXELS:
+    if header is not None and may_be_transparent and header.width * header.height > PILLOW_MAX_PIXELS:
         raise _too_large(origin)
     encoded = np.frombuffer(content, np.uint8)
     try:
@@ -129,7 +129,7 @@ def _open_header(content: bytes, origin: str) -> ImageFile.ImageFile | None:
 
 def _too_large(origin: str) -> BrokenImageError:
     return BrokenImageError(
-        f"{origin} has more than {MAX_TRANSPARENT_PIXELS // 10**6} million pixels, "
+        f"{origin} has more than {PILLOW_MAX_PIXELS // 10**6} million pixels, "
         "which only a JPEG, or a PNG or TIFF without transparency, may have."
     )
 

@@ -13,7 +13,7 @@ from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images.resizing import letterbox_size, pad_to_size, resize
 
 FULL_WHITE = 2**16 - 1
-Window = tuple[tuple[float, float], ...]
+LevelWindow = tuple[tuple[float, float], ...]
 """The values that become 0 and 255: one pair, or one for each channel."""
 _CONVERTED_CHANNELS = {1, 3}
 
@@ -27,7 +27,7 @@ class ImageFormat:
     """`None` for grey or RGB, while it is not known whether any image is in colour."""
     letterbox: bool = False
     """Whether resizing keeps an image's proportions, and fills the right or the bottom with grey."""
-    window: Window | None = None
+    window: LevelWindow | None = None
     """Without one, whole numbers run from 0 to 255, floats from 0 to 1, and uint16 from 0 to `white`."""
     white: int = FULL_WHITE
     deep: bool = False
@@ -73,7 +73,7 @@ class ImageFormat:
         levels = self._by_dtype(image, origin) if self.window is None else self._by_window(image, self.window, origin)
         return levels.astype(np.float32, copy=False) if self.deep else np.rint(levels).astype(np.uint8)
 
-    def _by_window(self, image: np.ndarray, window: Window, origin: object) -> np.ndarray:
+    def _by_window(self, image: np.ndarray, window: LevelWindow, origin: object) -> np.ndarray:
         if image.dtype == np.uint8 and self.deep:
             raise BrokenImageError(
                 f"{origin} has 8 bits, but the model's images have more, with values from {window[0][0]:g} to "

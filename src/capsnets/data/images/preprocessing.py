@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from capsnets.data.images.image_format import FULL_WHITE, ImageFormat, Window
+from capsnets.data.images.image_format import FULL_WHITE, ImageFormat, LevelWindow
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Preprocessing:
     std: tuple[float, ...]
     white: int = FULL_WHITE
     letterbox: bool = False
-    window: Window | None = None
+    window: LevelWindow | None = None
     deep: bool = False
     always_averages: bool = True
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images.arrays import as_exact_bytes
-from capsnets.data.images.image_format import FULL_WHITE, ImageFormat, Window
+from capsnets.data.images.image_format import FULL_WHITE, ImageFormat, LevelWindow
 from capsnets.data.records import Images
 
 _SAMPLED_IMAGES = 64
@@ -55,7 +55,7 @@ def survey(images: Images) -> Survey:
     return sample
 
 
-def choose_levels(sample: Survey, requested: Window | None, inherited: Window | None) -> dict[str, object]:
+def choose_levels(sample: Survey, requested: LevelWindow | None, inherited: LevelWindow | None) -> dict[str, object]:
     """Return the `window`, `white` and `deep` of an `ImageFormat`, as keyword arguments.
 
     Args:
@@ -95,7 +95,7 @@ def _has_a_usual_range(pixels: np.ndarray) -> bool:
     return not ((pixels < -top / 510).any() or (pixels > top + top / 510).any())
 
 
-def _suits_window(sample: Survey, window: Window, has_bytes: bool) -> bool:
+def _suits_window(sample: Survey, window: LevelWindow, has_bytes: bool) -> bool:
     if len(window) not in (1, sample.channels):
         return False
     low, high = np.array(window).T
@@ -113,13 +113,14 @@ def _all_pixels(sample: Survey) -> np.ndarray:
     return values[np.isfinite(values).all(1)]
 
 
-def _fit_window(sample: Survey) -> Window:
+def _fit_window(sample: Survey) -> LevelWindow:
     """Return each channel's range without its outliers, and with a margin for the images that were not sampled."""
     values = _all_pixels(sample)
     if not len(values):
         raise ValueError("The images hold no finite numbers.")
     low, high = np.percentile(values, _PERCENTILES, axis=0, method="nearest")
-    lowest, highest = values.min(0), values.max(0)
+    lowest = values.min(0)
+    highest = values.max(0)
     low, high = np.where(high > low, (low, high), (lowest, highest))  # In sparse images the outliers are the signal.
     margin = _MARGIN * np.where(high > low, high - low, np.maximum(abs(low), 1))
     low = np.maximum(low - margin, np.where(lowest >= 0, 0, -np.inf))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from capsnets.data.files.bad_files import BrokenImageError
-from capsnets.data.limits import MAX_TRANSPARENT_PIXELS, check_pixels
+from capsnets.data.limits import PILLOW_MAX_PIXELS, check_pixels
 
 SUFFIXES = (".tif", ".tiff")
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -66,7 +66,7 @@ def _needs_rendering(page: Any) -> bool:
     has_alpha = page.extrasamples in _ALPHAS and page.samplesperpixel - 1 == samples and page.dtype.kind == "u"
     if samples is None or page.bitspersample < 8 or page.tags.valueof(_ORIENTATION_TAG, 1) != 1:
         return True
-    return has_alpha and (page.imagelength * page.imagewidth > MAX_TRANSPARENT_PIXELS or _is_transparency(page))
+    return has_alpha and (page.imagelength * page.imagewidth > PILLOW_MAX_PIXELS or _is_transparency(page))
 
 
 def _is_transparency(page: Any) -> bool:

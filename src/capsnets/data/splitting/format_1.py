@@ -4,7 +4,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from capsnets.data.splitting.training_record import TrainingRecord
 _SAMPLES = 8
 _CHECKED_IMAGES = 64
 NO_RECORD = "These weights are of format 1, which does not record the images that they were trained on."
+DATA_SETTINGS: dict[str, Any] = {"group_column": "none", "background": True}
+"""Those that read the data as such a run did."""
 
 
-class Holdout(NamedTuple):
+class Format1Record(NamedTuple):
     """What it takes to hold out the same images again."""
 
     checksum: int
@@ -62,7 +64,7 @@ def divide(source: Source, holdout: float) -> Division:
 
 
 def choose_part(
-    source: Source, split: str | None, holdout: Holdout, is_training_location: bool
+    source: Source, split: str | None, holdout: Format1Record, is_training_location: bool
 ) -> tuple[Part, list[str]]:
     """Return the samples to evaluate a model on, and notes.
 
@@ -86,7 +88,7 @@ def choose_part(
     return Part(split, np.arange(len(source.splits[split].labels))), [NO_RECORD] if split == "train" else []
 
 
-def recover_record(source: Source, holdout: Holdout) -> TrainingRecord | None:
+def recover_record(source: Source, holdout: Format1Record) -> TrainingRecord | None:
     """Return what the model has seen, if this is its training data."""
     if not holdout.applies_to(source.splits):
         return None

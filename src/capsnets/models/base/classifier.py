@@ -100,7 +100,8 @@ class Classifier(Network):
         if self.decoder is None or self.readout is None:
             raise TypeError(f"This {self.problem.model_name} was created without a decoder.")
         capsules = self.head(self._features(images))
-        scores, poses = self.readout(capsules), capsules.poses if isinstance(capsules, Activated) else capsules
+        scores = self.readout(capsules)
+        poses = capsules.poses if isinstance(capsules, Activated) else capsules
         return Reconstruction(scores, self.decoder(poses, scores.argmax(1) if labels is None else labels))
 
     def forward_train(self, images: Tensor, labels: Tensor | None) -> TrainOutput:
@@ -109,6 +110,9 @@ class Classifier(Network):
 
     def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
         return self(images) if self.decoder is None else self.reconstruct(images, targets)
+
+    def forward_all(self, images: Tensor) -> tuple[Tensor, ...]:
+        return (self(images),) if self.decoder is None else self.reconstruct(images)
 
     def auxiliary_layers(self) -> list[nn.Module]:
         return [] if self.decoder is None else [self.decoder]

@@ -39,7 +39,8 @@ class Detector(Network):
 
     def __init__(self, problem: Problem, features: nn.Module, heads: list[nn.Module]) -> None:
         super().__init__(problem)
-        self.features, self.heads = features, nn.ModuleList(heads)
+        self.features = features
+        self.heads = nn.ModuleList(heads)
         self.anchors = nn.Buffer(torch.tensor(_ANCHORS, dtype=torch.get_default_dtype()))
 
     @classmethod

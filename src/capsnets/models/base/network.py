@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from capsnets.ops.checks import check_shape
 from capsnets.utils.modules import call_order, device_of, first_tensor, takes_argument
 
+_BASE_CLASSES: "dict[str, type[Network]]" = {}
+
 
 class Problem(NamedTuple):
     """What a model is built for."""
@@ -22,7 +24,7 @@ class Problem(NamedTuple):
 class Network(nn.Module):
     """A model that knows its problem, and maps images `[batch, in_channels, H, W]` to one tensor.
 
-    A direct subclass that sets `task` is the base class of that task's models.
+    The first subclass that sets a `task` is the base class of that task's models.
 
     Args:
         problem: what it is built for.
@@ -33,6 +35,11 @@ class Network(nn.Module):
     default_classes: ClassVar[int] = 10
     """For `create_model`, like `default_side`."""
     default_side: ClassVar[int] = 32
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "task" in vars(cls) and cls.task is not None:
+            _BASE_CLASSES.setdefault(cls.task, cls)
 
     def __init__(self, problem: Problem, min_size: int | None = 1) -> None:
         super().__init__()
@@ -54,7 +61,10 @@ class Network(nn.Module):
         return scores
 
     def layers_in_order(self) -> list[nn.Module]:
-        """Its modules, in the order in which images pass them. Muon and SOAP leave out the first and the last."""
+        """Its modules in the order of their calls, for which that of their registration stands by default.
+
+        Muon and SOAP leave out the first and the last that have weights.
+        """
         return list(self.modules())
 
     def output_layers(self) -> list[nn.Module]:
@@ -64,6 +74,10 @@ class Network(nn.Module):
     def auxiliary_layers(self) -> list[nn.Module]:
         """Those that `forward` does not use, such as a decoder. Muon and SOAP leave them out too."""
         return []
+
+    def forward_all(self, images: Tensor) -> tuple[Tensor, ...]:
+        """What `forward` returns, and then the outputs of any auxiliary layers."""
+        return (self(images),)
 
     def blank_images(self, count: int) -> Tensor:
         """Zeros `[count, in_channels, H, W]` on the model's device, for a trial."""
@@ -118,6 +132,6 @@ def call_with_targets(module: nn.Module, images: Tensor, targets: Tensor) -> Any
     return module(images)
 
 
-def base_class(task: str | None) -> type[Network]:
+def base_class(task: str) -> type[Network]:
     """The base class of a task's models."""
-    return next((base for base in Network.__subclasses__() if task is not None and base.task == task), Network)
+    return _BASE_CLASSES.get(task, Network)

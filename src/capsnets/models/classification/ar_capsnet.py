@@ -3,40 +3,17 @@
 import math
 from functools import partial
 
-from torch import Tensor, nn
+from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import Backbone
-from capsnets.models.classification.heads import build_decoder
+from capsnets.models.classification.heads import RelativeLengths, WholeMapAttention, build_decoder
+from capsnets.models.classification.stems import Backbone
 from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import Width
 from capsnets.models.registry import register
 from capsnets.nn import AttentionConv2d, CapsuleTanh, LinearDecoder, ToCapsuleMap
-from capsnets.nn.layer import Layer
-from capsnets.ops import lengths
 from capsnets.ops.checks import check_positive
-
-
-class WholeMapAttention(Layer):
-    """The class layer, on the whole map: `[batch, capsules, dim, *grid]` -> `[batch, classes, out_dim]`."""
-
-    def __init__(self, source: Width, target: Width, grid: tuple[int, int], dropout: float) -> None:
-        super().__init__()
-        self.layer = AttentionConv2d(*source, *target, grid, dropout=dropout)
-
-    def forward(self, capsules: Tensor) -> Tensor:
-        return self.layer(capsules).flatten(2)
-
-    def couplings(self, capsules: Tensor) -> Tensor:
-        return self.layer.couplings(capsules).flatten(2)
-
-
-class RelativeLengths(nn.Module):
-    """Lengths over the longest that a tanh allows: `[batch, classes, dim]` -> `[batch, classes]`."""
-
-    def forward(self, capsules: Tensor) -> Tensor:
-        return lengths(capsules) / math.sqrt(capsules.shape[2])
 
 
 @register(
@@ -58,7 +35,8 @@ def ar_capsnet(
     `depth` counts the convolutional capsule layers; it is 1 in the MNIST form. The released script stops at 3, though
     the paper's CIFAR-10 count needs 4. Images are pooled if the last map would be larger than `max_grid`.
     """
-    name, factory = problem.model_name, CNNLayers()
+    name = problem.model_name
+    factory = CNNLayers()
     check_positive(
         name, width=width, capsules=capsules, primary_dim=primary_dim, dim=dim, depth=depth, max_grid=max_grid
     )
@@ -75,4 +53,6 @@ def ar_capsnet(
     grid = (math.ceil(size[0] / 4), math.ceil(size[1] / 4))
     head = WholeMapAttention(Width(capsules, dim), Width(problem.num_classes, dim), grid, dropout)
     decoder_module = build_decoder(problem, decoder, dim, partial(LinearDecoder, hidden=(512, 512)))
-    return Classifier(problem, features, head, RelativeLengths(), None, "activations", decoder_module)
+    return Classifier(
+        problem, features, head, RelativeLengths(), min_size=None, score_kind="activations", decoder=decoder_module
+    )

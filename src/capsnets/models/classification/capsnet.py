@@ -6,8 +6,8 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import convolution, shared_backbone, wants_paper_backbone
 from capsnets.models.classification.heads import build_decoder
+from capsnets.models.classification.stems import convolution, shared_backbone, wants_paper_backbone
 from capsnets.models.registry import register
 from capsnets.nn import DynamicLinear, Lengths, PrimaryCapsules
 from capsnets.ops import Windows
@@ -58,5 +58,11 @@ def capsnet(
     )
     nn.init.normal_(head.weight, std=_WEIGHT_STD)
     return Classifier(
-        problem, features, head, Lengths(), None, "activations", build_decoder(problem, decoder, class_dim)
+        problem,
+        features,
+        head,
+        Lengths(),
+        min_size=None,
+        score_kind="activations",
+        decoder=build_decoder(problem, decoder, class_dim),
     )

@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from capsnets.models.base.classifier import Classifier, ScoreKind
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.ar_capsnet import RelativeLengths, WholeMapAttention
-from capsnets.models.classification.heads import Activations, build_decoder, shared_linear
+from capsnets.models.classification.heads import (
+    Activations,
+    RelativeLengths,
+    WholeMapAttention,
+    build_decoder,
+    shared_linear,
+    with_small_weights,
+)
 from capsnets.models.parts.factory import Width
 from capsnets.models.parts.options import check_square
 from capsnets.models.parts.timm_backbone import TimmBackbone
@@ -32,54 +39,63 @@ from capsnets.nn import (
 from capsnets.ops.checks import check_choice, check_positive
 from capsnets.ops.pooling import adaptive_mean
 
-Head = tuple[nn.Module, nn.Module, ScoreKind]
-"""The class layer, the read-out, and what that gives."""
 
-# From the primary capsules' width, the number of them, and the classes' width.
-_ROUTERS: dict[str, Callable[[Width, int, Width], Head]] = {
-    "pt": lambda primary, count, classes: (
-        nn.Sequential(
-            FlattenPositions(),
-            PTLinear(count, primary.dim, *classes),
-            CapsuleBatchNorm(classes.capsules, activation="relu"),
-        ),
-        GeneratedLogits(*classes, classes.capsules, bias=True),
+class _Router(NamedTuple):
+    """How one router makes a head."""
+
+    class_layer: Callable[[Width, int, Width], nn.Module]
+    """From the primary capsules' width, the side of their grid, and the classes' width."""
+    readout: Callable[[Width], nn.Module]
+    score_kind: ScoreKind
+    primary_norm: str | None
+    """That of `PrimaryCapsules`, or `None` for primary capsules that have activations."""
+    has_matrix_poses: bool = False
+    has_class_poses: bool = True
+
+
+def _on_all_children(kind: Callable[..., nn.Module]) -> Callable[[Width, int, Width], nn.Module]:
+    return lambda primary, grid, classes: kind(primary.capsules * grid**2, primary.dim, *classes)
+
+
+def _pt_layer(primary: Width, grid: int, classes: Width) -> nn.Module:
+    linear = _on_all_children(PTLinear)(primary, grid, classes)
+    return nn.Sequential(FlattenPositions(), linear, CapsuleBatchNorm(classes.capsules, activation="relu"))
+
+
+def _attention_layer(primary: Width, grid: int, classes: Width) -> nn.Module:
+    return WholeMapAttention(primary, classes, (grid, grid), dropout=0.0)
+
+
+def _em_layer(primary: Width, grid: int, classes: Width) -> nn.Module:
+    layer = EMPool(*primary, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05)
+    # A class layer alone learns sooner if each class has matrices of its own from the start.
+    router = layer.router
+    children = max(1, router.in_capsules / router.out_capsules)
+    nn.init.normal_(router.weight, std=math.sqrt(children / router.weight.shape[1]))
+    return layer
+
+
+_ROUTERS = {
+    "pt": _Router(_pt_layer, lambda classes: GeneratedLogits(*classes, classes.capsules, bias=True), "logits", "layer"),
+    "mix": _Router(_on_all_children(MixLinear), lambda classes: shared_linear(classes.dim), "logits", "layer"),
+    "inverted": _Router(
+        _on_all_children(InvertedLinear),
+        lambda classes: shared_linear(classes.dim),
         "logits",
+        "layer",
+        has_matrix_poses=True,
     ),
-    "mix": lambda primary, count, classes: (
-        MixLinear(count, primary.dim, *classes),
-        shared_linear(classes.dim),
-        "logits",
-    ),
-    "inverted": lambda primary, count, classes: (
-        InvertedLinear(count, primary.dim, *classes),
-        shared_linear(classes.dim),
-        "logits",
-    ),
-    "dynamic": lambda primary, count, classes: (
-        _with_small_weights(DynamicLinear(count, primary.dim, *classes)),
-        Lengths(),
+    "dynamic": _Router(
+        _on_all_children(lambda *sizes: with_small_weights(DynamicLinear(*sizes))),
+        lambda _: Lengths(),
         "activations",
+        "squash",
     ),
-    "efficient": lambda primary, count, classes: (
-        EfficientLinear(count, primary.dim, *classes),
-        Lengths(),
-        "activations",
-    ),
-    "attention": lambda primary, count, classes: (
-        WholeMapAttention(primary, classes, (math.isqrt(count // primary.capsules),) * 2, dropout=0.0),
-        RelativeLengths(),
-        "activations",
-    ),
-    "em": lambda primary, count, classes: (
-        _with_weights_per_class(EMPool(*primary, *classes, logits=True, inverse_temperature=0.03, min_variance=0.05)),
-        Activations(),
-        "logits",
-    ),
-    "self_routing": lambda primary, count, classes: (
-        SelfRoutingLinear(count, primary.dim, *classes),
-        Activations(),
-        "probabilities",
+    "efficient": _Router(_on_all_children(EfficientLinear), lambda _: Lengths(), "activations", "squash"),
+    "attention": _Router(_attention_layer, lambda _: RelativeLengths(), "activations", "layer"),
+    "em": _Router(_em_layer, lambda _: Activations(), "logits", None, has_matrix_poses=True),
+    "self_routing": _Router(
+        _on_all_children(SelfRoutingLinear), lambda _: Activations(), "probabilities", None, has_class_poses=False
     ),
 }
 
@@ -94,20 +110,6 @@ class _PoolLastMap(nn.Module):
     def forward(self, maps: list[Tensor]) -> Tensor:
         # A map of one cell has no definite layout, and torch.compile would assume another than pooling gives.
         return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
-
-
-def _with_weights_per_class(layer: EMPool) -> EMPool:
-    """A class layer alone learns sooner if each class has matrices of its own from the start."""
-    router = layer.router
-    children = max(1, router.in_capsules / router.out_capsules)
-    nn.init.normal_(router.weight, std=math.sqrt(children / router.weight.shape[1]))
-    return layer
-
-
-def _with_small_weights(layer: DynamicLinear) -> DynamicLinear:
-    """Class capsules that start short, where the squash still has a slope."""
-    nn.init.normal_(layer.weight, std=math.sqrt(layer.out_capsules / (layer.in_capsules * layer.out_dim)))
-    return layer
 
 
 @register("classification", test_options=[{"backbone": "test_convnext", "capsules": 4, "dim": 4}])
@@ -125,23 +127,27 @@ def capsule_head(
     Its last map is pooled to `grid` cells a side, each with `capsules` primary capsules. `router` is "pt", "mix",
     "inverted", "dynamic", "efficient", "attention", "em" or "self_routing"; or "linear", a plain head to compare.
     """
-    name, classes = problem.model_name, Width(problem.num_classes, dim)
+    name = problem.model_name
     check_choice(name, "router", router, (*_ROUTERS, "linear"))
     check_positive(name, capsules=capsules, dim=dim, grid=grid)
     trunk = TimmBackbone(problem, backbone)
     channels = trunk.channels[-1]
     features = nn.Sequential(trunk, _PoolLastMap(1 if router == "linear" else grid))
-    if router in ("linear", "self_routing"):  # whose scores train no class poses
+    if router == "linear" or not _ROUTERS[router].has_class_poses:
         check_choice(f"{name} with this router", "decoder", decoder, (None,))
     if router == "linear":
         return Classifier(problem, features, nn.Sequential(nn.Flatten(), nn.Linear(channels, problem.num_classes)))
-    if router in ("em", "inverted"):
+
+    chosen = _ROUTERS[router]
+    if chosen.has_matrix_poses:
         check_square(name, dim)
-    if router in ("em", "self_routing"):
+    if chosen.primary_norm is None:
         features.append(ActivatedPrimaryCapsules(channels, capsules, dim, batch_norm=True))
     else:
-        norm = "squash" if router in ("dynamic", "efficient") else "layer"
-        features.extend([nn.BatchNorm2d(channels), PrimaryCapsules(channels, capsules, dim, norm=norm)])
-    classes = classes._replace(dim=0) if router == "self_routing" else classes
-    head, readout, score_kind = _ROUTERS[router](Width(capsules, dim), capsules * grid**2, classes)
-    return Classifier(problem, features, head, readout, 1, score_kind, build_decoder(problem, decoder, dim))
+        features.extend([nn.BatchNorm2d(channels), PrimaryCapsules(channels, capsules, dim, norm=chosen.primary_norm)])
+    classes = Width(problem.num_classes, dim if chosen.has_class_poses else 0)
+    head = chosen.class_layer(Width(capsules, dim), grid, classes)
+    readout = chosen.readout(classes)
+    return Classifier(
+        problem, features, head, readout, score_kind=chosen.score_kind, decoder=build_decoder(problem, decoder, dim)
+    )

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import Resize
-from capsnets.models.classification.heads import build_decoder
+from capsnets.models.classification.heads import build_decoder, with_small_weights
+from capsnets.models.classification.stems import Resize
 from capsnets.models.parts.factory import Width
 from capsnets.models.parts.options import CapsuleWidths, capsule_widths
 from capsnets.models.registry import register
@@ -68,7 +68,8 @@ def deepcaps(
     Images are resized to `side`, which is 28 in the MNIST form. Each of `widths` makes a cell. Unlike the released
     code, it squashes each capsule by itself, and its routed layer keeps positions and channels apart.
     """
-    name, cells = problem.model_name, capsule_widths(problem.model_name, widths)
+    name = problem.model_name
+    cells = capsule_widths(problem.model_name, widths)
     check_positive(name, side=side, width=width, class_dim=class_dim)
     if len(cells) < 2 or cells[-1].dim != cells[-2].dim:
         raise ValueError(f"{name} routes from its last two cells, so it takes two or more widths that end in one dim.")
@@ -78,10 +79,9 @@ def deepcaps(
     )
     features = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, *first, _ConcatWithInput(last))
     children = sum(cells[-back].capsules * math.ceil(side / 2 ** (len(cells) + 1 - back)) ** 2 for back in (1, 2))
-    head = DynamicLinear(children, cells[-1].dim, problem.num_classes, class_dim, bias=True)
-    nn.init.normal_(head.weight, std=math.sqrt(problem.num_classes / (children * class_dim)))
+    head = with_small_weights(DynamicLinear(children, cells[-1].dim, problem.num_classes, class_dim, bias=True))
     decoder_module = build_decoder(problem, decoder, class_dim, SharedDecoder)
-    return Classifier(problem, features, head, Lengths(), 1, "activations", decoder_module)
+    return Classifier(problem, features, head, Lengths(), score_kind="activations", decoder=decoder_module)
 
 
 class _BiasedReLU(nn.Module):

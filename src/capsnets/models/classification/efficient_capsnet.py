@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import Backbone
 from capsnets.models.classification.heads import build_decoder
+from capsnets.models.classification.stems import Backbone
 from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.registry import register
 from capsnets.nn import EfficientLinear, Lengths, LinearDecoder, UpsamplingDecoder
@@ -24,7 +24,8 @@ class _DepthwisePrimary(nn.Module):
 
     def __init__(self, capsules: int, dim: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.shape, self.conv = (capsules, dim), nn.Conv2d(capsules * dim, capsules * dim, grid, groups=capsules * dim)
+        self.shape = (capsules, dim)
+        self.conv = nn.Conv2d(capsules * dim, capsules * dim, grid, groups=capsules * dim)
 
     def forward(self, features: Tensor) -> Tensor:
         return exp_squash(self.conv(features).flatten(1).unflatten(1, self.shape))
@@ -62,4 +63,6 @@ def efficient_capsnet(
     head = EfficientLinear(capsules, dim, problem.num_classes, class_dim)
     nn.init.normal_(head.weight, std=math.sqrt(2 / (capsules * dim)))
     decoder_module = build_decoder(problem, decoder, class_dim, LinearDecoder if form == "mnist" else UpsamplingDecoder)
-    return Classifier(problem, features, head, Lengths(), None, "activations", decoder_module)
+    return Classifier(
+        problem, features, head, Lengths(), min_size=None, score_kind="activations", decoder=decoder_module
+    )

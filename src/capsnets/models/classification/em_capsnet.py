@@ -7,13 +7,13 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import (
+from capsnets.models.classification.heads import Activations, build_decoder
+from capsnets.models.classification.stems import (
     MIN_GRID_FOR_TWO_LAYERS,
     convolution,
     shared_backbone,
     wants_paper_backbone,
 )
-from capsnets.models.classification.heads import Activations, build_decoder
 from capsnets.models.parts.options import channel_widths, check_square
 from capsnets.models.registry import register
 from capsnets.nn import ActivatedPrimaryCapsules, EMConv2d, EMLinear, EMPool
@@ -65,4 +65,6 @@ def em_capsnet(
     for layer in (*features.modules(), head.router):
         if isinstance(layer, EMLinear):
             nn.init.normal_(layer.weight, std=_CLASS_WEIGHT_STD if layer is head.router else _WEIGHT_STD)
-    return Classifier(problem, features, head, Activations(), None, decoder=build_decoder(problem, decoder, dim))
+    return Classifier(
+        problem, features, head, Activations(), min_size=None, decoder=build_decoder(problem, decoder, dim)
+    )

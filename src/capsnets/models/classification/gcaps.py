@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capsnets.models.base.classifier import ClassCapsules, Classifier, Reconstruction, TrainOutput
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import Resize
+from capsnets.models.classification.stems import Resize
 from capsnets.models.parts.options import channel_widths
 from capsnets.models.registry import register
 from capsnets.nn import GroupPool2d, LinearDecoder, SobelPoses, SteeredConv2d
@@ -32,7 +32,9 @@ class _Stem(nn.Module):
 
     def __init__(self, side: int) -> None:
         super().__init__()
-        self.side, self.resize, self.sobel = side, Resize(side), SobelPoses()
+        self.side = side
+        self.resize = Resize(side)
+        self.sobel = SobelPoses()
 
     def forward(self, images: Tensor) -> _State:
         rows, columns = (self.side - side for side in images.shape[2:])
@@ -49,8 +51,10 @@ class _Stage(nn.Module):
 
     def __init__(self, in_channels: int, channels: int, in_capsules: int, out_capsules: int, gated: bool) -> None:
         super().__init__()
-        self.conv, self.pool = SteeredConv2d(in_channels, channels), GroupPool2d(in_capsules, out_capsules)
-        self.mix, self.gated = nn.Conv2d(channels, out_capsules, 1), gated
+        self.conv = SteeredConv2d(in_channels, channels)
+        self.pool = GroupPool2d(in_capsules, out_capsules)
+        self.mix = nn.Conv2d(channels, out_capsules, 1)
+        self.gated = gated
 
     def forward(self, state: _State) -> _State:
         features = self.conv(state.features, state.poses).relu()

@@ -6,8 +6,8 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import MIN_GRID_FOR_TWO_LAYERS, shared_backbone
 from capsnets.models.classification.heads import build_decoder, shared_linear
+from capsnets.models.classification.stems import MIN_GRID_FOR_TWO_LAYERS, shared_backbone
 from capsnets.models.parts.options import check_square
 from capsnets.models.registry import register
 from capsnets.nn import ConcurrentRouting, InvertedConv2d, InvertedLinear, PoseNorm, PrimaryCapsules
@@ -33,7 +33,7 @@ def _inverted(
     check_square(problem.model_name, dim)
     layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(MIN_GRID_FOR_TWO_LAYERS)
     norm = PoseNorm(dim)
-    # Or a blank image stays zero through every norm, each of which multiplies its gradient by 300.
+    # With a zero bias, a blank image stays zero through every norm, each of which multiplies its gradient by 300.
     nn.init.normal_(norm.bias, std=0.1)
     features = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim), norm)
 
@@ -52,7 +52,9 @@ def _inverted(
         features.extend(routed[:-1])
     else:
         head = ConcurrentRouting(*routed, iterations=iterations)
-    return Classifier(problem, features, head, shared_linear(dim), None, decoder=build_decoder(problem, decoder, dim))
+    return Classifier(
+        problem, features, head, shared_linear(dim), min_size=None, decoder=build_decoder(problem, decoder, dim)
+    )
 
 
 @register("classification", test_options=[{"width": 8, "capsules": 4}, {"routing": "sequential", "hidden_capsules": 4}])

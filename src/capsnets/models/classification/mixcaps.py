@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import shared_backbone
 from capsnets.models.classification.heads import build_decoder, shared_linear
+from capsnets.models.classification.stems import shared_backbone
 from capsnets.models.parts.options import check_square
 from capsnets.models.registry import register
 from capsnets.nn import InvertedConv2d, MixConv2d, MixLinear, PoseNorm, PrimaryCapsules
@@ -44,7 +44,8 @@ def _mixcaps(
 ) -> Classifier:
     check_choice(problem.model_name, "paths", paths, ("both", "matrix", "vector"))
     layers, channels, grid = shared_backbone(problem, backbone, width).clamp_grid(_KERNEL_SIZE)
-    features, head = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim)), Paths()
+    features = nn.Sequential(*layers, PrimaryCapsules(channels, capsules, dim))
+    head = Paths()
     if paths != "vector":
         sizes = (capsules, dim, capsules, dim, _KERNEL_SIZE, _STRIDE)
         if hybrid:
@@ -57,7 +58,7 @@ def _mixcaps(
         head["vector"] = nn.Sequential(PoseNorm(dim, groups=2), MixLinear(children, dim, problem.num_classes, dim))
     joined = dim * len(head)
     return Classifier(
-        problem, features, head, shared_linear(joined), None, decoder=build_decoder(problem, decoder, joined)
+        problem, features, head, shared_linear(joined), min_size=None, decoder=build_decoder(problem, decoder, joined)
     )
 
 

@@ -88,7 +88,8 @@ def pt_capsnet(
     Each of `widths` makes a block whose units have that width.
     """
     check_positive(problem.model_name, stem_channels=stem_channels)
-    factory, source = PTLayers(tune_first), Width(stem_channels)
+    factory = PTLayers(tune_first)
+    source = Width(stem_channels)
     features = nn.Sequential(factory.entry(), _convolution(Width(problem.in_channels), source, stride=1))
     for index, width in enumerate(capsule_widths(problem.model_name, widths)):
         features.append(PTBlock(factory, source, width, first=index == 0))
@@ -117,7 +118,8 @@ def pt_small(
     Each of `channels` makes a convolution and each of `widths` a PT layer, all with a stride of 2.
     `activation` is "relu", "squash" or "silu" (the paper's "swish"); `logits` is "generated" or "lengths".
     """
-    factory, source = PTLayers(tune_first), Width(problem.in_channels)
+    factory = PTLayers(tune_first)
+    source = Width(problem.in_channels)
     features = nn.Sequential(factory.entry())
     for width in channel_widths(problem.model_name, "channels", channels):
         features.append(_convolution(source, width, stride=2))

@@ -67,8 +67,10 @@ def pt_resnet110(
     `head` is "gated" or "mean" pooling, or "strided": the learned pooling of the CIFAR-100 form.
     """
     check_choice(problem.model_name, "head", head, ("gated", "mean", "strided"))
-    factory, stage_widths = PTLayers(tune_first), capsule_widths(problem.model_name, widths)
-    features, last = _features(factory, problem, depth, stage_widths), stage_widths[-1]
+    factory = PTLayers(tune_first)
+    stage_widths = capsule_widths(problem.model_name, widths)
+    features = _features(factory, problem, depth, stage_widths)
+    last = stage_widths[-1]
     if head != "strided":
         return factory.classifier(problem, features, last, pool=GatedPool(*last) if head == "gated" else None)
 
@@ -87,7 +89,8 @@ def pt_resnet110(
 @register("classification", test_options=[{"depth": 14}])
 def resnet110(problem: Problem, depth: int = 110, widths: Sequence[int] = (16, 32, 64)) -> Classifier:
     """ResNet-110, the CNN twin of pt_resnet110."""
-    factory, stage_widths = CNNLayers(), channel_widths(problem.model_name, "widths", widths)
+    factory = CNNLayers()
+    stage_widths = channel_widths(problem.model_name, "widths", widths)
     return factory.classifier(problem, _features(factory, problem, depth, stage_widths), stage_widths[-1])
 
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import Resize
 from capsnets.models.classification.heads import build_decoder
+from capsnets.models.classification.stems import Resize
 from capsnets.models.registry import register
 from capsnets.nn import CapsuleBatchNorm, DegreeConv2d, GrowingDecoder, Lengths, P4Block, P4Conv2d, ToCapsuleMap
 from capsnets.nn.layer import Layer
@@ -95,12 +95,18 @@ def sovnet(
         for _ in range(capsules)
     )
     stem = (P4Conv2d(problem.in_channels, 2 * width, 3, lifts=True), nn.SELU(), _DownsampleBlock(2 * width, width))
-    features, grid = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, primary), Windows((side, side), 3, 2).grid
+    features = nn.Sequential(Resize(side), ToCapsuleMap(), *stem, primary)
+    grid = Windows((side, side), 3, 2).grid
     for window in windows:
         kernel_size, stride, padding = as_sizes(name, "each of windows", window, 3, minimum=0)
         features.append(DegreeConv2d(capsules, dim, capsules, dim, kernel_size, stride, padding))
         grid = Windows(grid, kernel_size, stride, padding).grid
     head = _LongestTurn(DegreeConv2d(capsules, dim, problem.num_classes, dim, grid[0]))
     return Classifier(
-        problem, features, head, Lengths(), 1, "activations", build_decoder(problem, decoder, dim, GrowingDecoder)
+        problem,
+        features,
+        head,
+        Lengths(),
+        score_kind="activations",
+        decoder=build_decoder(problem, decoder, dim, GrowingDecoder),
     )

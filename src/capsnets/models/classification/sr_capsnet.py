@@ -6,8 +6,8 @@ from torch import nn
 
 from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
-from capsnets.models.classification.backbones import resnet20, shared_backbone, wants_paper_backbone
 from capsnets.models.classification.heads import Activations
+from capsnets.models.classification.stems import resnet20, shared_backbone, wants_paper_backbone
 from capsnets.models.registry import register
 from capsnets.nn import Activated, ActivatedPrimaryCapsules, SelfRoutingConv2d, SelfRoutingLinear
 from capsnets.ops import Windows
@@ -50,4 +50,4 @@ def sr_capsnet(
         features.extend([hidden, _PoseBatchNorm(capsules, dim)])
         grid = Windows(grid, *_HIDDEN_WINDOW).grid
     head = SelfRoutingLinear(capsules * math.prod(grid), dim, problem.num_classes, 0)
-    return Classifier(problem, features, head, Activations(), None, "probabilities")
+    return Classifier(problem, features, head, Activations(), min_size=None, score_kind="probabilities")

@@ -22,10 +22,12 @@ class WideBlock(nn.Module):
         self.norm: nn.Module
         self.shortcut: nn.Module
         if source == target and stride == 1:
-            self.norm, self.first = nn.Identity(), factory.preactivated(source, middle, 3)
+            self.norm = nn.Identity()
+            self.first = factory.preactivated(source, middle, 3)
             self.shortcut = nn.Identity()
         else:  # both paths start from the activated input
-            self.norm, self.first = factory.norm(source), factory.conv(source, middle, 3, stride)
+            self.norm = factory.norm(source)
+            self.first = factory.conv(source, middle, 3, stride)
             self.shortcut = factory.conv(source, target, 1, stride)
         self.second = factory.preactivated(middle, target, 3)
 

@@ -37,10 +37,8 @@ class Focus(nn.Module):
 class Bottleneck(nn.Module):
     def __init__(self, factory: LayerFactory, width: Width, residual: bool) -> None:
         super().__init__()
-        self.residual, self.units = (
-            residual,
-            nn.Sequential(_conv_norm_act(factory, width, width, 1), _conv_norm_act(factory, width, width, 3)),
-        )
+        self.residual = residual
+        self.units = nn.Sequential(_conv_norm_act(factory, width, width, 1), _conv_norm_act(factory, width, width, 3))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs + self.units(inputs) if self.residual else self.units(inputs)
@@ -52,8 +50,10 @@ class CrossStage(nn.Module):
     def __init__(self, factory: LayerFactory, source: Width, target: Width, depth: int, residual: bool = False) -> None:
         super().__init__()
         half = _halved(target)
-        joined, blocks = _joined(half, half), (Bottleneck(factory, half, residual) for _ in range(depth))
-        self.factory, self.side = factory, factory.conv(source, half, 1)
+        joined = _joined(half, half)
+        blocks = (Bottleneck(factory, half, residual) for _ in range(depth))
+        self.factory = factory
+        self.side = factory.conv(source, half, 1)
         self.main = nn.Sequential(_conv_norm_act(factory, source, half, 1), *blocks, factory.conv(half, half, 1))
         self.merge = nn.Sequential(factory.norm(joined, "leaky_relu"), _conv_norm_act(factory, joined, target, 1))
 
@@ -66,11 +66,13 @@ class PyramidPool(nn.Module):
 
     def __init__(self, factory: LayerFactory, width: Width) -> None:
         super().__init__()
-        self.factory, self.narrow = factory, _conv_norm_act(factory, width, _halved(width), 1)
+        self.factory = factory
+        self.narrow = _conv_norm_act(factory, width, _halved(width), 1)
         self.merge = _conv_norm_act(factory, factory.stacked_width(_halved(width), _POOLS + 1), width, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        maps, pool = [self.narrow(inputs)], partial(F.max_pool2d, kernel_size=_POOL_SIZE, stride=1, padding=2)
+        maps = [self.narrow(inputs)]
+        pool = partial(F.max_pool2d, kernel_size=_POOL_SIZE, stride=1, padding=2)
         for _ in range(_POOLS):
             maps.append(self.factory.on_planes(pool, maps[-1]))
         return self.merge(self.factory.stack(maps))
@@ -92,7 +94,8 @@ class YOLOFeatures(nn.Module):
                 CrossStage(factory, target, target, blocks, residual=True),
             ]
 
-        self.factory, first = factory, _conv_norm_act(factory, source, stem, 3)
+        self.factory = factory
+        first = _conv_norm_act(factory, source, stem, 3)
         # Blank images would otherwise have no variance in any norm, and gradients that overflow.
         nn.init.constant_(first[1].get_parameter("bias"), _FIRST_SHIFT)
         self.to_fine = nn.Sequential(focus, first, *stage(stem, early, short), *stage(early, fine, long))
@@ -103,6 +106,7 @@ class YOLOFeatures(nn.Module):
             CrossStage(factory, coarse, coarse, short),
             _conv_norm_act(factory, coarse, middle, 1),
         )
+        # "Down" is top-down in the feature pyramid, towards finer maps.
         self.down_to_middle = nn.Sequential(
             CrossStage(factory, _joined(middle, middle), middle, short), _conv_norm_act(factory, middle, fine, 1)
         )
@@ -144,7 +148,8 @@ def _detector(
 ) -> Detector:
     """`head` returns a layer and its last bias. With `prior`, that starts where objects are rare and classes alike."""
     check_above_zero(problem.model_name, depth=depth)
-    body, outputs = features(widths, depth), Width(ANCHORS_PER_CELL, 5 + problem.num_classes)
+    body = features(widths, depth)
+    outputs = Width(ANCHORS_PER_CELL, 5 + problem.num_classes)
     heads, biases = zip(*(head(width, outputs) for width in widths[2:]), strict=True)
     if prior:
         for bias, stride in zip(biases, STRIDES, strict=True):
@@ -166,7 +171,8 @@ def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: boo
 
     `width` multiplies the capsules and `depth` the bottlenecks. `prior` starts the scores low; the paper does not.
     """
-    factory, widths = PTLayers(), [Width(16, 8), Width(32, 8), Width(64, 8), Width(64, 16), Width(128, 16)]
+    factory = PTLayers()
+    widths = [Width(16, 8), Width(32, 8), Width(64, 8), Width(64, 16), Width(128, 16)]
 
     def head(source: Width, target: Width) -> tuple[nn.Module, Any]:
         layer = factory.conv(source, target, 1, bias=True)
@@ -179,7 +185,8 @@ def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: boo
 @register("detection", test_options=[{"width": 0.125, "depth": 0.3}])
 def yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
     """The CNN twin of pt_yolo, of the size of YOLOv5s."""
-    factory, widths = CNNLayers(), [Width(channels) for channels in (32, 64, 128, 256, 512)]
+    factory = CNNLayers()
+    widths = [Width(channels) for channels in (32, 64, 128, 256, 512)]
 
     def head(source: Width, target: Width) -> tuple[nn.Module, Any]:
         layer = nn.Conv2d(source.capsules, math.prod(target), 1)

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from capsnets.models.base.network import Problem
 from capsnets.ops.convolution import is_unsafe
+from capsnets.utils.modules import weights_that_reach
 from capsnets.utils.text import did_you_mean
 
-_PATCHES = 32  # a side that nearly every network divides
+_SIDE_MULTIPLE = 32  # nearly every network's stride divides it
 
 
 class TimmBackbone(nn.Module):
@@ -32,11 +33,12 @@ class TimmBackbone(nn.Module):
 
         if not isinstance(name, str) or not timm.is_model(name):
             raise ValueError(f"timm has no backbone {name!r}.{did_you_mean(str(name), timm.list_models())}")
-        self.name, self._arguments = name, dict[str, Any](features_only=True, in_chans=problem.in_channels)
+        self.name = name
+        self._arguments: dict[str, Any] = {"features_only": True, "in_chans": problem.in_channels}
         self._size: list[int] | None = None
         if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
             self._size = self._arguments["img_size"] = [
-                _PATCHES * math.ceil(side / _PATCHES) for side in problem.image_size
+                _SIDE_MULTIPLE * math.ceil(side / _SIDE_MULTIPLE) for side in problem.image_size
             ]
         if output_stride:
             self._arguments["output_stride"] = output_stride
@@ -60,13 +62,8 @@ class TimmBackbone(nn.Module):
         network.to(memory_format=self._layout)
         # A trial shows whether the size suits, and which weights play no part. DDP would wait for their gradients.
         with torch.inference_mode(False), torch.enable_grad():
-            last = self.eval()(torch.zeros(1, problem.in_channels, *self._size or (2 * _PATCHES,) * 2))[-1]
-        used, pending = set(), [last.grad_fn]
-        for node in pending:
-            if node is not None and node not in used:
-                used.add(node)
-                pending += [earlier for earlier, _ in node.next_functions]
-        weights = {getattr(node, "variable", None) for node in used}
+            last = self.eval()(torch.zeros(1, problem.in_channels, *self._size or (2 * _SIDE_MULTIPLE,) * 2))[-1]
+        weights = weights_that_reach(last)
         for weight in self.train().parameters():
             weight.requires_grad_(weight in weights)
 

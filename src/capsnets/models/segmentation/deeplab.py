@@ -76,7 +76,8 @@ class DeepLabHead(nn.Module):
         output_stride: int,
     ) -> None:
         super().__init__()
-        self.factory, self.entry = factory, factory.entry(coarse.dim)
+        self.factory = factory
+        self.entry = factory.entry(coarse.dim)
         self.branches = nn.ModuleList([conv_norm_act(factory, coarse, width, 1)])
         for dilation in _DILATIONS:
             conv = factory.conv(coarse, width, 3, dilation=dilation * 16 // output_stride)

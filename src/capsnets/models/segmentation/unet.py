@@ -21,7 +21,8 @@ class UNet(Segmenter):
 
     def __init__(self, problem: Problem, factory: LayerFactory, widths: list[Width]) -> None:
         super().__init__(problem)
-        self.factory, self.entry = factory, factory.entry()
+        self.factory = factory
+        self.entry = factory.entry()
         self.encoder = nn.ModuleList([_level(factory, Width(problem.in_channels), widths[0], widths[0])])
         for source, target in pairwise(widths):  # the types change first, and then the pose size
             self.encoder.append(_level(factory, source, Width(target.capsules, source.dim), target))
@@ -46,7 +47,8 @@ class UpBlock(nn.Module):
 
     def __init__(self, factory: LayerFactory, source: Width, target: Width) -> None:
         super().__init__()
-        self.factory, self.narrow = factory, factory.conv(source, target, 1)
+        self.factory = factory
+        self.narrow = factory.conv(source, target, 1)
         self.level = _level(factory, Width(2 * target.capsules, target.dim), target, target)
 
     def forward(self, below: Tensor, skip: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Functions on whole models: summaries, and conversion to PT layers."""
+"""Functions on whole models: summaries, traces of their routing, and conversion to PT layers."""

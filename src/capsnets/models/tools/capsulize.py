@@ -123,7 +123,8 @@ def _padding(layer: Any) -> tuple[int, ...] | None:
 
 
 def _convert(layer: Any, dim: int, fit: bool) -> tuple[DropIn, Replaced]:
-    new, kept = DropIn(layer, dim, 1 if len(layer.weight) % dim else dim, _padding(layer) or ()), None
+    new = DropIn(layer, dim, 1 if len(layer.weight) % dim else dim, _padding(layer) or ())
+    kept = None
     if fit:
         new.fit(layer.weight)
         fitted, original = (module.weight.detach().cpu().double().square().sum().item() for module in (new, layer))

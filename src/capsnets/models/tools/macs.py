@@ -10,12 +10,12 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsnets.nn.layer import Layer, Macs
-from capsnets.utils.modules import first_tensor
+from capsnets.utils.modules import first_tensor, overrides
 
 
 def is_counted_whole(module: nn.Module) -> bool:
     """Whether it has no children, or a rule that covers them."""
-    has_rule = isinstance(module, Layer) and type(module).count_macs is not Layer.count_macs
+    has_rule = overrides(module, Layer, "count_macs")
     return has_rule or next(module.children(), None) is None
 
 

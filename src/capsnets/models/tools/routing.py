@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from capsnets.nn.layer import Layer
 from capsnets.nn.routed import RoutedConv2d
-from capsnets.utils.modules import evaluating
+from capsnets.utils.modules import evaluating, overrides
 
 
 class Routing(NamedTuple):
@@ -38,7 +38,7 @@ def trace_routing(model: nn.Module, inputs: Any, *, votes: bool = False) -> dict
     with evaluating(model):
         with ExitStack() as hooks:
             for name, layer in model.named_modules():
-                if isinstance(layer, Layer) and type(layer).couplings is not Layer.couplings:
+                if overrides(layer, Layer, "couplings"):
                     hooks.enter_context(layer.register_forward_pre_hook(partial(record, name), with_kwargs=True))
             model(inputs)
         inner_routers = {layer.router for layer, _, _ in calls.values() if isinstance(layer, RoutedConv2d)}

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsnets.models import Classifier, Network
-from capsnets.models.creation import GivenModule, ModelSource, resolve_model
+from capsnets.models import Network
+from capsnets.models.creation import ModelSource, resolve_model
 from capsnets.models.tools.macs import is_counted_whole, record_macs
 from capsnets.nn.layer import Macs
 from capsnets.ops.checks import as_pair, check_positive
@@ -64,9 +64,9 @@ def summary(
     """
     check_positive("summary", batch_size=batch_size)
     info = resolve_model(model)
-    if isinstance(info.build, GivenModule):
-        info.resolve_options(options)
-        network = copy_model(info.build.module).cpu()
+    if info.module is not None:
+        info.resolve_options(options)  # which refuses any
+        network = copy_model(info.module).cpu()
         shape = (in_channels, *as_pair("summary", "image_size", image_size or Network.default_side))
     else:
         network = info.create(num_classes, in_channels, image_size, options)
@@ -104,9 +104,8 @@ def _has_row(module: nn.Module, macs: dict[nn.Module, Macs]) -> bool:
 
 def _forward(model: nn.Module, inputs: Tensor) -> tuple[int, ...]:
     """Run the model and any decoder, and return the shape of the output."""
-    if isinstance(model, Classifier) and model.decoder is not None:
-        return tuple(model.reconstruct(inputs).scores.shape)
-    return tuple(first_tensor(model(inputs)).shape)
+    outputs = model.forward_all(inputs) if isinstance(model, Network) else model(inputs)
+    return tuple(first_tensor(outputs).shape)
 
 
 def _measure(

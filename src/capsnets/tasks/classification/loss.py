@@ -23,7 +23,7 @@ def image_losses(
 
     Args:
         name: one of `LOSSES`.
-        label_smoothing: for the two cross-entropies; the other losses have margins.
+        label_smoothing: for the three losses that have a cross-entropy.
         progress: `[]`, the fraction of the run that is done, with which the margins change.
         activations: for the margin and spread losses, where the model has them apart from its scores.
     """

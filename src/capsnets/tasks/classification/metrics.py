@@ -12,12 +12,12 @@ from torch import Tensor
 from capsnets.tasks.metrics import mean_of, ratio
 
 
-def classification_metrics(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+def classification_metrics(logits: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
     """Metrics, as fractions, of logits `[count, classes]` against labels `[count]`.
 
     A class with no images has no recall, and one that is never predicted has no precision.
     """
-    predicted = scores.argmax(1)
+    predicted = logits.argmax(1)
     actual, guessed, correct = (
         torch.bincount(indices, minlength=len(classes)).tolist()
         for indices in (labels, predicted, labels[predicted == labels])
@@ -33,7 +33,7 @@ def classification_metrics(scores: Tensor, labels: Tensor, classes: Sequence[str
     return {
         "accuracy": sum(correct) / len(labels),
         "balanced_accuracy": mean_of([entry["recall"] for entry in per_class.values()]),
-        "loss": F.cross_entropy(scores.float(), labels).item(),
+        "loss": F.cross_entropy(logits.float(), labels).item(),
         "count": len(labels),
         "per_class": per_class,
     }
@@ -47,6 +47,7 @@ def is_within_noise_of_best(metrics: dict[str, Any], earlier: list[dict[str, flo
     key, count = "accuracy", metrics["count"]
     if balanced:  # a mean over the classes is as noisy as its smallest ones
         sizes = [entry["count"] for entry in metrics["per_class"].values() if entry["count"]]
-        key, count = "balanced_accuracy", len(sizes) * statistics.harmonic_mean(sizes)
+        key = "balanced_accuracy"
+        count = len(sizes) * statistics.harmonic_mean(sizes)
     best = max((epoch[key] for epoch in earlier), default=0.0)
     return metrics[key] >= best - math.sqrt(best * (1 - best) / count)

@@ -14,7 +14,8 @@ MAX_MATRIX_CLASSES, MAX_CONFUSIONS, MAX_MISTAKES = 30, 20, 32
 def report_section(inputs: ReportInputs) -> ReportSection:
     split, classes = inputs.split, inputs.classes
     logits, targets = map(torch.cat, zip(*inputs.batches, strict=True))
-    labels, log_probabilities = targets.tolist(), logits.log_softmax(1)
+    labels = targets.tolist()
+    log_probabilities = logits.log_softmax(1)
     scores, predicted = (column.tolist() for column in log_probabilities.exp().max(1))
     rows = [
         (origin, classes[label], classes[guess], round(score, 4))

@@ -1,7 +1,7 @@
 """The classification task."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,16 +15,9 @@ from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
 from capsnets.tasks.classification.loss import LOSSES, image_losses
 from capsnets.tasks.classification.metrics import classification_metrics, is_within_noise_of_best
 from capsnets.tasks.classification.report import report_section
+from capsnets.tasks.classification.results import Prediction
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
-
-
-class Prediction(NamedTuple):
-    path: str | None
-    """`None` for an image that was not given as a file."""
-    label: str
-    score: float
-    """The softmax probability of `label`."""
 
 
 @register_task

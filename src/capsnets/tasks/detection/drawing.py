@@ -12,9 +12,11 @@ from capsnets.tasks.drawing import class_color
 def draw_boxes(picture: Image.Image, boxes: Iterable[Detected], classes: Sequence[str]) -> Image.Image:
     """The first of `boxes` lies on top. A score of 1 is not written."""
     picture, line = picture.copy(), max(1, round(max(picture.size) / 300))
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(max(10, 6 * line))
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(max(10, 6 * line))
     for label, score, box in reversed(list(boxes)):
-        color, text = class_color(classes.index(label)), " ".join(label.split())
+        color = class_color(classes.index(label))
+        text = " ".join(label.split())
         if score < 1:
             text += f" {score:.2f}"
         pen.rectangle(box, outline=color, width=line)

@@ -61,7 +61,8 @@ def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: S
         anchors: `[levels, anchors, 2]`.
     """
     starts, ends, labels = targets.split([2, 2, 1], dim=2)
-    boxes, grids = torch.cat([(starts + ends) / 2, ends - starts, labels], dim=2), grid_sizes(*size)
+    boxes = torch.cat([(starts + ends) / 2, ends - starts, labels], dim=2)
+    grids = grid_sizes(*size)
     levels = candidates.float().split([anchors.shape[1] * rows * columns for rows, columns in grids], dim=1)
     losses = [
         _level_loss(level, boxes, assign_boxes(boxes, level_anchors, stride, grid), weight)
@@ -73,13 +74,17 @@ def detection_loss(candidates: Tensor, targets: Tensor, anchors: Tensor, size: S
 
 
 def _level_loss(candidates: Tensor, boxes: Tensor, matches: Matches, objectness_weight: float) -> Tensor:
-    (batch, count, width), is_valid = candidates.shape, matches.is_valid.flatten()
+    batch, count, width = candidates.shape
+    classes = width - 5
+    is_valid = matches.is_valid.flatten()
     # Leaving out the invalid pairs would make a GPU wait for the host.
     pairs = is_valid.nonzero().squeeze(1) if is_valid.is_cpu else torch.arange(len(is_valid), device=is_valid.device)
     indices = matches.candidates.flatten()[pairs] + pairs // (len(is_valid) // batch) * count
-    is_valid, actual = is_valid[pairs], boxes.flatten(0, 1)[pairs // math.prod(matches.is_valid.shape[2:])]
-    candidates, matched = candidates.flatten(0, 1), is_valid.sum().clamp(min=1)
-    predicted, classes = candidates.index_select(0, indices), width - 5
+    is_valid = is_valid[pairs]
+    matched = is_valid.sum().clamp(min=1)
+    actual = boxes.flatten(0, 1)[pairs // math.prod(matches.is_valid.shape[2:])]
+    candidates = candidates.flatten(0, 1)
+    predicted = candidates.index_select(0, indices)
 
     overlaps = complete_iou(predicted[:, :4], actual[:, :4])
     loss = _BOX_WEIGHT * ((1 - overlaps) * is_valid).sum() / matched

@@ -1,4 +1,4 @@
-"""ModelEma precision as COCO defines it, with precision and recall at one score."""
+"""Average precision as COCO defines it, with precision and recall at one score."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,25 +38,30 @@ def match_boxes(found: ScoredBoxes, truth: ImageBoxes) -> MatchedBoxes:
 
     Difficult boxes and crowds are taken only if no other is left. A crowd can be taken again and again.
     """
-    counts = ~(truth.difficult | truth.crowd)
+    is_counted = ~(truth.difficult | truth.crowd)
     overlaps = _overlaps(found.corners, truth.corners, truth.crowd) * (found.labels[:, None] == truth.labels)
     outcomes = np.full((len(overlaps), len(IOU_THRESHOLDS)), -1, np.int8)
-    free = np.ones((len(IOU_THRESHOLDS), len(counts)), bool)
+    free = np.ones((len(IOU_THRESHOLDS), len(is_counted)), bool)
     for index in np.flatnonzero((overlaps >= IOU_THRESHOLDS[0]).any(1)):
-        ranks = (overlaps[index] + counts) * (free & (overlaps[index] >= IOU_THRESHOLDS[:, None]))
+        is_candidate = free & (overlaps[index] >= IOU_THRESHOLDS[:, None])
+        # Adding 1 ranks the boxes that count above difficult ones and crowds.
+        ranks = np.where(is_candidate, overlaps[index] + is_counted, 0)
         levels = np.flatnonzero(ranks.any(1))
-        taken = len(counts) - 1 - ranks[levels, ::-1].argmax(1)  # of equals the last, as in COCO's own code
-        outcomes[index, levels], free[levels, taken] = counts[taken], truth.crowd[taken]
-    return MatchedBoxes(found.scores, found.labels, outcomes, truth.labels[counts])
+        taken = len(is_counted) - 1 - ranks[levels, ::-1].argmax(1)  # of equals the last, as in COCO's own code
+        outcomes[index, levels] = is_counted[taken]
+        free[levels, taken] = truth.crowd[taken]
+    return MatchedBoxes(found.scores, found.labels, outcomes, truth.labels[is_counted])
 
 
 def precision_curves(images: Sequence[MatchedBoxes], classes: int) -> list[np.ndarray | None]:
     """For each class that has boxes, `[thresholds, recalls]`: the best precision at that recall or a higher one."""
     scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
-    order, curves = np.lexsort((-scores, labels)), []
+    order = np.lexsort((-scores, labels))
+    curves = []
     by_class = np.split(outcomes[order], np.bincount(labels, minlength=classes).cumsum()[:-1])
     for class_outcomes, count in zip(by_class, np.bincount(actual, minlength=classes), strict=True):
-        right, counted = (class_outcomes > 0).cumsum(0).T, (class_outcomes != 0).cumsum(0).T
+        right = (class_outcomes > 0).cumsum(0).T
+        counted = (class_outcomes != 0).cumsum(0).T
         best = np.maximum.accumulate(np.pad(right / counted.clip(min=1), ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
         rows = (row[np.searchsorted(hits / count, RECALLS)] for row, hits in zip(best, right, strict=True))
         curves.append(np.stack(list(rows)) if count else None)

@@ -35,7 +35,8 @@ def report_section(inputs: ReportInputs) -> ReportSection:
 def _draw_pair(inputs: ReportInputs, index: int) -> list[str]:
     """The true boxes and the predicted ones."""
     assert isinstance(inputs.split.annotations, Boxes)
-    picture, truth = inputs.picture(index), inputs.split.annotations[int(inputs.split.rows[index])]
+    picture = inputs.picture(index)
+    truth = inputs.split.annotations[int(inputs.split.rows[index])]
     classes, scale = inputs.classes, picture.width / truth.size[1]
     actual = [Detected(classes[label], 1, tuple(box)) for label, box in zip(truth.labels, truth.corners, strict=True)]
     urls = []
@@ -52,10 +53,11 @@ def _plot_curves(images: list[MatchedBoxes], classes: tuple[str, ...]) -> str:
     axes = figure.subplots()
     by_class = enumerate(precision_curves(images, len(classes)))
     curves = {index: by_threshold[0] for index, by_threshold in by_class if by_threshold is not None}
-    lines, names = list[Any](), list[str]()
+    lines = list[Any]()
+    names = list[str]()
     for index, curve in curves.items():
         if len(curves) <= MAX_NAMED_CURVES:
-            lines += axes.plot(RECALLS, curve, color=np.divide(class_color(index), 280))
+            lines += axes.plot(RECALLS, curve, color=np.divide(class_color(index), 255) * 0.9)  # darker, on white
             names.append(printable(classes[index])[:30])
         else:
             axes.plot(RECALLS, curve, color="lightgrey")

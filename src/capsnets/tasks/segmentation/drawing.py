@@ -29,7 +29,9 @@ def mask_picture(mask: np.ndarray, classes: Sequence[str]) -> Image.Image:
 def draw_mask(picture: Image.Image, mask: np.ndarray) -> Image.Image:
     """Tint all classes but the first, and outline them."""
     opacity = (mask > 0) * np.uint8(_OPACITY)
-    opacity[1:][mask[1:] != mask[:-1]] = opacity[:, 1:][mask[:, 1:] != mask[:, :-1]] = 255
+    # Outline the pixels where the class changes, downwards and to the right.
+    opacity[1:][mask[1:] != mask[:-1]] = 255
+    opacity[:, 1:][mask[:, 1:] != mask[:, :-1]] = 255
     return Image.composite(_with_palette(mask).convert("RGB"), picture, Image.fromarray(opacity))
 
 

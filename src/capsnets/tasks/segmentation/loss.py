@@ -15,15 +15,17 @@ def pixel_losses(logits: Tensor, masks: Tensor, weights: Tensor | None = None, l
     return losses.sum((1, 2)) / (masks != IGNORE).sum((1, 2)).clamp(min=1)
 
 
-def dice_losses(logits: Tensor, masks: Tensor, weights: Tensor, first: int = 1) -> Tensor:
-    """One minus each image's soft Dice, as a mean with `weights` `[classes]` over its classes from `first` on.
+def dice_losses(logits: Tensor, masks: Tensor, weights: Tensor, first_class: int = 1) -> Tensor:
+    """One minus each image's soft Dice, as a mean with `weights` `[classes]` over its classes from `first_class` on.
 
     Classes that an image lacks are left out, or the loss would be least where rare ones are never predicted.
     """
-    counted, labels = (masks != IGNORE).unsqueeze(1), torch.arange(first, logits.shape[1], device=masks.device)
-    predicted, actual = logits.softmax(1)[:, first:] * counted, masks.unsqueeze(1) == labels[:, None, None]
+    counted = (masks != IGNORE).unsqueeze(1)
+    labels = torch.arange(first_class, logits.shape[1], device=masks.device)
+    predicted = logits.softmax(1)[:, first_class:] * counted
+    actual = masks.unsqueeze(1) == labels[:, None, None]
     areas = actual.sum((2, 3))
     dice = (2 * (predicted * actual).sum((2, 3)) + 1) / (predicted.sum((2, 3)) + areas + 1)
     # With no foreground at all, every class counts, so that the image still teaches.
-    shares = weights[first:] * ((areas > 0) | (areas.sum(1, keepdim=True) == 0))
+    shares = weights[first_class:] * ((areas > 0) | (areas.sum(1, keepdim=True) == 0))
     return ((1 - dice) * shares).sum(1) / shares.sum(1)

@@ -22,31 +22,31 @@ def count_overlap(predicted: np.ndarray, actual: np.ndarray, classes: int) -> np
     return counts[:, :classes]
 
 
-def image_scores(overlaps: np.ndarray, first: int = 1) -> np.ndarray:
-    """Each image's mean IoU over the classes that it has or is given, from `first` on. With none it is 1.
+def image_scores(overlaps: np.ndarray, first_class: int = 1) -> np.ndarray:
+    """Each image's mean IoU over the classes that it has or is given, from `first_class` on. With none it is 1.
 
     Args:
         overlaps: `[images, 3, classes]`, of `count_overlap`.
     """
-    both, predicted, actual = overlaps[..., first:].transpose(1, 0, 2)
+    both, predicted, actual = overlaps[..., first_class:].transpose(1, 0, 2)
     unions = predicted + actual - both
     present = (unions > 0).sum(1)
     return np.where(present, (both / unions.clip(min=1)).sum(1) / present.clip(min=1), 1.0)
 
 
-def mask_metrics(overlaps: np.ndarray, classes: Sequence[str], first: int = 1) -> dict[str, Any]:
-    """IoU and Dice from the pixels of all images together. A class before `first` is the background.
+def mask_metrics(overlaps: np.ndarray, classes: Sequence[str], first_class: int = 1) -> dict[str, Any]:
+    """IoU and Dice from the pixels of all images together. A class before `first_class` is the background.
 
     A class that is neither there nor predicted has no score, and is left out of the means.
     """
     both, predicted, actual = overlaps.sum(0).tolist()
     ious = [ratio(hits, guessed + true - hits) for hits, guessed, true in zip(both, predicted, actual, strict=True)]
     dices = [None if iou is None else 2 * iou / (1 + iou) for iou in ious]
-    jaccards = image_scores(overlaps, first)
+    jaccards = image_scores(overlaps, first_class)
     return {
         "miou": mean_of(ious) or 0.0,
-        "foreground_miou": mean_of(ious[first:]),
-        "dice": mean_of(dices[first:]),
+        "foreground_miou": mean_of(ious[first_class:]),
+        "dice": mean_of(dices[first_class:]),
         "thresholded_jaccard": float((jaccards * (jaccards >= JACCARD_THRESHOLD)).mean())
         if len(classes) == 2
         else None,

@@ -29,7 +29,8 @@ def report_section(inputs: ReportInputs) -> ReportSection:
 def _draw_pair(inputs: ReportInputs, index: int) -> list[str]:
     """The true mask and the predicted one."""
     assert isinstance(inputs.split.annotations, Masks)
-    picture, actual = inputs.picture(index), inputs.split.annotations[int(inputs.split.rows[index])]
+    picture = inputs.picture(index)
+    actual = inputs.split.annotations[int(inputs.split.rows[index])]
     masks = (actual, inputs.predict([inputs.original(index)])[0].mask)
     resized = (cv2.resize(mask, picture.size, interpolation=cv2.INTER_NEAREST_EXACT) for mask in masks)
     return [picture_url(draw_mask(picture, mask)) for mask in resized]

@@ -35,7 +35,8 @@ def to_mask(logits: Tensor, shape: Sequence[int]) -> np.ndarray:
     mask, logits = torch.empty(height, width, dtype=torch.uint8), logits.float()
     band = max(1, BAND_VALUES // (classes * max(width, columns)))
     for result, band_rows in zip(mask.split(band), sources.split(band), strict=True):
-        above, below = logits[:, band_rows.floor().long()], logits[:, band_rows.ceil().long()]
+        above = logits[:, band_rows.floor().long()]
+        below = logits[:, band_rows.ceil().long()]
         between = above.lerp(below, band_rows.frac().float()[:, None])
         result.copy_(F.interpolate(between, width, mode="linear").max(0).indices)
     return mask.numpy()

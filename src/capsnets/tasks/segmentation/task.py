@@ -58,11 +58,12 @@ class Segmentation(Task):
         return warp(images, matrices), warp_masks(targets, matrices)
 
     def loss(self, model: Any, images: Tensor, outputs: Tensor, targets: Tensor, context: LossContext) -> Tensor:
-        config, logits = context.config, outputs.float().contiguous()
+        config = context.config
+        logits = outputs.float().contiguous()
         total = outputs.new_zeros((), dtype=torch.float32)
-        if "cross_entropy" in config.loss:
+        if config.loss in ("cross_entropy", "cross_entropy_dice"):
             total = total + pixel_losses(logits, targets, context.class_weights, config.label_smoothing).sum()
-        if "dice" in config.loss:
+        if config.loss in ("dice", "cross_entropy_dice"):
             first_class = 1 if config.background else 0
             total = total + dice_losses(logits, targets, context.class_weights, first_class).sum()
         return total

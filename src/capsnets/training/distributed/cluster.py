@@ -22,7 +22,8 @@ class Cluster:
     """This process, which is alone unless it has a `fabric`."""
 
     def __init__(self, device: torch.device, fabric: Any = None) -> None:
-        self.device, self._fabric = device, fabric
+        self.device = device
+        self._fabric = fabric
         self.rank: int = fabric.global_rank if fabric else 0
         self.size: int = fabric.world_size if fabric else 1
 

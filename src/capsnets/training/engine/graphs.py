@@ -18,7 +18,9 @@ class GraphedStep:
     """
 
     def __init__(self, step: Callable[..., Tensor], may_capture: Callable[[], bool] = lambda: True) -> None:
-        self._step, self._may_capture, self._calls = step, may_capture, 0
+        self._step = step
+        self._may_capture = may_capture
+        self._calls = 0
         self._replay: Callable[[], Tensor] | None = None
         self._arguments: list[Tensor] = []
 
@@ -37,7 +39,8 @@ class GraphedStep:
 def warm_up(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Tensor:
     """On a side stream, as torch's notes on CUDA graphs ask."""
     device = arguments[0].device
-    side, main = _side_stream(device), torch.cuda.current_stream(device)
+    side = _side_stream(device)
+    main = torch.cuda.current_stream(device)
     side.wait_stream(main)
     with torch.cuda.stream(side):
         result = step(*arguments)
@@ -48,7 +51,8 @@ def warm_up(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Tensor:
 def capture(step: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Callable[[], Tensor]:
     """Record `step` without running it."""
     gc.collect()  # an earlier run's graph must not be freed during the capture
-    graph, device = torch.cuda.CUDAGraph(), arguments[0].device
+    graph = torch.cuda.CUDAGraph()
+    device = arguments[0].device
     with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = step(*arguments)
 

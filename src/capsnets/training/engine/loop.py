@@ -108,7 +108,9 @@ class Loop:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps_done, self.epoch_loss, self.order = state["steps_done"], state["epoch_loss"], state["order"]
+        self.steps_done = state["steps_done"]
+        self.epoch_loss = state["epoch_loss"]
+        self.order = state["order"]
         if self._ema:
             self._ema.load_state_dict(state["average"])
         self.model.load_state_dict(state["model"])
@@ -149,7 +151,8 @@ class Loop:
 
     def _seed_dropout(self) -> None:
         """From the step alone, so that a resumed run drops what an unbroken one would."""
-        device, seed = self.cluster.device, hash((self.config.seed, self.steps_done, self.cluster.rank)) % 2**63
+        device = self.cluster.device
+        seed = hash((self.config.seed, self.steps_done, self.cluster.rank)) % 2**63
         if device.type == "cpu":
             torch.default_generator.manual_seed(seed)
         else:

@@ -4,15 +4,10 @@ import time
 from datetime import timedelta
 from typing import Self
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from capsnets.training.runs.checkpoint import EpochRecord
-
-
-def make_console(enabled: bool) -> Console:
-    """For plain text on standard error."""
-    return Console(stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True)
+from capsnets.utils.console import make_console
 
 
 class TrainingProgress:

@@ -20,7 +20,8 @@ def hidden_weights(model: Network, settings: OptimizerSettings) -> HiddenWeights
     """The weights for Muon or SOAP. Those of the first and last layers, a decoder or a timm backbone are left out."""
     if settings.optimizer not in ("muon", "muon_adam", "soap"):
         return HiddenWeights([], [])
-    backbones, outputs = list(timm_backbones(model)), model.output_layers()
+    backbones = list(timm_backbones(model))
+    outputs = model.output_layers()
     left_out = {layer for part in (*backbones, *outputs, *model.auxiliary_layers()) for layer in part.modules()}
     in_order = [layer for layer in model.layers_in_order() if layer not in left_out and _weight_matrices(layer)]
     if not backbones and not settings.precondition_first:

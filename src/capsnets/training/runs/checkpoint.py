@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from capsnets.utils.files import write_atomically
+from capsnets.utils.files import check_format_version, write_atomically
 
 CHECKPOINT_FILE = "resume.pt"
 FORMAT_VERSION = 2
@@ -58,13 +58,9 @@ class Checkpoint:
                 if archive.testzip():
                     raise zipfile.BadZipFile
             state = torch.load(path, "cpu", weights_only=True)
-            version = state.pop("format_version")
-            if version <= FORMAT_VERSION:
-                return cls(**state | {"history": [EpochRecord(*record) for record in state["history"]]})
+            check_format_version(path, state.pop("format_version"), FORMAT_VERSION)
+            return cls(**state | {"history": [EpochRecord(*record) for record in state["history"]]})
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged, so the run cannot be resumed. Give its folder as the weights of a new run."
             ) from error
-        raise ValueError(
-            f"{path} has format version {version}, but this capsnets reads up to {FORMAT_VERSION}. Upgrade it."
-        )

@@ -13,7 +13,8 @@ HISTORY_FILE, TENSORBOARD_FOLDER = "history.csv", "tensorboard"
 class Logs:
     def __init__(self, folder: Path, scores: list[str]) -> None:
         self._columns = ["epoch", "train_loss", *(f"validation_{name}" for name in ("loss", *scores)), "seconds"]
-        self._folder, self._epochs_logged = folder, 0
+        self._folder = (folder)
+        self._epochs_logged = (0)
         self._events: SummaryWriter | None = None
 
     def write(self, history: list[EpochRecord]) -> None:

@@ -57,7 +57,8 @@ def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) ->
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure, epochs = Figure((9, 3), layout="constrained"), [record.epoch for record in history]
+    figure = (Figure((9, 3), layout="constrained"))
+    epochs = ([record.epoch for record in history])
     panels = {
         "Loss": {"training": "train_loss", "validation": "validation_loss"},
         "Validation": {titles[0]: "first_score", titles[1]: "second_score"},

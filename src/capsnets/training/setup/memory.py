@@ -10,7 +10,6 @@ import torch
 from capsnets.data.images.image_format import ImageFormat
 from capsnets.deploy.devices import choose_device
 from capsnets.models import ModelInfo, Network
-from capsnets.models.creation import GivenModule
 from capsnets.models.limits import limit_parameters
 from capsnets.ops import use_kernels
 from capsnets.settings import TrainConfig
@@ -44,7 +43,7 @@ def saved_bytes_per_image(model: Network) -> int:
 
 
 def check_step_fits(
-    builder: ModelInfo,
+    info: ModelInfo,
     config: TrainConfig,
     batch_size: int | None,
     image_format: ImageFormat,
@@ -61,19 +60,16 @@ def check_step_fits(
     Returns:
         `saved_bytes_per_image`, or `None` if no estimate was made.
     """
-    if isinstance(builder.build, GivenModule):  # it cannot be built on the meta device
+    if info.module is not None:  # it cannot be built on the meta device
         return None
     if math.prod(image_format.size) * (batch_size or _SMALLEST_BATCH) <= _FEW_PIXELS:
         return None
     with torch.device("meta"), within_memory(config.device):
-        model = builder.create(classes, image_format.channels or 1, image_format.size, config.options)
+        model = info.create(classes, image_format.channels or 1, image_format.size, config.options)
     try:
         per_image = saved_bytes_per_image(model)
-    except (
-        NotImplementedError,
-        RuntimeError,
-        TypeError,
-    ):  # a user's layer may read values, which the meta device has none of
+    except (NotImplementedError, RuntimeError, TypeError):
+        # A user's layer may read values, which the meta device has none of.
         return None
     batch = math.ceil((batch_size or _SMALLEST_BATCH) / (config.devices or 1))
     needed = _BYTES_PER_PARAMETER * count_parameters(model) + _KEPT_SHARE * batch * per_image

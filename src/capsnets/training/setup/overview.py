@@ -7,20 +7,20 @@ from capsnets.utils.text import printable, some_of
 
 
 def overview(prepared: Preparation) -> str:
-    config, source, data, predictor, _, notes = prepared
-    channels, height, width = data.train.image_shape
-    counts = data.train.class_counts(len(data.classes)).tolist()
-    unit = f", with their {data.train.annotations.unit}" if data.train.annotations else ""
+    config, source, splits, predictor, _, notes = prepared
+    channels, height, width = splits.train.image_shape
+    counts = splits.train.class_counts(len(splits.classes)).tolist()
+    unit = f", with their {splits.train.annotations.unit}" if splits.train.annotations else ""
     color = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
-    sizes = some_of((f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)), 12)
+    sizes = some_of((f"{name} ({count:,})" for name, count in zip(splits.classes, counts, strict=True)), 12)
     lines = [
-        f"{source.name}: {len(data.classes)} classes, {height}x{width} {color}; {len(data.train):,} images to train, "
-        f"{len(data.validation or ()):,} to validate, {len(data.test or ()):,} to test",
+        f"{source.name}: {len(splits.classes)} classes, {height}x{width} {color}; {len(splits.train):,} images to train, "
+        f"{len(splits.validation or ()):,} to validate, {len(splits.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]
-    if data.validation is None or not config.holdout:
+    if splits.validation is None or not config.holdout:
         lines.append("No validation split chooses the epoch, so the last one is kept.")
-    held_out = [split for split in ("validation", "test") if split not in source.splits and getattr(data, split)]
+    held_out = [split for split in ("validation", "test") if split not in source.splits and getattr(splits, split)]
     if held_out:
         pool = "the training images" if unit else "each training class"
         lines.append(f"Holding out {config.holdout:.0%} of {pool} for {' and '.join(held_out)}.")

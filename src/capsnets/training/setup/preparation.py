@@ -23,7 +23,6 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models import Network
 from capsnets.models.base.classifier import WrappedClassifier
 from capsnets.models.base.network import WrappedNetwork
-from capsnets.models.creation import GivenModule
 from capsnets.models.parts.timm_backbone import TimmBackbone, timm_backbones
 from capsnets.ops.checks import as_pair
 from capsnets.settings import TrainConfig
@@ -45,7 +44,7 @@ class Preparation(NamedTuple):
     config: TrainConfig
     """All filled in."""
     source: Source
-    data: TrainingData
+    splits: TrainingData
     predictor: Predictor
     checkpoint: Checkpoint
     notes: list[str]
@@ -85,10 +84,10 @@ def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfi
 
 
 def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
-    predictor = weights.rebuild(checkpoint.description, request.builder)
-    _try_if_users(predictor)
-    is_format_1 = isinstance(predictor.record, format_1.Holdout)
-    asked = replace(request.config, group_column="none", background=True) if is_format_1 else request.config
+    predictor = weights.rebuild(checkpoint.description, request.info)
+    _try_user_model(predictor)
+    is_format_1 = isinstance(predictor.record, format_1.Format1Record)
+    asked = replace(request.config, **format_1.DATA_SETTINGS) if is_format_1 else request.config
     source, config, loading = _open_data(request, asked)
     loading = loading._replace(image_format=predictor.preprocessing.image_format)
     if is_format_1:
@@ -111,8 +110,8 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
 
 
 def _start(request: Request, say: Callable[[str], object]) -> Preparation:
-    given, builder = request.given, request.builder
-    base = weights.load(given["weights"], "cpu", model=builder) if "weights" in given else None
+    given, info = request.given, request.info
+    base = weights.load(given["weights"], "cpu", model=info) if "weights" in given else None
     as_given, config, loading = _open_data(request, request.config)
     source = with_test_split(as_given)
     notes = list(source.notes)
@@ -125,18 +124,19 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
         earlier = known or earlier
         if known is None and config.holdout and "test" not in source.splits:
             notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
-    elif isinstance(builder.build, GivenModule) and isinstance(builder.build.module, Network):
-        problem = builder.build.module.problem
+    elif isinstance(info.module, Network):
+        problem = info.module.problem
         loading = loading._replace(size=loading.size or problem.image_size, channels=problem.in_channels)
 
     saved_bytes = None
 
     def check_memory(image_format: ImageFormat, classes: int) -> None:
         nonlocal saved_bytes
-        saved_bytes = check_step_fits(builder, config, given.get("batch_size"), image_format, classes, say)
+        saved_bytes = check_step_fits(info, config, given.get("batch_size"), image_format, classes, say)
 
     splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier), check_memory)
-    checksum, record = splits.checksum(), splits.record(earlier)
+    checksum = splits.checksum()
+    record = splits.record(earlier)
     splits = splits._replace(train=splits.train.at_most(config.max_images))
     has_base_scale = splits.image_format.window in (None, loading.inherited_window)
     preprocessing = base.preprocessing if base and has_base_scale else _fit_preprocessing(splits.train)
@@ -146,9 +146,9 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     predictor = _new_predictor(request, config, splits.classes, preprocessing, record)
     backbone = next(timm_backbones(predictor.model), None)
     if base:
-        fresh = copy_weights(base, predictor, builder)
+        fresh = copy_weights(base, predictor, info)
         notes.append(f"Starting from {config.weights}" + (f", with new {some_of(fresh)}." if fresh else "."))
-    elif backbone and not isinstance(builder.build, GivenModule):  # a given module keeps the weights that it has
+    elif backbone and info.module is None:  # a given module keeps the weights that it has
         if config.pretrained:
             predictor = _with_pretrained(predictor, backbone, config.pretrained)
             notes.append(f"The backbone starts from the pretrained {backbone.name}.")
@@ -179,16 +179,16 @@ def _new_predictor(
     preprocessing: Preprocessing,
     record: TrainingRecord,
 ) -> Predictor:
-    options = request.builder.resolve_options(config.options)
+    options = request.info.resolve_options(config.options)
     with torch.random.fork_rng(devices=[]), within_memory(config.device):  # the caller's random state is not ours
         torch.default_generator.manual_seed(config.seed)
-        model = request.builder.create(len(classes), preprocessing.channels, preprocessing.size, options).cpu()
+        model = request.info.create(len(classes), preprocessing.channels, preprocessing.size, options).cpu()
         predictor = Predictor(model, request.task, options, classes, preprocessing, record)
-        _try_if_users(predictor)
+        _try_user_model(predictor)
     return predictor
 
 
-def _try_if_users(predictor: Predictor) -> None:
+def _try_user_model(predictor: Predictor) -> None:
     model = predictor.model
     if is_user_code(model.problem.model_name) or isinstance(model, WrappedClassifier | WrappedNetwork):
         try_model(model, predictor.task)

@@ -24,6 +24,7 @@ def recipes_of(task: Task, model: str) -> dict[str, dict[str, Any]]:
     if task.package is None:
         return {"default": {}}
     by_model = _read_recipes(task.package)
+    # "unregistered" is for the user's own networks, and "others" for registered models that have no entry.
     return by_model.get(model) or by_model["unregistered" if is_user_code(model) else "others"]
 
 

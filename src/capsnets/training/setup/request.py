@@ -33,7 +33,7 @@ class Request:
     given: dict[str, Any]
     """The settings that the user set or, for a run that is resumed, all of its own."""
     task: Task
-    builder: ModelInfo
+    info: ModelInfo
     data: Any
     """A name, a path or Python objects."""
     groups: Any
@@ -58,10 +58,10 @@ def make_request(
     **settings: Any,
 ) -> Request:
     """Takes the arguments of `train`. Only `model` and `loss` can cause an import, and never a file's settings."""
-    builder = None if model is None else resolve_model(model)
+    info = None if model is None else resolve_model(model)
     loss_name, loss_function = _resolve_loss(loss)
     objects = None if isinstance(data, str | os.PathLike) else data
-    names = {"data": data if objects is None else IN_PYTHON, "model": builder and builder.name, "loss": loss_name}
+    names = {"data": data if objects is None else IN_PYTHON, "model": info and info.name, "loss": loss_name}
     given = combine_settings(config, settings | names)
     check_settings(given)
     backbone = given.pop("backbone", None)
@@ -75,17 +75,17 @@ def make_request(
         given = resumed
         check_settings(given)
     elif "weights" in given:
-        given = inherit_settings(given, _load_base(given, builder))
+        given = inherit_settings(given, _load_base(given, info))
     data = TrainConfig(**given).data if objects is None else objects
-    if builder is None and "model" in given:
-        builder = model_info(given["model"])
-    task = get_task(given.get("task") or (builder and builder.task) or find_task(data, given.get("masks")))
-    builder = task.bind_model(builder or _default_model(task, has_backbone=bool(backbone)))
-    given["model"] = builder.name
+    if info is None and "model" in given:
+        info = model_info(given["model"])
+    task = _choose_task(given, info, data)
+    info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
+    given["model"] = info.name
 
-    request = Request(given, task, builder, data, groups, loss_function, resumed is not None)
-    find_recipe(task, builder.name, request.config.recipe)
-    builder.resolve_options(request.config.options)
+    request = Request(given, task, info, data, groups, loss_function, resumed is not None)
+    find_recipe(task, info.name, request.config.recipe)
+    info.resolve_options(request.config.options)
     _check_loss(request)
     _check_task_settings(request)
     return request
@@ -107,14 +107,22 @@ def _resolve_loss(loss: str | LossFunction | None) -> tuple[str | None, LossFunc
     return name, function
 
 
-def _load_base(given: dict[str, Any], builder: ModelInfo | None) -> Predictor:
+def _load_base(given: dict[str, Any], info: ModelInfo | None) -> Predictor:
     """The model that is fine-tuned. A registered name must be that model's."""
-    is_users = builder is not None and is_user_code(builder.name)
-    base = weights.load(given["weights"], "cpu", model=builder if is_users else None)
+    is_users = info is not None and is_user_code(info.name)
+    base = weights.load(given["weights"], "cpu", model=info if is_users else None)
     name = base.model.problem.model_name
     if given.get("model", name) != name:
         raise ValueError(f"The weights {given['weights']} are a {name}'s, so they cannot start a {given['model']}.")
     return base
+
+
+def _choose_task(given: dict[str, Any], info: ModelInfo | None, data: Any) -> Task:
+    if "task" in given:
+        return get_task(given["task"])
+    if info is not None and info.task is not None:
+        return get_task(info.task)
+    return get_task(find_task(data, given.get("masks")))
 
 
 def _default_model(task: Task, has_backbone: bool) -> ModelInfo:
@@ -145,4 +153,4 @@ def _check_task_settings(request: Request) -> None:
     for name, value in request.given.items():
         declaration = declaration_of(SETTINGS[name])
         if declaration.task_specific and name not in task.settings and value != declaration.default:
-            raise ValueError(f"{request.builder.name} is for {task.name}, which has no setting {name}.")
+            raise ValueError(f"{request.info.name} is for {task.name}, which has no setting {name}.")

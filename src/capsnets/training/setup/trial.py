@@ -9,7 +9,8 @@ from capsnets.utils.modules import evaluating
 
 def try_model(model: Network, task: Task) -> None:
     """Raise `ValueError` unless `model` takes the images and gives what `task` needs. Lazy layers get their weights."""
-    name, images = model.problem.model_name, model.blank_images(2)
+    name = model.problem.model_name
+    images = model.blank_images(2)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise ValueError(f"The model {name} has no parameters to train.")
     try:

@@ -1,4 +1,4 @@
-"""The CNNs in front of the routed networks."""
+"""The small CNNs in front of the routed networks. For those of timm, see `parts/timm_backbone.py`."""
 
 import math
 from typing import NamedTuple
@@ -112,7 +112,8 @@ def _padded_block(factory: BlockFactory, source: Width, target: Width, stride: i
 class _PaddedShortcut(nn.Module):
     def __init__(self, added: int, stride: int) -> None:
         super().__init__()
-        self.padding, self.stride = (added // 2, added - added // 2), stride
+        self.padding = (added // 2, added - added // 2)
+        self.stride = stride
 
     def forward(self, capsules: Tensor) -> Tensor:
         return from_storage_order(F.pad(to_storage_order(capsules)[:, :: self.stride, :: self.stride], self.padding))
