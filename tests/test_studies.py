@@ -66,14 +66,12 @@ def test_the_affine_grid_shows_what_turning_does_to_stripes(stripes_folder, run)
 
 def test_peak_memory_counts_what_is_alive_at_once():
     class Doubling(torch.nn.Linear):
-        problem = capsnets.models.base.network.Problem("doubling", 1, 1, (500, 500))
-
         def forward(self, images):
             for _ in range(20):  # none of these is kept
                 images = images * 2
             return images.sum() * self.bias
 
-    assert peak_megabytes(Doubling(1, 1), 4) == 3 * 4
+    assert peak_megabytes(capsnets.create_model(lambda problem: Doubling(1, 1), 1, 1, 500), 4) == 3 * 4
 
 
 def test_memory_grows_with_the_batch():

@@ -114,7 +114,7 @@ def test_a_builder_may_return_a_plain_module(train_own):
     settings = {"data": run.folder / "masks", "learning_rate": 0.1, "epochs": 20}
     run = train_own(lambda _: torch.nn.Conv2d(3, 3, 1), "segmentation", **settings)
     assert run.metrics["test"]["miou"] > 0.9
-    with pytest.raises(TypeError, match="must return a torch.nn.Module, but gave a NoneType"):  # noqa: RUF043
+    with pytest.raises(ValueError, match="must return a torch.nn.Module, but gave a NoneType"):  # noqa: RUF043
         train_own(lambda _: None)
 
 

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -64,6 +65,28 @@ class Autoencoding(Net):
         return {"scores": scores, "drawn": self.decoder(kept).sigmoid().view_as(images)}
 
 
+class Squeezing(Net):
+    def forward(self, images):
+        return super().forward(images).squeeze()
+
+
+class WithExtraState(Net):
+    def get_extra_state(self):
+        return {}
+
+
+class Projecting(nn.Module):
+    """Has a fixed projection that its state_dict leaves out, and reshapes with `view`."""
+
+    def __init__(self, projection):
+        super().__init__()
+        self.projection, self.last = torch.as_tensor(projection).float() / 14, nn.Linear(32, 3)
+        self.mask = nn.Buffer(torch.tensor(-torch.inf))
+
+    def forward(self, images):
+        return self.last((images.view(len(images), -1) @ self.projection).abs() + self.mask.exp())
+
+
 @pytest.fixture
 def quick(tiny):
     return {name: value for name, value in tiny.items() if name != "options"} | {"learning_rate": 0.02}
@@ -74,7 +97,7 @@ def test_a_module_is_trained_in_place_and_scored_as_itself(quick):
     run = capsnets.train(**quick, model=module)
     assert run.folder.name.startswith("Net-")
     assert run.metrics["test"]["accuracy"] > 0.9
-    logits = module(run.predictor.preprocessing.normalize(PIXELS))
+    logits = module.eval()(run.predictor.preprocessing.normalize(PIXELS))
     assert run.metrics["test"]["loss"] == pytest.approx(F.cross_entropy(logits, torch.from_numpy(LABELS)).item(), 1e-4)
     assert_near(capsnets.load(run.folder, model=Net()).scores(PIXELS), logits, 1e-5)
     assert capsnets.evaluate(run) == run.metrics["test"]
@@ -126,7 +149,7 @@ def test_a_module_may_say_what_its_scores_are(quick):
     module = nn.Sequential(Net(), nn.Softmax(1))
     module.score_kind = "probabilities"
     run = capsnets.train(**quick | {"epochs": 1}, model=module)
-    probabilities = module(run.predictor.preprocessing.normalize(PIXELS))
+    probabilities = module.eval()(run.predictor.preprocessing.normalize(PIXELS))
     assert [result.score for result in run.predict(IMAGES)] == pytest.approx(probabilities.amax(1).tolist(), 1e-4)
 
 
@@ -149,7 +172,8 @@ def test_lazy_layers_train_resume_and_load(quick):
 def test_a_library_model_that_was_built_and_changed_by_hand(quick):
     model = capsnets.create_model("pt_small", 3, 1, 8, channels=[4], widths=[[2, 2]], activation="silu")
     run = capsnets.train(**quick | {"epochs": 1}, model=model)
-    assert run.predictor.model is model
+    assert run.predictor.model.head is model.head
+    assert model.problem.model_name == "pt_small"
     with pytest.raises(ValueError, match="never imports what a file names"):  # not rebuilt as a plain pt_small
         capsnets.load(run.folder)
     with pytest.raises(ValueError, match=r"created for 10 classes .* needed for 3 classes"):
@@ -194,11 +218,19 @@ def test_the_data_gives_the_task_and_ignored_pixels_suit_torchs_loss():
     ("settings", "message"),
     [
         ({"model": Net(10)}, r"gives \[2, 10\] for images \[2, 1, 12, 16\], but .* 3 classes needs \[2, 3\]"),
-        ({"model": nn.Conv2d(3, 3, 1)}, r"failed on float32 images of the shape \[2, 1, 12, 16\]"),
+        ({"model": nn.Conv2d(3, 3, 1)}, r"failed on images of the shape \[2, 1, 12, 16\]"),
         ({"model": nn.Flatten()}, "no parameters to train"),
         ({"model": lambda: Net()}, "must take a capsnets.models.Problem"),
         ({"model": lambda problem, depth: Net()}, "no default for its option depth"),
         ({"model": lambda problem: None}, "must return a torch.nn.Module"),
+        ({"model": Net}, "Give an instance of it"),
+        ({"model": Net().double()}, "must be in float32"),
+        ({"model": Squeezing()}, r"gives \[3\] for images \[1, 1, 12, 16\]"),
+        ({"model": WithExtraState()}, "holds only tensors, but features._extra_state"),
+        ({"model": lambda problem: Projecting(np.random.randn(192, 32))}, "computes something else"),
+        ({"model": nn.DataParallel(Net())}, "without its DataParallel"),
+        ({"model": Net(), "resume": True}, "Give its out too"),
+        ({"loss": lambda images, labels, classes, drawn: 0}, r"must take \(outputs, targets\)"),
         ({"model": 3}, "A model is a name, a builder or a torch.nn.Module"),
         ({"model": Net(), "options": {"depth": 2}}, "has no option 'depth'"),
         ({"model": "json:nothing"}, "has no nothing"),
@@ -214,6 +246,78 @@ def test_mistakes_are_explained_and_leave_no_run(quick, settings, message):
     with pytest.raises(ValueError, match=message):
         capsnets.train(**quick | settings)
     assert not list(Path().glob("runs/*"))
+
+
+def test_random_tensors_that_are_not_stored_are_drawn_alike_on_loading_and_fine_tuning(quick):
+    def build(problem):
+        return Projecting(torch.randn(192, 32))
+
+    run = capsnets.train(**quick, model=build, seed=3, average=0.5)
+    assert capsnets.evaluate(run.folder, split="validation", model=build) == run.metrics["validation"]
+    tuned = capsnets.train(**quick | {"epochs": 1}, weights=run, seed=4)
+    assert torch.equal(tuned.predictor.model.features.projection, run.predictor.model.features.projection)
+
+
+def test_colour_images_can_be_viewed_flat():
+    images = np.random.default_rng(0).integers(0, 256, (60, 8, 8, 3), np.uint8)
+    run = capsnets.train(
+        data=(images, LABELS.repeat(2)), model=Projecting(torch.randn(192, 32)), epochs=1, progress=False
+    )
+    assert len(run.predict(images)) == 60
+
+
+def test_frozen_norms_stay_frozen_through_several_runs(quick):
+    module, settings = Net(), quick | {"epochs": 1}
+    module.body[1].eval()
+    first = capsnets.train(**settings, model=module)
+    capsnets.train(**settings, model=module)
+    capsnets.train(**settings, model=module, weights=first.folder)
+    assert (module.training, module.body[1].training, module.body[1].num_batches_tracked) == (True, False, 0)
+
+
+def test_a_call_that_fails_leaves_the_users_weights_alone(quick):
+    folder = capsnets.train(**quick | {"epochs": 1}, model=Net()).folder
+    for module, attempt in (
+        (Net(5), lambda module: capsnets.load(folder, model=module)),
+        (Net(5), lambda module: capsnets.train(**quick, model=module, weights=folder)),
+        (Net(), lambda module: capsnets.train(data="nowhere", model=module, weights=folder)),
+    ):
+        before = copy.deepcopy(module.state_dict())
+        with pytest.raises((ValueError, FileNotFoundError), match=r"does not fit the model|neither an existing path"):
+            attempt(module)
+        torch.testing.assert_close(module.state_dict(), before)
+
+
+def test_a_copy_whose_hook_acts_on_the_original_is_not_scored(quick):
+    class Reading(Net):
+        def forward(self, images):
+            self.body(images)
+            return self.last(self.kept.flatten(1))
+
+    module = Reading()
+    module.body.register_forward_hook(lambda _layer, _inputs, output: setattr(module, "kept", output))
+    run = capsnets.train(**quick | {"epochs": 1}, model=module)
+    with pytest.raises(ValueError, match="A copy of <Reading> does not compute"):
+        capsnets.evaluate(run)
+    assert capsnets.evaluate(run.folder, model=module) == run.metrics["test"]
+
+
+def test_a_builder_may_change_its_options_and_read_values(quick):
+    def build(problem, widths=(4,), kernels=None):
+        kernels.append(1)
+        channels = (problem.in_channels,) + widths + (round(torch.tensor(3.0).item()),)  # noqa: RUF005
+        layers = map(nn.Conv2d, channels, channels[1:], kernels, [50, 1])
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    settings = {"epochs": 1, "image_size": 200, "batch_size": 32, "options": {"kernels": [3]}}
+    run = capsnets.train(**quick | settings, model=build)
+    assert run.config.options == {"widths": (4,), "kernels": [3]}
+
+
+def test_a_study_refuses_a_module_that_its_runs_would_share():
+    write_text(Path("built.py"), "import torch; net = torch.nn.Linear(1, 1)")
+    with pytest.raises(ValueError, match="Give a builder"):
+        capsnets.study("compare", models="built:net")
 
 
 def test_a_name_that_is_registered_twice_is_an_error():
@@ -281,6 +385,7 @@ def test_nothing_that_a_file_names_is_imported(quick):
 @pytest.mark.slow
 def test_two_processes_train_a_module_as_one_does(quick):
     module = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(560, 3))
+    module[0].unused = nn.Linear(1, 1)
     alone = copy.deepcopy(module)
     settings = quick | {"epochs": 1, "optimizer": "sgd", "loss": nn.CrossEntropyLoss(), "device": "cpu"}
     capsnets.train(**settings, model=alone)

@@ -19,7 +19,7 @@ def run(task: str | None, model: str | None) -> None:
 
     rows = []
     for info in map(resolve_model, [model] if model else capsnets.list_models(task)):
-        with torch.device("meta"):
+        with torch.device("meta" if info.is_builtin else "cpu"):
             parameters = count_parameters(info.create(None, 3, None, {}))
         rows.append(
             (info.name, info.task or "any", info.description, ", ".join(info.default_options), f"{parameters:,}")

@@ -1,5 +1,7 @@
 """Show a model's shapes, parameters, MACs, time and memory, layer by layer."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jsonargparse import ArgumentParser
@@ -26,7 +28,10 @@ def run(name: str | None, model: str | None, options: dict[str, Any], **sizes: A
     if len(named) != 1:
         raise ValueError("Name one model, such as pt_small or package.module:builder.")
     info = resolve_model(named[0])
-    summary = capsnets.summary(info, **sizes, **info.resolve_options(options))
+    resolved = info.resolve_options(options)
+    if resolved:  # bound to the builder, since their names may be those of `summary`'s own arguments
+        info = replace(info, build=partial(info.build, **resolved))
+    summary = capsnets.summary(info, **sizes)
     rows = [
         (
             layer.name,

@@ -37,7 +37,7 @@ class Inference:
             # A hook on all modules leaves no trace in the model.
             if checked is None or has_hooks(self.model) or not checked.snapshot.is_current():
                 return self._start(inputs)
-            if checked.needs_eval:  # walking over a deep model takes as long as an image does
+            if checked.needs_eval:  # skipped otherwise, since setting a deep model's modes takes as long as an image
                 with evaluating(self.model):
                     return checked.network(inputs)
         return checked.network(inputs)

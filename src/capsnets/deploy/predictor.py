@@ -41,6 +41,8 @@ class Predictor:
     preprocessing: Preprocessing
     record: TrainingRecord | Format1Record = field(default_factory=TrainingRecord, repr=False, compare=False)
     """What the model has seen or, in weights of format 1, what it takes to draw its splits again."""
+    seed: int | None = None
+    """That with which the model was built. It decides any random tensors that the `state_dict` leaves out."""
     _inference: Inference = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

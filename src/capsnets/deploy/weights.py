@@ -13,7 +13,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.splitting.format_1 import Format1Record
@@ -55,22 +55,27 @@ def describe(predictor: Predictor) -> dict[str, Any]:
         "classes": predictor.classes,
         "preprocessing": asdict(predictor.preprocessing),
     }
+    if predictor.seed is not None:
+        description["seed"] = predictor.seed
     if isinstance(predictor.record, Format1Record):
         description["holdout"] = predictor.record._asdict()
     return json.loads(json.dumps(description))
 
 
 def rebuild(description: dict[str, Any], info: ModelInfo | None = None) -> Predictor:
-    """The inverse of `describe`, with fresh weights. Without a `info`, the model must be a registered one."""
+    """The inverse of `describe`, with fresh weights. Without `info`, the model must be a registered one."""
     info = info or model_info(description["model"])
     task = _stored_task(description)
     preprocessing = Preprocessing.from_json(description["preprocessing"])
     classes = tuple(description["classes"])
-    options = description["options"]
+    options = description["options"] if info.module is None else {}
+    seed = description.get("seed")
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
         model = task.bind_model(info).create(len(classes), preprocessing.channels, preprocessing.size, options)
     record = Format1Record(**description["holdout"]) if "holdout" in description else TrainingRecord()
-    return Predictor(model, task, options, classes, preprocessing, record)
+    return Predictor(model, task, options, classes, preprocessing, record, seed)
 
 
 def save(predictor: Predictor, path: Path) -> None:
@@ -110,11 +115,23 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
     cause = f"does not fit the model {info.name}" if info else "is damaged, or does not fit its model"
     with _explaining_errors(path, cause):
         predictor = _rebuild_within(description, info, sum(tensor.numel() for tensor in tensors.values()))
+        if info is not None and info.module is not None and description["format_version"] > 1:
+            _check_shapes(predictor.model, tensors)
         predictor.model.load_state_dict(tensors)
         if record_tensors:
             predictor = replace(predictor, record=TrainingRecord.from_tensors(record_tensors))
     predictor.model.to(target).eval()
     return predictor
+
+
+def _check_shapes(model: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """`load_state_dict` would overwrite all the user's weights that fit before it raised for the others."""
+    state = model.state_dict(keep_vars=True)
+    for name in sorted(state.keys() | tensors.keys()):
+        if name not in state or name not in tensors:
+            raise RuntimeError(f"only one of them has {name}")
+        if not nn.parameter.is_lazy(state[name]) and state[name].shape != tensors[name].shape:
+            raise RuntimeError(f"{name} is {list(tensors[name].shape)} there, and {list(state[name].shape)} here")
 
 
 def task_of_run(run: str | os.PathLike[str]) -> Task:

@@ -10,7 +10,9 @@ from capsnets.models.registry import list_models, model_info, register
 
 # isort: split
 # Last, so that a model's file can import the names above from here.
-from capsnets.models import classification, detection, segmentation  # noqa: F401
+from capsnets.models import classification as classification
+from capsnets.models import detection as detection
+from capsnets.models import segmentation as segmentation
 
 __all__ = [
     "ClassCapsules",

@@ -5,7 +5,8 @@ from typing import Any
 from torch import nn
 
 from capsnets.models.base.network import Network
-from capsnets.models.info import Builder, GivenModule, ModelInfo
+from capsnets.models.given_module import GivenModule, check_unwrapped
+from capsnets.models.info import Builder, ModelInfo
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.models.registry import info_of_builder, model_info
 from capsnets.utils.imports import import_object, name_of_object
@@ -27,6 +28,7 @@ def resolve_model(model: ModelSource) -> ModelInfo:
         name = name_of_object(model)
         target = model
     if isinstance(target, nn.Module):
+        check_unwrapped(name, target)
         return ModelInfo(name, target.task if isinstance(target, Network) else None, GivenModule(target))
     if not callable(target):
         raise ValueError(f"A model is a name, a builder or a torch.nn.Module, but got a {type(target).__name__}.")

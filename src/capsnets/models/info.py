@@ -1,15 +1,16 @@
 """A model's builder, with its name and its options."""
 
+import copy
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
 from capsnets.models.base.network import Network, Problem, base_class
+from capsnets.models.given_module import GivenModule, check_unwrapped
 from capsnets.ops.checks import as_pair, check_choice, check_positive
-from capsnets.utils.modules import copy_model
 from capsnets.utils.text import did_you_mean
 
 Builder = Callable[..., nn.Module]
@@ -31,6 +32,15 @@ class ModelInfo:
     def module(self) -> nn.Module | None:
         """The user's module, if they gave one that is built already in place of a builder."""
         return self.build.module if isinstance(self.build, GivenModule) else None
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it is one of the library's own, which are known to work on the meta device and to reload."""
+        return self.module is None and str(getattr(self.build, "__module__", None)).startswith("capsnets.")
+
+    def without_side_effects(self) -> "ModelInfo":
+        """The same, but building copies of a given module, so that loading weights leaves the user's own alone."""
+        return self if self.module is None else replace(self, build=GivenModule(self.module, copies=True))
 
     @property
     def description(self) -> str:
@@ -73,16 +83,35 @@ class ModelInfo:
         check_positive(self.name, num_classes=num_classes, in_channels=in_channels)
         size = as_pair(self.name, "image_size", base.default_side if image_size is None else image_size)
         problem = Problem(self.name, num_classes, in_channels, size)
-        model: object = self.build(problem, **options)
+        model = self._call_builder(problem, options)
         if not isinstance(model, nn.Module):
             raise ValueError(
                 f"The builder {self.name} must return a torch.nn.Module, but gave a {type(model).__name__}."
             )
+        check_unwrapped(self.name, model)
         if not isinstance(model, Network):
             return base.wrap(problem, model)
-        # The builder may have started from another model, but the weights file must name this one.
-        model.problem = model.problem._replace(model_name=self.name)
+        if model.problem.model_name != self.name:  # it started as another model, but its weights file must name this
+            model = copy.copy(model)  # which shares its layers
+            model.problem = model.problem._replace(model_name=self.name)
         return model
+
+    def _call_builder(self, problem: Problem, options: dict[str, Any]) -> object:
+        # Stored options have lists for tuples, and the builder may change what it is given.
+        defaults = self.default_options
+        arguments = dict(options)
+        for name, value in options.items():
+            if isinstance(value, list) and value == _as_lists(defaults.get(name)):
+                arguments[name] = defaults[name]
+        try:
+            return self.build(problem, **copy.deepcopy(arguments))
+        except TypeError as error:
+            if not isinstance(self.build, type):
+                raise
+            raise ValueError(
+                f"The class {self.build.__name__} failed when it was given a Problem as its first argument ({error}). "
+                "Give an instance of it, or a function that builds one from a Problem."
+            ) from error
 
     def _options(self) -> list[inspect.Parameter]:
         parameters = list(inspect.signature(self.build).parameters.values())
@@ -91,30 +120,13 @@ class ModelInfo:
         return parameters[1:]
 
 
+def _as_lists(value: Any) -> Any:
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+
+
 def _is_plain_data(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain_data, value))
     if isinstance(value, dict):
         return all(isinstance(key, str) and _is_plain_data(item) for key, item in value.items())
     return value is None or type(value) in (bool, int, float, str)
-
-
-@dataclass(frozen=True)
-class GivenModule:
-    """The builder of a module that the user has built. Unless it `copies`, it returns that very module."""
-
-    module: nn.Module
-    copies: bool = False
-
-    def __call__(self, problem: Problem) -> nn.Module:
-        if isinstance(self.module, Network) and self.module.problem._replace(model_name=problem.model_name) != problem:
-            raise ValueError(
-                f"The model was created for {_describe(self.module.problem)}, but is needed for {_describe(problem)}. "
-                "Create it for those, or set the image size."
-            )
-        return copy_model(self.module) if self.copies else self.module
-
-
-def _describe(problem: Problem) -> str:
-    height, width = problem.image_size
-    return f"{problem.num_classes} classes and {height}x{width} images of {problem.in_channels} channels"

@@ -27,6 +27,8 @@ class ActivatedBatchNorm(Layer):
             read and set on this layer.
     """
 
+    has_capsules = False
+
     weight: Tensor
     bias: Tensor
     running_mean: Tensor
@@ -112,6 +114,8 @@ class CapsuleBatchNorm(ActivatedBatchNorm):
         >>> layer(torch.randn(3, 6, 4, 5, 7)).shape
         torch.Size([3, 6, 4, 5, 7])
     """
+
+    has_capsules = True
 
     def __init__(
         self,

@@ -123,7 +123,7 @@ def has_hooks(module: nn.Module) -> bool:
     return False
 
 
-_FOREACH = {method: _find(f"torch:_foreach_{method}") for method in ("add", "add_", "sub_", "mul_", "lerp_")}
+_FOREACH = {method: _find(f"torch:_foreach_{method}") for method in ("add", "add_", "sub_", "mul_")}
 
 
 def foreach(method: str, tensors: Sequence[Tensor], *arguments: Any, **options: Any) -> Any:

@@ -105,7 +105,12 @@ def read_model(text: str) -> dict[str, Any]:
         options = None
     if not isinstance(options, dict):
         raise ValueError(f"Could not read the model {text!r}. Write it as 'resnet110:{{depth: 20}}'.")
-    resolve_model(name).resolve_options(options)
+    info = resolve_model(name)
+    if info.module is not None:
+        raise ValueError(
+            f"{name} is a module that is built already, but each run of a study needs a new one. Give a builder."
+        )
+    info.resolve_options(options)
     return {"model": name, "options": options}
 
 

@@ -14,7 +14,8 @@ from capsnets.ops._compat import watch_tensors
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.preparation import prepare
 from capsnets.training.setup.request import make_request
-from capsnets.training.worker import fork_random_state, make_loop
+from capsnets.training.worker import make_loop
+from capsnets.utils.modules import fork_random_state
 
 _TIMED_STEPS = 3
 

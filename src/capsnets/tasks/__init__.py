@@ -5,6 +5,8 @@ from capsnets.tasks.registry import get_task, list_tasks, register_task
 
 # isort: split
 # Last, so that a task's file can import the names above from here.
-from capsnets.tasks import classification, detection, segmentation  # noqa: F401
+from capsnets.tasks import classification as classification
+from capsnets.tasks import detection as detection
+from capsnets.tasks import segmentation as segmentation
 
 __all__ = ["ImageInfo", "LossContext", "PostprocessOptions", "Task", "get_task", "list_tasks", "register_task"]

@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,13 +13,13 @@ from capsnets.data.images.inputs import ImageInput
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource
-from capsnets.models.info import GivenModule
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import launch
 from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.runs.folder import METRICS_FILE
 from capsnets.training.setup.request import LossFunction, make_request
 from capsnets.training.worker import train_in_process
+from capsnets.utils.modules import keeping_modes
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Run(weights.RunFolder):
         checkpoint = Checkpoint.load(folder)
         metrics = json.loads((folder / METRICS_FILE).read_bytes())
         predictor = weights.load(folder, device, model=info)
-        if info.module is not None:  # copy it, so that loading this run later does not overwrite the user's module
-            info = replace(info, build=GivenModule(info.module, copies=True))
-        return cls(folder, info, TrainConfig(**checkpoint.settings), metrics, checkpoint.history, predictor)
+        config = TrainConfig(**checkpoint.settings)
+        return cls(folder, info.without_side_effects(), config, metrics, checkpoint.history, predictor)
 
     def predict(
         self,
@@ -82,5 +82,8 @@ def train(
     """
     request = make_request(data=data, model=model, loss=loss, groups=groups, config=config, resume=resume, **settings)
     device, devices = request.config.device, request.config.devices
-    folder = launch(partial(train_in_process, request, progress), device, devices)
-    return Run.open(folder, device, request.info)
+    # The library's models and losses use every parameter, which spares DDP a search for those that have no gradient.
+    find_unused = not request.info.is_builtin or request.loss_function is not None
+    with nullcontext() if request.info.module is None else keeping_modes(request.info.module):
+        folder = launch(partial(train_in_process, request, progress), device, devices, find_unused)
+        return Run.open(folder, device, request.info)

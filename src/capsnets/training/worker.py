@@ -1,11 +1,10 @@
 """What each process of a run does. Only the first writes files."""
 
 import json
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -29,6 +28,7 @@ from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
 from capsnets.utils.console import make_console
 from capsnets.utils.files import write_atomically
+from capsnets.utils.modules import fork_random_state
 from capsnets.utils.text import printable
 
 
@@ -76,13 +76,6 @@ def make_loop(prepared: Preparation, cluster: Cluster, loss_function: LossFuncti
     class_weights = make_class_weights(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _uses_bfloat16(config, cluster.device)
     return Loop(Objective(prepared.predictor, config, class_weights, bfloat16, loss_function), splits.train, cluster)
-
-
-def fork_random_state(device: torch.device) -> AbstractContextManager[Any]:
-    """The loop seeds dropout, but the caller's random numbers are not ours to change."""
-    if device.type == "cpu":
-        return torch.random.fork_rng([])
-    return torch.random.fork_rng([device], device_type=device.type)
 
 
 def _unshare_memory(module: nn.Module) -> None:

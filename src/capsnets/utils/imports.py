@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +40,16 @@ def import_object(path: str) -> Any:
 
 def name_of_object(value: Any) -> str:
     """What a run stores for a function, a class or a module that it was given, such as "<Net>"."""
+    while isinstance(value, partial):
+        value = value.func
     return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')}>"
+
+
+def is_object_name(name: str) -> bool:
+    """Whether `name` is a `name_of_object`, which many different objects share."""
+    return name.startswith("<")
 
 
 def is_user_code(name: str) -> bool:
     """Whether `name` is an import path or a `name_of_object`, and so no name of the library's."""
-    return ":" in name or name.startswith("<")
+    return ":" in name or is_object_name(name)

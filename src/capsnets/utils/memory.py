@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 def record_saved_bytes(model: nn.Module) -> Iterator[list[int]]:
     """Collect the size of each block of memory that autograd keeps, apart from `model`'s weights."""
     sizes: list[int] = []
-    kept = [tensor.untyped_storage() for tensor in model.state_dict().values()]
+    kept = [tensor.untyped_storage() for tensor in chain(model.parameters(), model.buffers())]
     seen = {storage.data_ptr() or id(storage) for storage in kept}
 
     def record(tensor: Tensor) -> Tensor:

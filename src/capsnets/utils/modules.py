@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -15,9 +15,29 @@ Model = TypeVar("Model", bound=nn.Module)
 
 def copy_model(model: Model) -> Model:
     """`copy.deepcopy`, which would refuse a computed tensor on a layer, such as a kept activation."""
-    values = (value for layer in model.modules() for value in vars(layer).values())
-    computed = (value for value in values if isinstance(value, Tensor) and not value.is_leaf)
+    computed = (tensor for layer in model.modules() for tensor in _tensors_in(vars(layer)) if not tensor.is_leaf)
     return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(item)
+
+
+def agree(first: nn.Module, second: nn.Module, shape: tuple[int, ...]) -> bool:
+    """Whether two modules give the same first output in evaluation mode, on random inputs of this shape."""
+    inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    outputs = []
+    for module in (first, second):
+        device = device_of(module)
+        with torch.no_grad(), evaluating(module), fork_random_state(device):  # so both draw the same numbers, if any
+            outputs.append(first_tensor(module(inputs.to(device, copy=True))).cpu())
+    if outputs[0].shape != outputs[1].shape:
+        return False
+    return torch.allclose(outputs[0], outputs[1], rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def named_children(layer: nn.Module) -> list[tuple[str, nn.Module]]:
@@ -45,12 +65,17 @@ def first_tensor(value: Any) -> Tensor:
     return value
 
 
-def takes_argument(function: Callable[..., Any], name: str) -> bool:
-    """Whether a function, or a module's `forward`, has a parameter of this name."""
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    """That of a function or of a module's `forward`. A built-in or a scripted function has none."""
     try:
-        return name in inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
-    except ValueError:  # a built-in or a scripted function has no signature
-        return False
+        return inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+    except ValueError:
+        return None
+
+
+def takes_argument(function: Callable[..., Any], name: str) -> bool:
+    signature = signature_of(function)
+    return signature is not None and name in signature.parameters
 
 
 def weights_that_reach(output: Tensor) -> set[Tensor]:
@@ -81,14 +106,28 @@ def call_order(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
 
 
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode while the block runs. Each layer then gets its own mode back, so a frozen one stays frozen."""
+def keeping_modes(model: nn.Module) -> Iterator[None]:
+    """After the block each layer has its own mode back, training or evaluation, so a frozen one stays frozen."""
     modes = [(layer, layer.training) for layer in model.modules()]
-    if any(training for _, training in modes):
-        model.eval()
     try:
         yield
     finally:
         for layer, training in modes:  # parents first, since `train` sets their children too
             if layer.training != training:
                 layer.train(training)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode while the block runs."""
+    with keeping_modes(model):
+        if any(layer.training for layer in model.modules()):
+            model.eval()
+        yield
+
+
+def fork_random_state(device: torch.device) -> AbstractContextManager[Any]:
+    """After this block, the random numbers of the CPU and of `device` go on as if it had not run."""
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)

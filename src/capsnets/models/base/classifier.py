@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 
-from capsnets.models.base.network import Network, Problem, call_with_targets
+from capsnets.models.base.network import Network, Problem, call_module
 from capsnets.nn import Activated
 from capsnets.nn.layer import Layer
 from capsnets.ops.checks import check_choice
@@ -147,10 +147,11 @@ class WrappedClassifier(Classifier):
         self.training = module.training
 
     def forward(self, images: Tensor) -> Tensor:
-        return first_tensor(self._features(images))
+        self.check_images(images)
+        return first_tensor(call_module(self.features, images))
 
     def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
-        return call_with_targets(self.features, images, targets)
+        return call_module(self.features, images, targets)
 
     def layers_in_order(self) -> list[nn.Module]:
         return call_order(self, self.blank_images(2))

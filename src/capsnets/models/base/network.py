@@ -116,18 +116,19 @@ class WrappedNetwork(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         self.check_images(images)
-        return first_tensor(self.module(images))
+        return first_tensor(call_module(self.module, images))
 
     def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
-        return call_with_targets(self.module, images, targets)
+        return call_module(self.module, images, targets)
 
     def layers_in_order(self) -> list[nn.Module]:
         return call_order(self, self.blank_images(2))
 
 
-def call_with_targets(module: nn.Module, images: Tensor, targets: Tensor) -> Any:
-    """Give `module` the targets too if its `forward` has an argument of that name, as for a decoder's mask."""
-    if takes_argument(module, "targets"):
+def call_module(module: nn.Module, images: Tensor, targets: Tensor | None = None) -> Any:
+    """Call the user's module, with any `targets` if its `forward` has an argument of that name."""
+    images = images.contiguous()  # ours are channels-last, on which `view` would fail
+    if targets is not None and takes_argument(module, "targets"):
         return module(images, targets=targets)
     return module(images)
 

@@ -19,6 +19,7 @@ from capsnets.ops.checks import check_choice, check_positive
 class ResidualBlock(Layer):
     """The types change in the first layer, and the pose size in the second."""
 
+    has_capsules = False  # its children say whether it has
     chain = ("first", "second", "norm")
     chain_takes_shortcut = True
 

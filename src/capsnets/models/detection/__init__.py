@@ -1,3 +1,3 @@
 """The detectors. Importing a file registers its models."""
 
-from capsnets.models.detection import yolo  # noqa: F401
+from capsnets.models.detection import yolo as yolo

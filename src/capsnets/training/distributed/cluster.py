@@ -56,8 +56,14 @@ class Cluster:
         return outcome
 
 
-def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | None) -> Result:
-    """Run `work` in each process: those that a launcher has started, or else `devices` new ones, or this one."""
+def launch(
+    work: Callable[[Cluster], Result], device_name: str, devices: int | None, find_unused_parameters: bool = False
+) -> Result:
+    """Run `work` in each process: those that a launcher has started, or else `devices` new ones, or this one.
+
+    Args:
+        find_unused_parameters: as `DistributedDataParallel` takes it.
+    """
     device = choose_device(device_name)
     launcher = next((name for name, counts in _LAUNCHERS.items() if all(map(os.environ.get, counts))), None)
     processes, nodes = (int(os.environ[name]) for name in _LAUNCHERS[launcher]) if launcher else (1, 1)
@@ -72,7 +78,7 @@ def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | N
         return work(Cluster(device))
     if device.type not in ("cpu", "cuda") or device.index is not None:
         raise ValueError(f"Several devices must be cpu or cuda, not {device}. Choose GPUs with CUDA_VISIBLE_DEVICES.")
-    fabric = _make_fabric(device.type, launcher, processes, nodes)
+    fabric = _make_fabric(device.type, launcher, processes, nodes, find_unused_parameters)
     errors = None if launcher else multiprocessing.get_context("spawn").SimpleQueue()
     try:
         return fabric.launch(partial(_work_in_process, work, errors))
@@ -82,22 +88,26 @@ def launch(work: Callable[[Cluster], Result], device_name: str, devices: int | N
         raise errors.get() from None  # as it was raised, not as the text of a traceback
 
 
-def _make_fabric(device_type: str, launcher: str | None, processes: int, nodes: int) -> Any:
+def _make_fabric(
+    device_type: str, launcher: str | None, processes: int, nodes: int, find_unused_parameters: bool = False
+) -> Any:
     from lightning_fabric import Fabric  # slow to import
     from lightning_fabric.plugins.environments.lightning import LightningEnvironment
     from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+    from lightning_fabric.strategies.ddp import DDPStrategy
 
     from capsnets.training.distributed.slurm import SlurmTask, task_gpu
 
+    strategy = DDPStrategy(start_method="popen" if launcher else "spawn", find_unused_parameters=find_unused_parameters)
     if launcher == "srun":
         task_devices = [task_gpu()] if device_type == "cuda" else 1
         return Fabric(
-            accelerator=device_type, strategy="ddp", devices=task_devices, num_nodes=processes, plugins=SlurmTask()
+            accelerator=device_type, strategy=strategy, devices=task_devices, num_nodes=processes, plugins=SlurmTask()
         )
     devices = processes // nodes
     if device_type == "cuda" and devices > torch.cuda.device_count():
         raise ValueError(f"{devices} devices were asked for, but there are {torch.cuda.device_count()} GPUs.")
-    strategy, environment = ("ddp", TorchElasticEnvironment()) if launcher else ("ddp_spawn", LightningEnvironment())
+    environment = TorchElasticEnvironment() if launcher else LightningEnvironment()
     return Fabric(accelerator=device_type, strategy=strategy, devices=devices, num_nodes=nodes, plugins=environment)
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ _RAMP_STEPS = 2000
 
 
 class ModelEma:
-    """Averages the floating-point parameters and buffers of `model`.
+    """Averages the finite floating-point parameters and buffers of `model`.
 
     It keeps tensors, and no second model as `swa_utils.AveragedModel` does, whose copied hooks would act on the first.
     """
@@ -23,6 +23,10 @@ class ModelEma:
     def __init__(self, model: nn.Module, decay: float) -> None:
         self._model = model
         self._decay = decay
+        # A constant mask of -inf would become NaN.
+        self._is_averaged = [
+            tensor.is_floating_point() and bool(tensor.isfinite().all()) for tensor in self._all_tensors()
+        ]
         self._averages = [tensor.detach().clone() for tensor in self._tensors()]
 
     def update(self, steps_done: int) -> None:
@@ -50,9 +54,11 @@ class ModelEma:
             self._model.load_state_dict(state)
 
     def _tensors(self) -> list[torch.Tensor]:
+        return list(compress(self._all_tensors(), self._is_averaged))
+
+    def _all_tensors(self) -> Iterator[torch.Tensor]:
         """Found anew each time, since a layer may replace its buffers."""
-        tensors = chain(self._model.parameters(), self._model.buffers())
-        return [tensor for tensor in tensors if tensor.is_floating_point()]
+        return chain(self._model.parameters(), self._model.buffers())
 
     @torch.no_grad()
     def _swap(self) -> None:

@@ -41,7 +41,7 @@ def _class_dependent_names(predictor: Predictor, info: ModelInfo) -> set[str]:
         return set()
     problem = predictor.model.problem
     state = predictor.model.state_dict()
-    with torch.device("meta"):
+    with torch.device("meta" if info.is_builtin else "cpu"), torch.random.fork_rng(devices=[]):
         wider = info.create(problem.num_classes + 1, problem.in_channels, problem.image_size, predictor.options)
         if any(map(torch.nn.parameter.is_lazy, wider.parameters())):
             wider.eval()(wider.blank_images(2))

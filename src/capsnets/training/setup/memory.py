@@ -10,7 +10,7 @@ import torch
 from capsnets.data.images.image_format import ImageFormat
 from capsnets.deploy.devices import choose_device
 from capsnets.models import ModelInfo, Network
-from capsnets.models.limits import limit_parameters
+from capsnets.models.limits import TooLargeError, limit_parameters
 from capsnets.ops import use_kernels
 from capsnets.settings import TrainConfig
 from capsnets.utils.memory import record_saved_bytes
@@ -64,12 +64,14 @@ def check_step_fits(
         return None
     if math.prod(image_format.size) * (batch_size or _SMALLEST_BATCH) <= _FEW_PIXELS:
         return None
-    with torch.device("meta"), within_memory(config.device):
-        model = info.create(classes, image_format.channels or 1, image_format.size, config.options)
     try:
+        with torch.device("meta"), within_memory(config.device):
+            model = info.create(classes, image_format.channels or 1, image_format.size, config.options)
         per_image = saved_bytes_per_image(model)
-    except (NotImplementedError, RuntimeError, TypeError):
-        # A user's layer may read values, which the meta device has none of.
+    except TooLargeError:
+        raise
+    except Exception:
+        # A user's code may read values, which the meta device has none of. A true fault shows when it is built.
         return None
     batch = math.ceil((batch_size or _SMALLEST_BATCH) / (config.devices or 1))
     needed = _BYTES_PER_PARAMETER * count_parameters(model) + _KEPT_SHARE * batch * per_image

@@ -14,8 +14,9 @@ def overview(prepared: Preparation) -> str:
     color = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
     sizes = some_of((f"{name} ({count:,})" for name, count in zip(splits.classes, counts, strict=True)), 12)
     lines = [
-        f"{source.name}: {len(splits.classes)} classes, {height}x{width} {color}; {len(splits.train):,} images to train, "
-        f"{len(splits.validation or ()):,} to validate, {len(splits.test or ()):,} to test",
+        f"{source.name}: {len(splits.classes)} classes, {height}x{width} {color}; "
+        f"{len(splits.train):,} images to train, {len(splits.validation or ()):,} to validate, "
+        f"{len(splits.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]
     if splits.validation is None or not config.holdout:

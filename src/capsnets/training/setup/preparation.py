@@ -21,8 +21,6 @@ from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import Network
-from capsnets.models.base.classifier import WrappedClassifier
-from capsnets.models.base.network import WrappedNetwork
 from capsnets.models.parts.timm_backbone import TimmBackbone, timm_backbones
 from capsnets.ops.checks import as_pair
 from capsnets.settings import TrainConfig
@@ -33,7 +31,6 @@ from capsnets.training.setup.recipes import apply_recipe
 from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
 from capsnets.training.setup.trial import try_model
-from capsnets.utils.imports import is_user_code
 from capsnets.utils.text import some_of
 
 # The mean and the deviation are measured on this many values of the training images, but on no fewer images than this.
@@ -70,7 +67,7 @@ def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfi
         apply_recipe(task, request.given, source.named),
         data=source.location,
         masks=asked.masks and str(Path(asked.masks).expanduser().resolve()),
-        background=source.has_background,
+        background=source.has_background if "background" in task.settings else None,
     )
     loading = LoadOptions(
         size=None if config.image_size is None else as_pair("train", "image_size", config.image_size),
@@ -85,7 +82,8 @@ def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfi
 
 def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
     predictor = weights.rebuild(checkpoint.description, request.info)
-    _try_user_model(predictor)
+    if not request.info.is_builtin:
+        try_model(predictor, request.info)
     is_format_1 = isinstance(predictor.record, format_1.Format1Record)
     asked = replace(request.config, **format_1.DATA_SETTINGS) if is_format_1 else request.config
     source, config, loading = _open_data(request, asked)
@@ -111,7 +109,7 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
 
 def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     given, info = request.given, request.info
-    base = weights.load(given["weights"], "cpu", model=info) if "weights" in given else None
+    base = weights.load(given["weights"], "cpu", model=info.without_side_effects()) if "weights" in given else None
     as_given, config, loading = _open_data(request, request.config)
     source = with_test_split(as_given)
     notes = list(source.notes)
@@ -143,7 +141,9 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     preprocessing = preprocessing.with_format(splits.image_format)
     notes += [*splits.notes, *describe_levels(splits.image_format)]
 
-    predictor = _new_predictor(request, config, splits.classes, preprocessing, record)
+    # A user's builder may draw tensors that it does not store, and the fine-tuned weights depend on those.
+    seed = base.seed if base and base.seed is not None and not info.is_builtin else config.seed
+    predictor = _new_predictor(request, replace(config, seed=seed), splits.classes, preprocessing, record)
     backbone = next(timm_backbones(predictor.model), None)
     if base:
         fresh = copy_weights(base, predictor, info)
@@ -183,15 +183,10 @@ def _new_predictor(
     with torch.random.fork_rng(devices=[]), within_memory(config.device):  # the caller's random state is not ours
         torch.default_generator.manual_seed(config.seed)
         model = request.info.create(len(classes), preprocessing.channels, preprocessing.size, options).cpu()
-        predictor = Predictor(model, request.task, options, classes, preprocessing, record)
-        _try_user_model(predictor)
+        predictor = Predictor(model, request.task, options, classes, preprocessing, record, config.seed)
+        if not request.info.is_builtin:
+            try_model(predictor, request.info)
     return predictor
-
-
-def _try_user_model(predictor: Predictor) -> None:
-    model = predictor.model
-    if is_user_code(model.problem.model_name) or isinstance(model, WrappedClassifier | WrappedNetwork):
-        try_model(model, predictor.task)
 
 
 def _with_pretrained(predictor: Predictor, backbone: TimmBackbone, pretrained: bool | str) -> Predictor:

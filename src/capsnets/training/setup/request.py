@@ -20,7 +20,8 @@ from capsnets.training.runs.resuming import resumed_settings
 from capsnets.training.setup.config_file import combine_settings
 from capsnets.training.setup.fine_tuning import inherit_settings
 from capsnets.training.setup.recipes import find_recipe
-from capsnets.utils.imports import import_object, is_user_code, name_of_object
+from capsnets.utils.imports import import_object, is_object_name, is_user_code, name_of_object
+from capsnets.utils.modules import signature_of
 
 LossFunction = Callable[..., Tensor]
 """Takes the model's outputs and the targets, and returns the batch's mean loss or each sample's."""
@@ -58,6 +59,9 @@ def make_request(
     **settings: Any,
 ) -> Request:
     """Takes the arguments of `train`. Only `model` and `loss` can cause an import, and never a file's settings."""
+    base_run = settings.get("weights")
+    if model is None and isinstance(base_run, weights.RunFolder):
+        model = base_run.info
     info = None if model is None else resolve_model(model)
     loss_name, loss_function = _resolve_loss(loss)
     objects = None if isinstance(data, str | os.PathLike) else data
@@ -70,6 +74,8 @@ def make_request(
     if "weights" in given:
         given["weights"] = str(Path(given["weights"]).expanduser().resolve())
 
+    if resume and "out" not in given and any(is_object_name(given.get(name, "")) for name in ("model", "loss")):
+        raise ValueError("A run does not store a module or a function, so it cannot be found by one. Give its out too.")
     resumed = resumed_settings(given) if resume else None
     if resumed is not None:
         given = resumed
@@ -104,13 +110,26 @@ def _resolve_loss(loss: str | LossFunction | None) -> tuple[str | None, LossFunc
         raise ValueError(
             f"The loss {name} has parameters, which a run would not train or store. Put them in the model."
         )
+    _check_signature(name, function)
     return name, function
+
+
+def _check_signature(name: str, function: LossFunction) -> None:
+    signature = signature_of(function)
+    if signature is None:
+        return
+    try:
+        signature.bind(None, None, **({"images": None} if "images" in signature.parameters else {}))
+    except TypeError:
+        raise ValueError(
+            f"The loss {name} takes {signature}, but must take (outputs, targets) or (outputs, targets, images)."
+        ) from None
 
 
 def _load_base(given: dict[str, Any], info: ModelInfo | None) -> Predictor:
     """The model that is fine-tuned. A registered name must be that model's."""
-    is_users = info is not None and is_user_code(info.name)
-    base = weights.load(given["weights"], "cpu", model=info if is_users else None)
+    users_model = info.without_side_effects() if info is not None and is_user_code(info.name) else None
+    base = weights.load(given["weights"], "cpu", model=users_model)
     name = base.model.problem.model_name
     if given.get("model", name) != name:
         raise ValueError(f"The weights {given['weights']} are a {name}'s, so they cannot start a {given['model']}.")
