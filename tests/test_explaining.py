@@ -8,10 +8,12 @@ from PIL import Image
 import capsnets
 from capsnets import nn
 from capsnets.cli import main
+from capsnets.data.named import find_named
 from capsnets.deploy import weights
 from capsnets.explaining import complement
 from capsnets.explaining.tracing import trace
 from capsnets.training.evaluation import open_split
+from capsnets.training.setup.recipes import apply_recipe
 from tests.files import save, stripes
 from tests.forms import SMALL
 
@@ -94,7 +96,14 @@ def test_a_cnn_has_nothing_to_explain(tiny):
 
 def test_the_shipped_models_are_small_and_know_their_clothes():
     files = sorted(weights.SHIPPED_FOLDER.iterdir())
-    assert len(files) == 3
+    assert len(files) == 4
     assert sum(file.stat().st_size for file in files) < 5_000_000
-    for file in files:
+    for file in weights.SHIPPED_FOLDER.glob("*-fashion-mnist.*"):
         assert capsnets.evaluate(file.stem, "fashion-mnist-sample")["accuracy"] > 0.88
+
+
+def test_the_shipped_cifar_model_is_the_network_of_its_recipe():
+    predictor = capsnets.load("pt_capsnet-cifar10")
+    recipe = apply_recipe(predictor.task, {"model": "pt_capsnet"}, find_named("cifar10"))
+    assert predictor.options.items() >= recipe.options.items()
+    assert (predictor.classes[:2], predictor.preprocessing.size) == (("airplane", "automobile"), (32, 32))

@@ -32,9 +32,10 @@ def additions():
 def test_their_generated_tests_pass(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(capsnets.__path__[0], tmp_path / "src/capsnets", ignore=ignored)
-    for name in ("tests", "benchmarks"):
+    for name in ("tests", "benchmarks", "docs"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=ignored)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
     for source, line in additions():
         _, module, _, name, *_ = line.split()
         path = tmp_path / "src" / module.replace(".", "/")

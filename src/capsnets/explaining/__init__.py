@@ -55,7 +55,10 @@ def explain(
     default_folder = Path("explain") if is_shipped else file.parent / "explain"
     folder = first_free(default_folder) if out is None else Path(out).expanduser()
     require_empty(folder)
-    split = cache(partial(open_split, run, predictor, SAMPLE if is_shipped and data is None else data))
+    if is_shipped and data is None:
+        trained_on = file.stem.partition("-")[2]
+        data = SAMPLE if SAMPLE.startswith(trained_on) else trained_on  # the sample needs no download
+    split = cache(partial(open_split, run, predictor, data))
     preprocessing = predictor.preprocessing
     inputs = [] if images is None else expand_inputs(images, preprocessing.channels)
     if (asked := len(inputs) or count) > MAX_IMAGES:
