@@ -8,8 +8,13 @@ import torch
 
 import capsnets
 from capsnets.cli import main
+from capsnets.data.named import find_named
 from capsnets.studies import cells, tables
 from capsnets.studies.costs import peak_megabytes
+from capsnets.studies.presets import all_presets
+from capsnets.tasks import get_task
+from capsnets.training.setup.recipes import apply_recipe
+from capsnets.utils.modules import count_parameters
 from tests.files import stripes, write_idx
 
 TINY = "pt_small:{channels: [8], widths: [[4, 4]], class_dim: 4}"
@@ -96,6 +101,8 @@ def test_names_stay_text():
         ("compare", {"models": ["unet", "pt_small"]}, "one task"),
         ("compare", {"models": "pt_small:8"}, "Write it as"),
         ("affine", {"models": "yolo"}, "takes classifiers"),
+        ("compare", {"table": "pt-2"}, "belongs to the affine study"),
+        ("compare", {"table": "pt-6"}, "Give its folder as the data"),
         ("memory", {"out": ".."}, "exists already"),
     ],
 )
@@ -119,3 +126,34 @@ def test_a_cell_that_diverges_is_shown_and_changed_data_is_run_anew(monkeypatch)
     assert len(list(Path("studies/compare/cells").glob("*.json"))) == 4
     with pytest.raises(FileExistsError):
         capsnets.study("memory", out="studies/compare")
+
+
+# Classes, channels and side. The tables whose data the user gives have the models' defaults.
+PROBLEMS = {"cifar10": (10, 3, 32), "cifar100": (100, 3, 32), "fashion-mnist": (10, 1, 28), None: (None, 3, None)}
+# Rows whose printed size the network here does not have, with the millions that they have here.
+OTHER_SIZES = {("mixcaps-2", "ar_capsnet"): 3.52, ("pt-6", "unet"): 28.95}
+
+
+@pytest.mark.parametrize("table", all_presets())
+def test_a_tables_preset_builds_its_rows_at_their_printed_sizes(table):
+    preset, sizes, expected = all_presets()[table], {}, {}
+    for text, printed in preset.rows.items():
+        given = cells.read_model(text) | {"recipe": "paper"}
+        task = get_task(capsnets.models.model_info(given["model"]).task)
+        config = apply_recipe(task, given, preset.data and find_named(preset.data))
+        with torch.device("meta"):
+            model = capsnets.create_model(config.model, *PROBLEMS[preset.data], **config.options)
+        assert config.holdout == (0 if preset.data else 0.1)
+        if printed is not None:
+            sizes[text] = count_parameters(model) / 1e6
+            expected[text] = OTHER_SIZES.get((table, config.model), printed)
+    assert sizes == pytest.approx(expected, rel=0.015)
+
+
+def test_a_table_gives_the_models_and_the_protocol(stripes_folder, monkeypatch):
+    asked = []
+    monkeypatch.setattr(cells, "estimate_seconds", lambda runs: asked.extend(runs) or 0)
+    capsnets.study("compare", table="mixcaps-4", data=stripes_folder, seeds=1, dry_run=True, progress=False)
+    assert [(run["recipe"], run["options"].get("iterations")) for run in asked] == [
+        ("paper", passes) for passes in (1, 2, 4, None, None)
+    ]

@@ -232,3 +232,16 @@ def test_unusual_backbones_give_a_gradient_to_all_that_asks_for_one(backbone):
     model(torch.randn(2, 1, 28, 40)).square().sum().backward()
     assert all((weight.grad is not None) == weight.requires_grad for weight in model.parameters())
     assert sum(weight.requires_grad for weight in model.parameters()) > 0.9 * len(list(model.parameters()))
+
+
+@pytest.mark.slow
+def test_each_of_mixcaps_three_decoders_learns_from_its_own_poses(tiny):
+    options = SMALL["mixcaps_simple"] | {"decoder": "own"}
+    predictor = capsnets.train(**tiny | {"model": "mixcaps_simple", "options": options, "epochs": 12}).predictor
+    images, labels = (torch.from_numpy(array) for array in stripes(30, seed=2))
+    pixels, model = images[:, None] / 255, predictor.model
+    poses = model.class_capsules(predictor.preprocessing.normalize(images[:, None])).poses
+    drawn = model.decoder.draw_all(poses, labels.long())
+    assert all(F.mse_loss(one, pixels) < 0.8 * F.mse_loss(torch.full_like(one, 0.5), pixels) for one in drawn)
+    without_vectors = model.decoder.draw_all(poses * (torch.arange(32) < 16), labels.long())
+    assert [torch.equal(*pair) for pair in zip(drawn, without_vectors, strict=True)] == [True, False, False]

@@ -35,7 +35,7 @@ def test_lists_the_papers_classifiers_and_their_twins():
         ("pt_small", {"tune_first": "no"}, "False, True for tune_first"),
         ("mixcaps_simple", {"paths": "all"}, "'both', 'matrix', 'vector' for paths"),
         ("mixcaps_hybrid", {"dim": 8}, "square dim such as 16 or 36, but got 8"),
-        ("em_capsnet", {"backbone": "vgg"}, "'own', 'simple', 'resnet' for backbone"),
+        ("em_capsnet", {"backbone": "vgg"}, "'own', 'simple', 'resnet', 'wide_resnet' for backbone"),
         ("em_capsnet", {"capsules": [8, 8]}, "three numbers for capsules"),
         ("capsnet", {"decoder": True}, "None, 'linear', 'transposed' for decoder"),
         ("pt_small", {"num_classes": 0}, "at least 1 for num_classes"),

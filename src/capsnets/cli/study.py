@@ -14,6 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", help="ablation, affine, compare or memory.")
     parser.add_argument("--out", help="The study's folder. By default studies/NAME.")
     parser.add_argument("--protocol", default="short", help="short, or the paper's: paper.")
+    parser.add_argument(
+        "--table", help="A paper's table, from pt-2 to pt-7 or mixcaps-2 to mixcaps-6, in its protocol."
+    )
     parser.add_argument("--data", nargs="+", help="A data set's name or path; for the ablation, several.")
     parser.add_argument(
         "--models",

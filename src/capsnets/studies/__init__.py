@@ -7,6 +7,7 @@ from pathlib import Path
 from capsnets.ops.checks import check_choice, check_positive
 from capsnets.studies import ablation, affine, compare, memory
 from capsnets.studies.cells import StudyArguments, run_cells
+from capsnets.studies.presets import find_preset
 from capsnets.studies.tables import Table, write_tables
 
 _STUDIES = {"ablation": ablation, "affine": affine, "compare": compare, "memory": memory}
@@ -17,6 +18,7 @@ def study(
     *,
     out: str | os.PathLike[str] | None = None,
     protocol: str = "short",
+    table: str | None = None,
     data: str | os.PathLike[str] | Sequence[str] | None = None,
     models: str | Sequence[str] | None = None,
     seeds: int | None = None,
@@ -35,6 +37,7 @@ def study(
     Args:
         name: of the study.
         out: by default `studies/NAME`, or with `run` `studies/NAME-RUN`.
+        table: one of the papers' tables, such as "mixcaps-2". It gives the models and the data, in the paper protocol.
         models: names or import paths, each perhaps with options, as in `"resnet110:{depth: 20}"`.
         data: a data set's name or path; for "ablation", several.
         seeds: how many, from 0.
@@ -49,10 +52,20 @@ def study(
     """
     check_choice("study", "name", name, _STUDIES)
     check_choice("study", "protocol", protocol, ("short", "paper"))
+    if table is not None and run is not None:
+        raise ValueError("A table trains its own models, so it takes no run.")
     counts = {"seeds": seeds, "epochs": epochs, "max_images": max_images}
     check_positive("study", **{key: count for key, count in counts.items() if count is not None})
     data_sets = [os.fspath(data)] if isinstance(data, str | os.PathLike) else data
     model_names = [models] if isinstance(models, str) else models
+    if table is not None:
+        preset = find_preset(name, table)
+        protocol = "paper"
+        model_names = model_names or list(preset.rows)
+        if data_sets is None and preset.data is not None:
+            data_sets = [preset.data]
+        if data_sets is None and "data" not in _STUDIES[name].REFUSED_ARGUMENTS:
+            raise ValueError(f"The data set of the table {table} cannot be downloaded. Give its folder as the data.")
     run_path = os.fspath(run) if run else None
     arguments = StudyArguments(
         protocol, data_sets, model_names, seeds, epochs, max_images, run_path, batch_sizes, device

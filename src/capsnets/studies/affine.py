@@ -29,7 +29,7 @@ REFUSED_ARGUMENTS = ("batch_sizes",)
 GRID = ((0, 0), (2, 30), (2, 60), (2, 90), (2, 180))
 """The largest shift in pixels, and the largest turn in degrees."""
 _SHORT_MODELS = ("pt_capsnet", "resnet110:{depth: 20}", "efficient_capsnet", "sovnet")
-_PAPER_MODELS = ("capsnet", "em_capsnet", "gcaps", "sr_capsnet", "deepcaps:{side: 32}", "sovnet", "pt_capsnet")
+_PAPER_TABLE = "pt-2"
 _SHORT_TEST_IMAGES = 2000
 
 
@@ -47,7 +47,7 @@ def cells(arguments: StudyArguments) -> list[Cell]:
         return [Cell(labels, None, lambda _: _test(arguments.run, data, arguments.device, most, model), identity)]
 
     _, data = read_data(arguments.one_data_set("fashion-mnist" if arguments.is_short else "cifar10"))
-    models = arguments.read_models(_SHORT_MODELS, _PAPER_MODELS)
+    models = arguments.read_models(_SHORT_MODELS, _PAPER_TABLE)
     for model_settings in models.values():
         request = make_request(data=data, **model_settings)
         _require_classifier(request.info.name, request.task)

@@ -17,6 +17,7 @@ from capsnets.data.files.listing import list_files
 from capsnets.deploy.weights import FORMAT_VERSION
 from capsnets.models import resolve_model
 from capsnets.studies.costs import estimate_seconds
+from capsnets.studies.presets import all_presets
 from capsnets.training.run import Run, train
 from capsnets.training.setup.config_file import SettingsLoader
 from capsnets.training.setup.recipes import find_recipe
@@ -53,9 +54,10 @@ class StudyArguments(NamedTuple):
         given = {"epochs": self.epochs, "max_images": self.max_images}
         return short | {name: value for name, value in given.items() if value is not None}
 
-    def read_models(self, short: Sequence[str], paper: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """`read_model` of each of the user's models, or else of the protocol's."""
-        return {text: read_model(text) for text in self.models or (short if self.is_short else paper)}
+    def read_models(self, short: Sequence[str], paper_table: str) -> dict[str, dict[str, Any]]:
+        """`read_model` of each of the user's models, or else of the `short` protocol's or of the paper's table."""
+        defaults = short if self.is_short else all_presets()[paper_table].rows
+        return {text: read_model(text) for text in self.models or defaults}
 
     def one_data_set(self, default: str) -> str:
         if self.data and len(self.data) > 1:

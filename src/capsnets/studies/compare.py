@@ -13,14 +13,14 @@ from capsnets.utils.modules import copy_model
 
 REFUSED_ARGUMENTS = ("run",)
 _SHORT_MODELS = ("pt_small", "pt_capsnet", "resnet110:{depth: 20}", "mixcaps_simple", "efficient_capsnet")
-_PAPER_MODELS = ("resnet110", "pt_resnet110", "wrn28", "pt_wrn28", "densenet100", "pt_densenet100")
+_PAPER_TABLE = "pt-3"
 _MEMORY_BATCH = 8
 
 
 def cells(arguments: StudyArguments) -> list[Cell]:
     """The short protocol gives all models the same epochs and images; the paper's gives each its own recipe."""
     _, data = read_data(arguments.one_data_set("fashion-mnist-sample" if arguments.is_short else "cifar10"))
-    models = arguments.read_models(_SHORT_MODELS, _PAPER_MODELS)
+    models = arguments.read_models(_SHORT_MODELS, _PAPER_TABLE)
     tasks = {make_request(data=data, **model).task.name for model in models.values()}
     if len(tasks) > 1:
         raise ValueError(f"The models must have one task, but these are for {' and '.join(sorted(tasks))}.")

@@ -10,14 +10,15 @@ from capsnets.data.named import find_named
 from capsnets.deploy.devices import choose_device
 from capsnets.models import resolve_model
 from capsnets.ops.checks import check_positive
-from capsnets.studies.cells import Cell, Row, StudyArguments, read_model
+from capsnets.studies.cells import Cell, Row, StudyArguments
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, grouped
 from capsnets.tasks import get_task
 from capsnets.training.setup.recipes import apply_recipe, recipes_of
 
 REFUSED_ARGUMENTS = ("data", "seeds", "epochs", "max_images", "run")
-_MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")
+_PAPER_TABLE = "mixcaps-6"
+_SHORT_MODELS = ("inverted_simple", "mixcaps_hybrid", "mixcaps_simple")
 _CLASSES = 100
 
 
@@ -26,8 +27,8 @@ def cells(arguments: StudyArguments) -> list[Cell]:
     check_positive("The memory study", batch_sizes=min(sizes))
     device = choose_device(arguments.device)
     return [
-        Cell({"model": text, "batch": size}, None, partial(_measure, read_model(text), size, device), device.type)
-        for text, size in product(arguments.models or _MODELS, sizes)
+        Cell({"model": text, "batch": size}, None, partial(_measure, settings, size, device), device.type)
+        for (text, settings), size in product(arguments.read_models(_SHORT_MODELS, _PAPER_TABLE).items(), sizes)
     ]
 
 

@@ -39,7 +39,7 @@ class TrainOutput(NamedTuple):
 
     scores: Tensor
     reconstruction: Tensor | None = None
-    """The decoder's images."""
+    """The decoder's images `[batch, in_channels, H, W]`, or several decoders' along an axis before those."""
     activations: Tensor | None = None
     """`[batch, classes]`, where they are an output beside the scores."""
 

@@ -39,8 +39,8 @@ def capsnet(
     """CapsNet, with dynamic routing. Its scores are the class capsules' lengths.
 
     By default it is the MNIST network, which is also what MixCaps compares with on CIFAR. Its own paper's CIFAR-10
-    form has `padded=True`, `capsules=64` and `leaky=True`. `backbone` is "own", "simple" or "resnet". On the last
-    two, which halve the image themselves, the primary capsules have a stride of 1.
+    form has `padded=True`, `capsules=64` and `leaky=True`. `backbone` is "own", or MixCaps' "simple", "resnet" or
+    "wide_resnet". On those, which halve the image themselves, the primary capsules have a stride of 1.
     """
     check_positive(problem.model_name, class_dim=class_dim)
     padding = _KERNEL_SIZE // 2 if padded else 0

@@ -37,7 +37,7 @@ def em_capsnet(
     """Matrix capsules with EM routing. Its scores are the logits of the class activations.
 
     `width` is the paper's A and `capsules` are its B, C and D. Its smallNORB forms have `width=32`, and `width=64`
-    with `capsules=(8, 16, 16)`. `backbone` is "own", "simple" or "resnet".
+    with `capsules=(8, 16, 16)`. `backbone` is "own", "simple", "resnet" or "wide_resnet".
     """
     if not isinstance(capsules, list | tuple) or len(capsules) != 3:
         raise ValueError(

@@ -35,7 +35,8 @@ def sr_capsnet(
 ) -> Classifier:
     """SR-CapsNet, with self-routing. Its scores are class probabilities.
 
-    `depth` is 1 or 2 routed layers, the paper's SR-1 and SR-2. `backbone` is "own" (a ResNet-20), "simple" or "resnet".
+    `depth` is 1 or 2 routed layers, the paper's SR-1 and SR-2. `backbone` is "own" (a ResNet-20), "simple", "resnet"
+    or "wide_resnet".
     """
     check_choice(problem.model_name, "depth", depth, (1, 2))
     if wants_paper_backbone(problem, backbone):

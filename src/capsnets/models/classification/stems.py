@@ -17,8 +17,8 @@ from capsnets.ops.checks import Pair, check_choice, check_positive
 from capsnets.ops.layout import from_storage_order, to_storage_order
 from capsnets.ops.pooling import adaptive_mean
 
-SHARED_WIDTHS = {"simple": 256, "resnet": 128}
-"""MixCaps' two backbones, on which every router can sit, and their widths on CIFAR-10."""
+SHARED_WIDTHS = {"simple": 256, "resnet": 128, "wide_resnet": 256}
+"""MixCaps' backbones, on which every router can sit, and their widths on CIFAR-10."""
 SHARED_GRID = 16
 MIN_GRID_FOR_TWO_LAYERS = 7
 """The smallest side that holds a 3x3 window with a stride of 2, and then another."""
@@ -62,13 +62,17 @@ class Resize(nn.Module):
 
 
 def shared_backbone(problem: Problem, name: str, width: int | None) -> Backbone:
-    """One convolution, or the first seven blocks of a ResNet-34. Both halve the image."""
+    """One convolution, or the first seven blocks of a ResNet-34. All halve the image.
+
+    The first three blocks have half the `width`, or in "wide_resnet" a quarter.
+    """
     check_choice(problem.model_name, "backbone", name, SHARED_WIDTHS)
     width = SHARED_WIDTHS[name] if width is None else width
     if name == "simple":
         return convolution(problem, width, 3, stride=2, padding=1)
     check_positive(problem.model_name, width=width)
-    return _residual(problem, [math.ceil(width / 2), width], [3, 4], ResidualBlock)
+    first_width = math.ceil(width / (4 if name == "wide_resnet" else 2))
+    return _residual(problem, [first_width, width], [3, 4], ResidualBlock)
 
 
 def wants_paper_backbone(problem: Problem, backbone: str) -> bool:

@@ -1,5 +1,5 @@
 # Each model has a short `default` recipe and the `paper`'s. The keys are settings, and those that are
-# left out have their defaults. `for_data` changes some of them for a named data set.
+# left out have their defaults. `for_data` changes some of them for one named data set, and `for_named_data` for all.
 # A registered model that is not listed gets those of `others`, and the user's own network those of `unregistered`.
 
 shared:
@@ -21,6 +21,7 @@ shared:
     label_smoothing: 0.0
     shift: 4
     flip: true
+    for_named_data: &whole_training_set {holdout: 0.0}
   - &resnet {<<: *paper, epochs: 160}
   - &wrn {<<: *paper, epochs: 200, milestones: [0.3, 0.6, 0.8], decay: 0.2, weight_decay: 5.0e-4}
   - &resnet_forms {cifar100: {options: {head: strided}}}
@@ -37,7 +38,7 @@ shared:
   - &brief {epochs: 1, shift: 0, flip: false}
   - &inverted_paper {<<: *paper, epochs: 350, milestones: [0.428571, 0.714286], weight_decay: 5.0e-4}
   - &mixcaps_paper {<<: *inverted_paper, batch_size: 16, learning_rate: 0.01, loss: binary_cross_entropy}
-  - &adam_paper {<<: *default, optimizer: adam, schedule: exponential, weight_decay: 0.0, label_smoothing: 0.0}
+  - &adam_paper {<<: *default, optimizer: adam, schedule: exponential, weight_decay: 0.0, label_smoothing: 0.0, for_named_data: *whole_training_set}
 
 others: {default: *default}
 # Adam, since such a network may have no norms, on which the rates above rely.

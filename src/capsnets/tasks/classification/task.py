@@ -47,7 +47,8 @@ class Classification(Task):
         loss = (losses * context.class_weights[targets]).sum()
         if reconstruction is None:
             return loss
-        return loss + config.reconstruction * len(images) * model.decoder.error(reconstruction.float(), images / 255)
+        error = model.decoder.error(reconstruction.float(), (images / 255).expand_as(reconstruction))
+        return loss + config.reconstruction * len(images) * error
 
     def evaluate_batch(
         self, model: Any, logits: Tensor, targets: Tensor, split: Split, indices: Tensor

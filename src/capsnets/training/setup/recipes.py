@@ -41,8 +41,9 @@ def apply_recipe(task: Task, given: dict[str, Any], named: NamedData | None) -> 
         task, asked.model, asked.recipe
     )
     by_data = recipe.pop("for_data", {})
+    for_any_named = recipe.pop("for_named_data", {})
     if named is not None:
-        recipe |= by_data.get(named.name, {})
+        recipe |= for_any_named | by_data.get(named.name, {})
     if recipe.get("loss") not in task.losses:
         recipe["loss"] = task.losses[0]
     if is_user_code(asked.loss):
