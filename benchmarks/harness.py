@@ -94,7 +94,7 @@ def compare(contenders: dict[str, Callable[[], Workload]], rounds: int, huge_pag
 def compare_here(workloads: Sequence[Workload], rounds: int) -> list[float]:
     """Only the seconds of each, in this process, which is quick enough for hundreds of cases."""
     turns = [[workload.time_turn(0.03) for workload in workloads] for _ in range(rounds)]
-    return [statistics.median(own) for own in zip(*turns, strict=True)]
+    return [statistics.median(timings) for timings in zip(*turns, strict=True)]
 
 
 def peak_megabytes() -> float:

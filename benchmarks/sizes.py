@@ -76,10 +76,10 @@ def main() -> None:
             if arguments.each:
                 print(f"{layer} {size}: {1000 * ours:.2f} ms, {baseline / ours:.2f}x", flush=True)
     print("| Layer | Sizes | Baseline / ours: median | Best | Worst | At |\n|---|--:|--:|--:|--:|---|")
-    for layer, own in ratios.items():
-        worst = min(own, key=own.__getitem__)
-        spread = (statistics.median(own.values()), max(own.values()), own[worst])
-        print(f"| `{layer}` | {len(own)} | {' | '.join(f'{ratio:.1f}' for ratio in spread)} | {worst} |")
+    for layer, layer_ratios in ratios.items():
+        worst = min(layer_ratios, key=layer_ratios.__getitem__)
+        spread = (statistics.median(layer_ratios.values()), max(layer_ratios.values()), layer_ratios[worst])
+        print(f"| `{layer}` | {len(layer_ratios)} | {' | '.join(f'{ratio:.1f}' for ratio in spread)} | {worst} |")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ from capsnets.tasks import get_task
 from capsnets.training.setup.recipes import recipes_of
 
 SMALL = {name: model_info(name).test_options[0] for name in capsnets.list_models()}
-DENSE_MODELS = capsnets.list_models("segmentation") + capsnets.list_models("detection")
+DENSE_MODELS = [
+    name for name in capsnets.list_models() if get_task(model_info(name).task).model_task != "classification"
+]
 FORMS = [
     (name, variant)
     for name in capsnets.list_models("classification")

@@ -45,8 +45,8 @@ def table(header, cells, separator=","):
 
 
 def masks_of(source, split="train"):
-    own = source.splits[split].annotations
-    return np.stack([own[row] for row in range(len(own))])
+    stored = source.splits[split].annotations
+    return np.stack([stored[row] for row in range(len(stored))])
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -66,7 +66,7 @@ def test_an_excel_workbook():
         ["Stripes, May"],
         [],
         [None, "Image", "Class"],
-        *([None, f"img{n}", 5.0 * own] for n, own in enumerate(LABELS)),
+        *([None, f"img{n}", 5.0 * label] for n, label in enumerate(LABELS)),
     ):
         sheet.append(row)
     book.save(DATA / "labels.xlsx")
@@ -229,7 +229,9 @@ def test_masks_and_boxes_from_python_train_as_their_files_do():
     images, scenes = zip(*shapes(12), strict=True)
     masks = torch.tensor(np.stack(write_masks(DATA / "masks", 12)))[:, None].float()
     write_voc(DATA / "boxes", 12)
-    targets = [{"boxes": torch.tensor([box[1:] for box in own]), "labels": [box[0] for box in own]} for own in scenes]
+    targets = [
+        {"boxes": torch.tensor([box[1:] for box in scene]), "labels": [box[0] for box in scene]} for scene in scenes
+    ]
     for model, files, objects in (
         ("pt_unet", "masks", (np.stack(images), masks)),
         ("pt_yolo", "boxes", list(zip(images, targets, strict=True))),
@@ -364,7 +366,9 @@ def test_predict_goes_on_past_a_bad_file(run, capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["predict", str(run.folder), "data", "--json"])
     printed = capsys.readouterr()
-    expected = [own._asdict() for own in run.predict([path for path in sorted(DATA.iterdir()) if path.stem != "img3"])]
+    expected = [
+        result._asdict() for result in run.predict([path for path in sorted(DATA.iterdir()) if path.stem != "img3"])
+    ]
     assert [json.loads(line) for line in printed.out.splitlines()] == expected
     assert (stopped.value.code, "img3.png" in printed.err) == (1, True)
 
@@ -426,7 +430,7 @@ def test_the_given_yolo_file_decides_the_root_the_splits_and_the_names():
     found = {}
     for file in (DATA / "first.yaml", DATA / "second.yaml", Path("elsewhere/third.yml")):
         splits = open_source(file, task="detection").splits
-        found[splits["train"].annotations.classes] = {split: len(own.labels) for split, own in splits.items()}
+        found[splits["train"].annotations.classes] = {split: len(records.labels) for split, records in splits.items()}
     assert found == {
         ("cat", "dog"): {"train": 4, "validation": 2},
         ("0", "1"): {"train": 2, "validation": 4},
@@ -454,7 +458,9 @@ def test_a_yolo_file_that_does_not_match_its_data_is_explained(text, message):
 
 def test_coco_boxes_in_fractions_are_refused():
     write_coco(
-        DATA, 3, lambda own: [entry.update(bbox=[n / 56 for n in entry["bbox"]]) for entry in own["annotations"]]
+        DATA,
+        3,
+        lambda content: [entry.update(bbox=[n / 56 for n in entry["bbox"]]) for entry in content["annotations"]],
     )
     with pytest.raises(ValueError, match="within the first pixel"):
         open_source(DATA, task="detection")
@@ -480,7 +486,7 @@ def test_a_table_gives_groups_however_the_data_is_named(form):
 def test_a_table_of_groups_beside_class_folders(column, given):
     for index, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
         save(image, DATA / f"{NAMES[label]}/{index}.png")
-    write_text(DATA / "meta.csv", f"image,{column}\n" + "".join(f"{n}.png,{own}\n" for n, own in enumerate(LABELS)))
+    write_text(DATA / "meta.csv", f"image,{column}\n" + "".join(f"{n}.png,{label}\n" for n, label in enumerate(LABELS)))
     train = open_source(DATA, group_column=given).splits["train"]
     assert {*zip(train.labels, train.groups[column], strict=True)} == {*zip(NAMES, "012", strict=True)}
 

@@ -104,7 +104,9 @@ def test_the_window_is_stored_and_applied_everywhere(tiny):
     assert predictor.preprocessing.window == ((-900, 400),)
     windowed = torch.from_numpy((scans[:4, None].clip(-900, 400) + 900) * (255 / 1300)).float()
     expected = predictor.scores(windowed)
-    assert [own.score for own in predictor.predict(scans[:4])] == pytest.approx(expected.softmax(1).amax(1).tolist())
+    assert [result.score for result in predictor.predict(scans[:4])] == pytest.approx(
+        expected.softmax(1).amax(1).tolist()
+    )
     with pytest.raises(ValueError, match="has 8 bits, but the model's images have more"):
         predictor.predict(images[0])
     capsnets.export("run", "scans.onnx")
@@ -172,7 +174,7 @@ def test_resizing_takes_means_along_an_axis_that_shrinks(sizes, channels, turned
     (rows, growth, factor), columns = sizes, 5
     image = GENERATOR.uniform(0, 1, (1, columns * factor, channels)).repeat(rows, 0)
     expected = 255 * image[:1].reshape(1, columns, factor, channels).mean(2).repeat(rows + growth, 0)
-    image, expected = (own.transpose(1, 0, 2) if turned else own for own in (image, expected))
+    image, expected = (array.transpose(1, 0, 2) if turned else array for array in (image, expected))
     image_format = ImageFormat(size=expected.shape[:2], channels=channels, deep=True)
     np.testing.assert_allclose(image_format.prepare(image, ""), expected, atol=1e-3)
 
@@ -232,7 +234,7 @@ def test_dicom_slices_are_in_hounsfield_units_and_a_patient_stays_in_one_split()
     for index, (image, label) in enumerate(zip(images, labels, strict=True)):
         write_dicom(Path(f"scans/{label}/{index}.dcm"), image * np.uint16(4), f"{label}-{index // 12}")
     assert np.array_equal(read_image(Path("scans/1/1.dcm"))[..., 0], images[1] * 8.0 - 1024)
-    patients = [{(name[0], int(Path(name).stem) // 12) for name in own.origins()} for own in load("scans").splits]
+    patients = [{(name[0], int(Path(name).stem) // 12) for name in split.origins()} for split in load("scans").splits]
     assert list(map(len, patients)) == [9, 3, 3]
 
 

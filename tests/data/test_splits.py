@@ -23,7 +23,7 @@ samples = st.lists(
 
 def records(pictures, labels, **groups):
     images = np.array(pictures, ">u4").view(np.uint8).reshape(-1, 2, 2, 1)
-    names = {column: np.array([str(group or "") for group in own]) for column, own in groups.items()}
+    names = {column: np.array([str(group or "") for group in members]) for column, members in groups.items()}
     return Records(images, np.array(labels), groups=names)
 
 
@@ -74,7 +74,7 @@ def test_units_are_the_connected_samples(samples):
         for other in range(row):
             if any(sample[n] == samples[other][n] and (sample[n] or n == 0) for n in range(3)):
                 joined = expected[row] | expected[other]
-                expected = [joined if index in joined else own for index, own in enumerate(expected)]
+                expected = [joined if index in joined else unit for index, unit in enumerate(expected)]
     assert find_units(source_of(samples).splits["train"]).tolist() == list(map(min, expected))
 
 
@@ -82,8 +82,11 @@ def test_units_are_the_connected_samples(samples):
 def test_the_order_of_the_files_has_no_say(samples, random):
     shuffled = random.sample(samples, len(samples))
     drawn = [
-        {split: sorted(own[row] for row in part.rows) for split, part in try_to_divide(source_of(own), 0.2).items()}
-        for own in (samples, shuffled)
+        {
+            split: sorted(ordering[row] for row in part.rows)
+            for split, part in try_to_divide(source_of(ordering), 0.2).items()
+        }
+        for ordering in (samples, shuffled)
     ]
     assert drawn[0] == drawn[1]
 
@@ -92,7 +95,7 @@ def test_the_order_of_the_files_has_no_say(samples, random):
 def test_copies_leave_the_training_split_and_the_test_split_stays(train, validation, test):
     given = {"train": train, "validation": validation, "test": test}
     parts = try_to_divide(
-        Source("memory", None, {name: records(own, [0] * len(own)) for name, own in given.items()}), 0.1
+        Source("memory", None, {name: records(values, [0] * len(values)) for name, values in given.items()}), 0.1
     )
     kept = {split: [given[split][row] for row in part.rows] for split, part in parts.items()}
     assert kept["test"] == test
@@ -106,11 +109,11 @@ def test_no_run_in_a_line_of_fine_tunings_is_tested_on_what_one_has_seen(data_se
     for pictures in map(sorted, data_sets):
         pool = records(pictures, [picture % 2 for picture in pictures])
         parts = try_to_divide(Source("memory", None, {"train": pool}), 0.1, record)
-        own = {split: {pictures[row] for row in part.rows} for split, part in parts.items()}
-        assert own["test"].isdisjoint(seen)
-        assert own["validation"].isdisjoint(trained)
-        trained |= own["train"]
-        seen |= own["train"] | own["validation"]
+        by_split = {split: {pictures[row] for row in part.rows} for split, part in parts.items()}
+        assert by_split["test"].isdisjoint(seen)
+        assert by_split["validation"].isdisjoint(trained)
+        trained |= by_split["train"]
+        seen |= by_split["train"] | by_split["validation"]
         found = (
             [fingerprint(pool.images[row]) for row in parts[split].rows] for split in ("train", "validation", "test")
         )

@@ -69,7 +69,7 @@ def test_every_model_exports(name):
         capsnets.export(".", out)
         assert capsnets.__path__[0].encode() not in Path(out).read_bytes()
 
-    assert [(own.domain, own.version) for own in onnx.load("model.onnx").opset_import] == [("", 18)]
+    assert [(opset.domain, opset.version) for opset in onnx.load("model.onnx").opset_import] == [("", 18)]
     session = onnxruntime.InferenceSession("model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, 20, 37]
     assert json.loads(session.get_modelmeta().custom_metadata_map["capsnets"])["classes"] == list("abcd")
@@ -95,6 +95,6 @@ def test_an_export_that_disagrees_or_would_overwrite_is_not_written(run, monkeyp
 
 def test_an_exported_program_can_be_cast(run):
     capsnets.export(run, "model.pt2")
-    program, own = torch.export.load("model.pt2").module(), run.predictor.preprocessing
-    images = 255 * torch.rand(2, own.channels, *own.size)
+    program, preprocessing = torch.export.load("model.pt2").module(), run.predictor.preprocessing
+    images = 255 * torch.rand(2, preprocessing.channels, *preprocessing.size)
     assert_near(program(images), program.double()(images.double()), 1e-4)

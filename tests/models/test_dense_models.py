@@ -50,7 +50,9 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     outputs = model(torch.randn(2, channels, *size))
     assert outputs.shape[2] == 5 + classes if outputs.ndim == 3 else outputs.shape == (2, classes, *size)
     outputs.square().mean().backward()
-    assert [name for name, own in model.named_parameters() if not (own.grad.isfinite().all() and own.grad.any())] == []
+    assert [
+        name for name, weight in model.named_parameters() if not (weight.grad.isfinite().all() and weight.grad.any())
+    ] == []
     assert model.eval()(torch.randn(1, channels, 1, 3)).isfinite().all()
 
 
@@ -107,7 +109,7 @@ def test_a_backbone_takes_its_weights_from_a_file():
     weights = timm.create_model("test_resnet").state_dict()
     safetensors.torch.save_file(weights, "trained.safetensors")
     model = capsnets.create_model("deeplabv3plus", pretrained="trained.safetensors", **SMALL["deeplabv3plus"])
-    assert all(torch.equal(own, weights[name]) for name, own in model.backbone.network.state_dict().items())
+    assert all(torch.equal(tensor, weights[name]) for name, tensor in model.backbone.network.state_dict().items())
     with pytest.raises(OSError, match=r"Could not load the pretrained weights of test_resnet from gone\.pt"):
         capsnets.create_model("deeplabv3plus", pretrained="gone.pt", **SMALL["deeplabv3plus"])
     with pytest.raises(ValueError, match="no backbone 'hf-hub:someone/net'"):

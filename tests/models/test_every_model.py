@@ -211,7 +211,7 @@ def test_compile_captures_one_graph(name):
         scores, expected = torch.compile(model, fullgraph=True, backend="aot_eager")(images), model(images)
     assert_near(scores, expected, 1e-4)
     first = next(model.parameters())
-    assert_near(*(torch.autograd.grad(own.square().sum(), first)[0] for own in (scores, expected)), 1e-3)
+    assert_near(*(torch.autograd.grad(outputs.square().sum(), first)[0] for outputs in (scores, expected)), 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_average_precision_equals_pycocotools(seed):
         # An area outside every range is how pycocotools is told to ignore a box that is no crowd.
         flags = [{"iscrowd": crowd, "area": -1 if hard else 1} for hard, crowd in zip(*truth[3:], strict=True)]
         actual += zip(itertools.repeat(image), labels, corners, flags)
-        guessed += zip(itertools.repeat(image), found.labels, found.corners, ({"score": own} for own in scores))
+        guessed += zip(itertools.repeat(image), found.labels, found.corners, ({"score": score} for score in scores))
     oracle = COCOeval(as_coco(actual, 6), as_coco(guessed, 6), "bbox")
     for stage in (oracle.evaluate, oracle.accumulate, oracle.summarize):
         stage()
@@ -85,10 +85,10 @@ def literal_loss(candidates, targets, all_anchors, size):
                 continue
             for column, row in ((x, y), (x + (-1 if x % 1 < 0.5 else 1), y), (x, y + (-1 if y % 1 < 0.5 else 1))):
                 if 0 <= column < columns and 0 <= row < rows:
-                    own = level[index := (image, int(row), int(column), anchor)]
-                    miss = ops.complete_box_iou_loss(ops.box_convert(own[:4], "cxcywh", "xyxy"), box)
+                    candidate = level[index := (image, int(row), int(column), anchor)]
+                    miss = ops.complete_box_iou_loss(ops.box_convert(candidate[:4], "cxcywh", "xyxy"), box)
                     objectness[index] = max(objectness[index], 1 - miss.item())
-                    wrong = F.binary_cross_entropy_with_logits(own[5:], torch.eye(classes)[label])
+                    wrong = F.binary_cross_entropy_with_logits(candidate[5:], torch.eye(classes)[label])
                     losses.append(0.05 * miss + 0.5 * classes / 80 * wrong * (classes > 1))
         total += weight * F.binary_cross_entropy_with_logits(level[..., 4], objectness)
         total += sum(losses) / max(len(losses), 1)
@@ -100,8 +100,8 @@ def literal_loss(candidates, targets, all_anchors, size):
 def test_the_loss_equals_a_loop_over_boxes(classes, count, on_cpu, monkeypatch):
     model, generator = capsnets.create_model("yolo", classes, **SMALL["yolo"]), np.random.default_rng(0)
     candidates, targets = model(torch.randn(2, 3, 100, 117)).detach().requires_grad_(), -torch.ones(2, 6, 5)
-    for own in targets:
-        own[:count] = torch.tensor(
+    for image_targets in targets:
+        image_targets[:count] = torch.tensor(
             np.c_[random_corners(generator, count, 100), generator.integers(classes, size=count)]
         )
     monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu, raising=False)
@@ -118,8 +118,8 @@ def test_a_candidate_is_decoded_from_its_own_cell_and_anchor():
     candidates = model(torch.randn(2, 3, 33, 64))
     assert candidates.shape == (2, 3 * (5 * 8 + 3 * 4 + 2 * 2), 7)
     row, column, anchor = 2, 1, 1
-    own = candidates[0, 3 * (5 * 8 + row * 4 + column) + anchor, :4]
-    assert own.tolist() == pytest.approx([(1 + column) * 16, (1 + row) * 16, 2.25 * 62, 2.25 * 45])
+    decoded = candidates[0, 3 * (5 * 8 + row * 4 + column) + anchor, :4]
+    assert decoded.tolist() == pytest.approx([(1 + column) * 16, (1 + row) * 16, 2.25 * 62, 2.25 * 45])
 
 
 def test_suppression_equals_torchvisions_in_the_images_own_pixels():

@@ -30,12 +30,14 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
     counted = [(actual[actual != 255], predicted[actual != 255]) for predicted, actual in pairs]
     together = [np.concatenate(part) for part in zip(*counted, strict=True)]
     ious, dices = (score(*together, average=None) for score in (jaccard_score, f1_score))
-    assert [own["iou"] for own in metrics["per_class"].values()] == pytest.approx(ious)
+    assert [entry["iou"] for entry in metrics["per_class"].values()] == pytest.approx(ious)
     means = [metrics[name] for name in ("miou", "foreground_miou", "dice")]
     assert means == pytest.approx([ious.mean(), ious[1:].mean(), dices[1:].mean()])
     if classes == 2:
         jaccards = [jaccard_score(*pair) for pair in counted]
-        assert metrics["thresholded_jaccard"] == pytest.approx(np.mean([own * (own >= 0.65) for own in jaccards]))
+        assert metrics["thresholded_jaccard"] == pytest.approx(
+            np.mean([jaccard * (jaccard >= 0.65) for jaccard in jaccards])
+        )
 
 
 def test_an_absent_class_has_no_score():

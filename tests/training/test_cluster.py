@@ -25,7 +25,10 @@ def assert_same_step(together, alone):
     ours, expected = (Checkpoint.load(Path(folder)) for folder in (together, alone))
     grads, expected_grads = (state.loop["optimisation"][0].values() for state in (ours, expected))
     assert_near(
-        *(torch.cat([own["momentum_buffer"].flatten() for own in states]) * 100 for states in (grads, expected_grads)),
+        *(
+            torch.cat([state["momentum_buffer"].flatten() for state in states]) * 100
+            for states in (grads, expected_grads)
+        ),
         1e-4,
     )
     for name, tensor in ours.loop["model"].items():
@@ -79,7 +82,7 @@ def test_launchers(tiny, launcher):
         )
     command = [sys.executable, *prefix, *arguments]
     processes = [
-        subprocess.Popen(command, env=os.environ | own, stdout=subprocess.PIPE, text=True) for own in variables
+        subprocess.Popen(command, env=os.environ | added, stdout=subprocess.PIPE, text=True) for added in variables
     ]
     printed = "".join(process.communicate(timeout=300)[0] for process in processes)
     assert [process.returncode for process in processes] == [0] * len(processes)

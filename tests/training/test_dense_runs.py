@@ -12,6 +12,8 @@ from torchvision.ops import box_iou
 
 import capsnets
 from capsnets.cli import main
+from capsnets.models import model_info
+from capsnets.tasks import get_task
 from capsnets.tasks.detection.results import non_max_suppression
 from capsnets.training.engine import trainer
 from capsnets.training.optim.averaging import ModelEma
@@ -30,8 +32,9 @@ def settings(tmp_path_factory):
     write_voc(folder / "boxes", 40)
 
     def of(name, **more):
-        own = {"data": folder / ("boxes" if "yolo" in name else "masks"), "options": SMALL[name], "batch_size": 8}
-        return own | {"model": name, "pretrained": False, "progress": False} | more
+        targets = get_task(model_info(name).task).reader.targets
+        defaults = {"data": folder / targets, "options": SMALL[name], "batch_size": 8}
+        return defaults | {"model": name, "pretrained": False, "progress": False} | more
 
     return of
 
@@ -134,18 +137,18 @@ def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
 @pytest.mark.slow
 def test_an_interrupted_run_ends_as_an_unbroken_one(name, recipe, settings, monkeypatch):
     """With dropout, mosaics and averaged weights."""
-    own, measure, before = (
+    given, measure, before = (
         settings(name, recipe=recipe, epochs=2, batch_size=16),
         trainer.evaluate_split,
         torch.get_rng_state(),
     )
-    capsnets.train(**own, out="whole")
+    capsnets.train(**given, out="whole")
     assert torch.equal(torch.get_rng_state(), before)
     with monkeypatch.context() as patch:
         calls = iter([measure, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)])
         patch.setattr(trainer, "evaluate_split", lambda *arguments: next(calls)(*arguments))
         with pytest.raises(KeyboardInterrupt):
-            capsnets.train(**own, out="broken")
+            capsnets.train(**given, out="broken")
     torch.manual_seed(5)
     capsnets.train(out="broken", resume=True, progress=False)
     whole, broken = (torch.load(f"{out}/resume.pt")["loop"] for out in ("whole", "broken"))
@@ -184,7 +187,7 @@ def test_a_pretrained_backbone_brings_its_own_levels(settings):
     assert run.predictor.preprocessing.mean == (0.485, 0.456, 0.406)
     trained = capsnets.create_model("pt_deeplabv3plus", pretrained=True, **options)
     torch.testing.assert_close(
-        *(own.backbone.network.conv1.weight for own in (run.predictor.model, trained)), atol=0.01, rtol=0
+        *(network.backbone.network.conv1.weight for network in (run.predictor.model, trained)), atol=0.01, rtol=0
     )
 
 

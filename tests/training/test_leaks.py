@@ -55,7 +55,7 @@ def assert_patients_stay_whole(data):
 def test_copies_in_other_formats_stay_together(photos):
     for name in photos:
         Image.open(f"photos/{name}").convert("RGB").save(f"photos/{name.replace('/', '/copy of ')[:-4]}.bmp")
-    assert {len(own) for own in splits_of_each(load("photos"), lambda name: name[-7:-4]).values()} == {1}
+    assert {len(splits) for splits in splits_of_each(load("photos"), lambda name: name[-7:-4]).values()} == {1}
 
 
 def test_copies_of_test_images_leave_the_training_split_and_are_counted(train, capsys):
@@ -94,7 +94,7 @@ def test_masks_take_their_groups_from_a_table_too():
     write_masks(Path("scans"), 30)
     write_text(Path("scans/about.csv"), "image,patient\n" + "".join(f"images/{n:03}.png,{n // 5}\n" for n in range(30)))
     data = load("scans", task="segmentation")
-    assert {len(own) for own in splits_of_each(data, lambda name: int(Path(name).stem) // 5).values()} == {1}
+    assert {len(splits) for splits in splits_of_each(data, lambda name: int(Path(name).stem) // 5).values()} == {1}
 
 
 def test_a_column_that_names_the_classes_is_no_group(photos):
