@@ -113,6 +113,14 @@ mixcaps_simple:
     <<: *routed
     epochs: 8
     for_data:
+      cifar10:
+        epochs: 35
+        optimizer: soap
+        precondition_first: true
+        momentum: 0.95
+        weight_decay: 0.05
+        shift: 3
+        settle: 0.05
       cifar100: &narrow_36 {options: {dim: 36, width: 128}}
       fashion-mnist: {<<: *brief, epochs: 4}
   paper: {<<: *mixcaps_paper, for_data: {cifar100: *narrow_36}}
