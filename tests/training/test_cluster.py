@@ -12,7 +12,7 @@ import torch
 
 import capsnets
 from capsnets.training.distributed import cluster
-from capsnets.training.runs.checkpoint import Checkpoint
+from capsnets.training.storage.checkpoint import Checkpoint
 from tests.agreement import assert_near
 from tests.files import stripes
 

@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import capsnets
 from capsnets.training.engine.loop import Loop
-from capsnets.training.runs.folder import claim_folder
+from capsnets.training.storage.folder import claim_folder
 from tests.files import stripes, write_idx
 
 

@@ -20,8 +20,8 @@ from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
 from capsnets.settings import DataSettings, check_settings
 from capsnets.training.distributed.cluster import Cluster
-from capsnets.training.runs.folder import CONFIG_FILE, read_config
 from capsnets.training.setup.config_file import move_images_to_data
+from capsnets.training.storage.folder import CONFIG_FILE, read_config
 from capsnets.utils.console import make_console
 from capsnets.utils.text import printable
 

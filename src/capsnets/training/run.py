@@ -15,9 +15,9 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import launch
-from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
-from capsnets.training.runs.folder import METRICS_FILE
 from capsnets.training.setup.request import LossFunction, make_request
+from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
+from capsnets.training.storage.folder import METRICS_FILE
 from capsnets.training.worker import train_in_process
 from capsnets.utils.modules import keeping_modes
 

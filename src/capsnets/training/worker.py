@@ -20,12 +20,12 @@ from capsnets.training.engine.objective import Objective, make_class_weights
 from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.engine.trainer import Trainer
 from capsnets.training.evaluation import evaluate_batches
-from capsnets.training.runs.checkpoint import CHECKPOINT_FILE, Checkpoint
-from capsnets.training.runs.folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
-from capsnets.training.runs.report import write_report
 from capsnets.training.setup.overview import overview
 from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
+from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
+from capsnets.training.storage.folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
+from capsnets.training.storage.report import write_report
 from capsnets.utils.console import make_console
 from capsnets.utils.files import write_atomically
 from capsnets.utils.modules import fork_random_state

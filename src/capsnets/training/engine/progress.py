@@ -6,7 +6,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from capsnets.training.runs.checkpoint import EpochRecord
+from capsnets.training.storage.checkpoint import EpochRecord
 from capsnets.utils.console import make_console
 
 

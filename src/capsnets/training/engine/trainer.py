@@ -13,8 +13,8 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.evaluation import evaluate_split
-from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
-from capsnets.training.runs.logs import Logs
+from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
+from capsnets.training.storage.logs import Logs
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
 

@@ -1,7 +1,7 @@
 """The lines with which a run starts: what was found in the data, and what was chosen."""
 
-from capsnets.training.runs.folder import SKIPPED_FILE
 from capsnets.training.setup.preparation import Preparation
+from capsnets.training.storage.folder import SKIPPED_FILE
 from capsnets.utils.modules import count_parameters
 from capsnets.utils.text import printable, some_of
 

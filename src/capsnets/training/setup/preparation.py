@@ -24,13 +24,13 @@ from capsnets.models import Network
 from capsnets.models.parts.timm_backbone import TimmBackbone, timm_backbones
 from capsnets.ops.checks import as_pair
 from capsnets.settings import TrainConfig
-from capsnets.training.runs.checkpoint import Checkpoint
 from capsnets.training.setup.fine_tuning import copy_weights
 from capsnets.training.setup.memory import check_step_fits, within_memory
 from capsnets.training.setup.recipes import apply_recipe
 from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
 from capsnets.training.setup.trial import try_model
+from capsnets.training.storage.checkpoint import Checkpoint
 from capsnets.utils.text import some_of
 
 # The mean and the deviation are measured on this many values of the training images, but on no fewer images than this.

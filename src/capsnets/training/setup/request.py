@@ -16,10 +16,10 @@ from capsnets.models import ModelInfo, ModelSource, model_info, resolve_model
 from capsnets.ops.checks import check_choice
 from capsnets.settings import SETTINGS, TrainConfig, check_settings, declaration_of
 from capsnets.tasks import Task, get_task
-from capsnets.training.runs.resuming import resumed_settings
 from capsnets.training.setup.config_file import combine_settings
 from capsnets.training.setup.fine_tuning import inherit_settings
 from capsnets.training.setup.recipes import find_recipe
+from capsnets.training.storage.resuming import resumed_settings
 from capsnets.utils.imports import import_object, is_object_name, is_user_code, name_of_object
 from capsnets.utils.modules import signature_of
 

@@ -4,18 +4,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from capsnets.deploy.predictor import Predictor
-from capsnets.tasks.classification import report as classification
-from capsnets.tasks.detection import report as detection
 from capsnets.tasks.report import ReportInputs
-from capsnets.utils.html import figure_url
-from capsnets.tasks.segmentation import report as segmentation
-from capsnets.training.runs.checkpoint import Checkpoint, EpochRecord
+from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.utils.files import write_atomically
-from capsnets.utils.text import csv_line, printable
-from capsnets.utils.html import render
+from capsnets.utils.html import figure_url, render
+from capsnets.utils.text import csv_line
 
 REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
 
@@ -57,8 +51,8 @@ def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) ->
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure = (Figure((9, 3), layout="constrained"))
-    epochs = ([record.epoch for record in history])
+    figure = Figure((9, 3), layout="constrained")
+    epochs = [record.epoch for record in history]
     panels = {
         "Loss": {"training": "train_loss", "validation": "validation_loss"},
         "Validation": {titles[0]: "first_score", titles[1]: "second_score"},

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from capsnets.deploy.weights import WEIGHTS_FILE
-from capsnets.training.runs.checkpoint import CHECKPOINT_FILE
-from capsnets.training.runs.folder import CONFIG_FILE, DEFAULT_PARENT, METRICS_FILE, read_config
 from capsnets.settings import SETTINGS, declaration_of
+from capsnets.training.storage.checkpoint import CHECKPOINT_FILE
+from capsnets.training.storage.folder import CONFIG_FILE, DEFAULT_PARENT, METRICS_FILE, read_config
 
 _MAY_CHANGE = [name for name, setting in SETTINGS.items() if declaration_of(setting).may_change_on_resume]
 

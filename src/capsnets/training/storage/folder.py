@@ -1,20 +1,16 @@
 """Claiming a run's folder, and its config."""
 
-import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import filelock
 import yaml
 
-from capsnets.utils.files import write_atomically
-from capsnets.settings import TrainConfig
 from capsnets.training.setup.config_file import is_run_config, read_settings
-import re
-from capsnets.utils.files import numbered_names
+from capsnets.utils.files import numbered_names, write_atomically
 
 CONFIG_FILE, METRICS_FILE, SKIPPED_FILE = "config.yaml", "metrics.json", "skipped.txt"
 DEFAULT_PARENT = Path("runs")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
+from capsnets.training.storage.checkpoint import EpochRecord
 from capsnets.utils.files import write_atomically
-from capsnets.training.runs.checkpoint import EpochRecord
 
 HISTORY_FILE, TENSORBOARD_FOLDER = "history.csv", "tensorboard"
 
@@ -13,8 +13,8 @@ HISTORY_FILE, TENSORBOARD_FOLDER = "history.csv", "tensorboard"
 class Logs:
     def __init__(self, folder: Path, scores: list[str]) -> None:
         self._columns = ["epoch", "train_loss", *(f"validation_{name}" for name in ("loss", *scores)), "seconds"]
-        self._folder = (folder)
-        self._epochs_logged = (0)
+        self._folder = folder
+        self._epochs_logged = 0
         self._events: SummaryWriter | None = None
 
     def write(self, history: list[EpochRecord]) -> None:

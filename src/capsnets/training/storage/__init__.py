@@ -1,0 +1,1 @@
+"""The run folder: its config, checkpoint, logs and report."""
