@@ -7,25 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from capsnets.ops.gpu.launching import divide_tiles, launch, new_floats, padded
+from capsnets.ops.gpu.launching import count_programs, in_groups, launch, new_floats, padded
 from capsnets.ops.layout import new_capsule_map, to_storage_order
 
 _TILE = 2048
 _MAX_COLUMNS = 64
+_LEAST_SUMS = 1024  # so that one compiled kernel adds up those of any map
 
 
 @triton.jit
-def _tile(
-    step: tl.tensor,
-    rows: tl.tensor,
-    COUNT: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr,
-) -> Any:
-    row = (tl.program_id(0).to(tl.int64) * STEPS + step) * ROWS + tl.arange(0, ROWS)[:, None]
-    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    return row * COUNT + column, (row < rows) & (column < COUNT)
+def _tile(first_row: tl.tensor, rows: tl.tensor, column: tl.tensor, count: tl.tensor, ROWS: tl.constexpr) -> Any:
+    row = first_row + tl.arange(0, ROWS)[:, None]
+    return row * count + column, (row < rows) & (column < count)
 
 
 @triton.jit
@@ -59,50 +52,62 @@ def relu(values: tl.tensor) -> Any:
     return tl.where(values < 0, 0.0, values)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "groups"])
 def _sum_moments(
     values: tl.tensor,
     sums: tl.tensor,
     rows: tl.tensor,
-    COUNT: tl.constexpr,
+    groups: tl.tensor,
+    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr,
 ) -> None:
-    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    origin = load_floats(values + column, column < COUNT)  # from a sample, a large mean cannot swamp the variance
+    count = groups * GROUP
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    origin = load_floats(values + column, column < count)  # from a sample, a large mean cannot swamp the variance
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     squares = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for step in range(STEPS):
-        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
-        offset = tl.where(mask, load_floats(values + indices, mask) - origin[None, :], 0.0)
+    first_row = tl.program_id(0).to(tl.int64) * ROWS
+    while first_row < rows:
+        indices, mask = _tile(first_row, rows, column, count, ROWS)
+        first_row += tl.num_programs(0) * ROWS
+        offset = tl.where(mask, load_floats(values + indices, mask) - origin, 0.0)
         total += offset
         squares += offset * offset
-    partial_sums = sums + tl.program_id(0) * 2 * COUNT + column
-    tl.store(partial_sums, tl.sum(total, 0) / rows, column < COUNT)
-    tl.store(partial_sums + COUNT, tl.sum(squares, 0) / rows, column < COUNT)
+    partial_sums = sums + tl.program_id(0) * 2 * count + column
+    tl.store(partial_sums, tl.sum(total, 0)[None, :] / rows, column < count)
+    tl.store(partial_sums + count, tl.sum(squares, 0)[None, :] / rows, column < count)
 
 
 @triton.jit
+def _totals(sums: tl.tensor, programs: tl.tensor, PROGRAMS: tl.constexpr) -> Any:
+    """Both totals of this program's capsule type, from `sums` `[programs, 2, capsules]`."""
+    program = tl.arange(0, PROGRAMS)
+    first = sums + program * 2 * tl.num_programs(0) + tl.program_id(0)
+    second = first + tl.num_programs(0)
+    return tl.sum(load_floats(first, program < programs)), tl.sum(load_floats(second, program < programs))
+
+
+@triton.jit(do_not_specialize=["programs"])
 def _finish_moments(
-    values: tl.tensor,
-    sums: tl.tensor,
-    mean: tl.tensor,
-    var: tl.tensor,
-    programs: tl.tensor,
-    COUNT: tl.constexpr,
-    PROGRAMS: tl.constexpr,
+    values: tl.tensor, sums: tl.tensor, mean: tl.tensor, var: tl.tensor, programs: tl.tensor, PROGRAMS: tl.constexpr
 ) -> None:
     column = tl.program_id(0)
-    program = tl.arange(0, PROGRAMS)
-    partial_sums = sums + program * 2 * COUNT + column
-    offset = tl.sum(load_floats(partial_sums, program < programs))
-    square = tl.sum(load_floats(partial_sums + COUNT, program < programs))
+    offset, square = _totals(sums, programs, PROGRAMS)
     tl.store(mean + column, tl.load(values + column).to(tl.float32) + offset)
     tl.store(var + column, relu(square - offset * offset))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["programs"])
+def _finish_gradients(
+    sums: tl.tensor, weight_grad: tl.tensor, bias_grad: tl.tensor, programs: tl.tensor, PROGRAMS: tl.constexpr
+) -> None:
+    weight_total, bias_total = _totals(sums, programs, PROGRAMS)
+    tl.store(weight_grad + tl.program_id(0), weight_total)
+    tl.store(bias_grad + tl.program_id(0), bias_total)
+
+
+@triton.jit(do_not_specialize=["rows", "groups"])
 def _normalize(
     values: tl.tensor,
     shortcut: tl.tensor,
@@ -113,16 +118,19 @@ def _normalize(
     var: tl.tensor,
     eps: tl.tensor,
     rows: tl.tensor,
+    groups: tl.tensor,
     RELU: tl.constexpr,
-    COUNT: tl.constexpr,
+    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr,
 ) -> None:
+    count = groups * GROUP
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
-    for step in range(STEPS):
-        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < count)
+    first_row = tl.program_id(0).to(tl.int64) * ROWS
+    while first_row < rows:
+        indices, mask = _tile(first_row, rows, column, count, ROWS)
+        first_row += tl.num_programs(0) * ROWS
         result = (load_floats(values + indices, mask) - center) * inverse_std * scale + shift
         if shortcut is not None:
             result += load_floats(shortcut + indices, mask)
@@ -131,7 +139,7 @@ def _normalize(
         tl.store(output + indices, result, mask)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "groups"])
 def _sum_gradients(
     values: tl.tensor,
     output_grad: tl.tensor,
@@ -144,18 +152,21 @@ def _sum_gradients(
     var: tl.tensor,
     eps: tl.tensor,
     rows: tl.tensor,
+    groups: tl.tensor,
     RELU: tl.constexpr,
-    COUNT: tl.constexpr,
+    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr,
 ) -> None:
+    count = groups * GROUP
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < count)
     weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for step in range(STEPS):
-        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+    first_row = tl.program_id(0).to(tl.int64) * ROWS
+    while first_row < rows:
+        indices, mask = _tile(first_row, rows, column, count, ROWS)
+        first_row += tl.num_programs(0) * ROWS
         standard = (load_floats(values + indices, mask) - center) * inverse_std
         grad = load_floats(output_grad + indices, mask)
         if output is not None:
@@ -165,41 +176,45 @@ def _sum_gradients(
             grad = tl.where(standard * scale + shift > 0, grad, 0.0)
         weight_grad += grad * standard
         bias_grad += grad
-    partial_sums = sums + tl.program_id(0) * 2 * COUNT + column
-    tl.store(partial_sums, tl.sum(weight_grad, 0)[None, :], column < COUNT)
-    tl.store(partial_sums + COUNT, tl.sum(bias_grad, 0)[None, :], column < COUNT)
+    partial_sums = sums + tl.program_id(0) * 2 * count + column
+    tl.store(partial_sums, tl.sum(weight_grad, 0)[None, :], column < count)
+    tl.store(partial_sums + count, tl.sum(bias_grad, 0)[None, :], column < count)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "groups"])
 def _propagate(
     values: tl.tensor,
     output_grad: tl.tensor,
     input_grad: tl.tensor,
-    totals: tl.tensor,
+    weight_grad: tl.tensor,
+    bias_grad: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     mean: tl.tensor,
     var: tl.tensor,
     eps: tl.tensor,
     rows: tl.tensor,
+    groups: tl.tensor,
     RELU: tl.constexpr,
-    COUNT: tl.constexpr,
+    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr,
 ) -> None:
+    count = groups * GROUP
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < COUNT)
-    if totals is not None:  # the moments are the batch's own
-        slope = load_floats(totals + column, column < COUNT) / rows
-        offset = load_floats(totals + COUNT + column, column < COUNT) / rows
-    for step in range(STEPS):
-        indices, mask = _tile(step, rows, COUNT, ROWS, COLUMNS, STEPS)
+    scale, shift, center, inverse_std = load_norm(weight, bias, mean, var, eps, column, column < count)
+    if weight_grad is not None:  # the moments are the batch's own
+        slope = load_floats(weight_grad + column, column < count) / rows
+        offset = load_floats(bias_grad + column, column < count) / rows
+    first_row = tl.program_id(0).to(tl.int64) * ROWS
+    while first_row < rows:
+        indices, mask = _tile(first_row, rows, column, count, ROWS)
+        first_row += tl.num_programs(0) * ROWS
         standard = (load_floats(values + indices, mask) - center) * inverse_std
         grad = load_floats(output_grad + indices, mask)
         if RELU:
             grad = tl.where(standard * scale + shift > 0, grad, 0.0)
-        if totals is not None:
+        if weight_grad is not None:
             grad -= offset + slope * standard
         tl.store(input_grad + indices, grad * (scale * inverse_std), mask)
 
@@ -225,7 +240,7 @@ def moments(capsules: Tensor) -> tuple[Tensor, Tensor]:
     mean = new_floats(values, count)
     var = new_floats(values, count)
     launch(_sum_moments, grid, values, sums, rows, **sizes)
-    launch(_finish_moments, (count,), values, sums, mean, var, grid[0], COUNT=count, PROGRAMS=padded(grid[0], 2))
+    launch(_finish_moments, (count,), values, sums, mean, var, grid[0], PROGRAMS=padded(grid[0], _LEAST_SUMS))
     return mean, var
 
 
@@ -291,7 +306,9 @@ def propagate(
 ) -> tuple[Tensor, ...]:
     """The gradients of the input, the weight and the bias, from the stored `grad` and the programs' `sums`."""
     input_grad = new_capsule_map(capsules, capsules.shape)
-    totals = sums.sum(0)
+    count = capsules.shape[1]
+    totals = new_floats(sums, count), new_floats(sums, count)
+    launch(_finish_gradients, (count,), sums, *totals, len(sums), PROGRAMS=padded(len(sums), _LEAST_SUMS))
     grid, rows, sizes = _tiling(capsules)
     launch(
         _propagate,
@@ -299,13 +316,13 @@ def propagate(
         stored(capsules),
         grad,
         input_grad,
-        totals if batch_moments else None,
+        *(totals if batch_moments else (None, None)),
         *norm,
         rows,
         RELU=relu,
         **sizes,
     )
-    return input_grad, totals[0].clone(), totals[1].clone()
+    return input_grad, *totals
 
 
 def _tiling(capsules: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
@@ -313,5 +330,5 @@ def _tiling(capsules: Tensor) -> tuple[tuple[int, int], int, dict[str, int]]:
     rows = capsules.numel() // count
     columns = min(padded(count), _MAX_COLUMNS)
     across = math.ceil(count / columns)
-    down, steps = divide_tiles(math.ceil(rows * columns / _TILE), across)
-    return (down, across), rows, {"COUNT": count, "ROWS": _TILE // columns, "COLUMNS": columns, "STEPS": steps}
+    down = count_programs(math.ceil(rows * columns / _TILE), across)
+    return (down, across), rows, in_groups(count) | {"ROWS": _TILE // columns, "COLUMNS": columns}

@@ -28,6 +28,17 @@ def divide_tiles(tiles: int, other_programs: int) -> tuple[int, int]:
     return math.ceil(tiles / steps), steps
 
 
+def count_programs(tiles: int, other_programs: int) -> int:
+    """For a kernel whose programs take turns at the `tiles`, and so need not know how many there are."""
+    return divide_tiles(tiles, other_programs)[0]
+
+
+def in_groups(count: int) -> dict[str, int]:
+    """`count` as `groups * GROUP`. Only `GROUP` is compiled in, which is all that wide loads need to be known."""
+    group = math.gcd(count, 8)
+    return {"groups": count // group, "GROUP": group}
+
+
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, **constants: Any) -> None:
     """On the device of `first`, which need not be the current one."""
     with torch.cuda.device(first.device.index if first.is_cuda else -1), building("gpu"):

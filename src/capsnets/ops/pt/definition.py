@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from capsnets.ops._compat import is_exporting
@@ -53,12 +54,13 @@ def covers_map(capsules: Tensor, weight: Tensor, padding: Sequence[int]) -> bool
     return capsules.shape[3:] == weight.shape[3:] and not any(padding)
 
 
-def dense_weight(prediction: Tensor, tuning: Tensor) -> Tensor:
+def dense_weight(prediction: Tensor, tuning: Tensor, out: Tensor | None = None) -> Tensor:
     """A per-pixel prediction and a tuning as the weight of one ordinary convolution.
 
     Args:
         prediction: `[in_capsules, in_dim, out_dim]`.
         tuning: `[out_dim, out_capsules, in_capsules, kernel_height, kernel_width]`.
+        out: where to write the result.
 
     Returns:
         `[out_dim, out_capsules, in_dim, in_capsules, kernel_height, kernel_width]`. The first two axes are the output
@@ -66,7 +68,8 @@ def dense_weight(prediction: Tensor, tuning: Tensor) -> Tensor:
         the axes of each pair.
     """
     in_capsules, in_dim, out_dim = prediction.shape
-    return tuning.unsqueeze(2) * prediction.permute(2, 1, 0).view(out_dim, 1, in_dim, in_capsules, 1, 1)
+    factors = prediction.permute(2, 1, 0).view(out_dim, 1, in_dim, in_capsules, 1, 1)
+    return torch.mul(tuning.unsqueeze(2), factors, out=out)
 
 
 def predict_and_tune_set(capsules: Tensor, prediction: Tensor, tuning: Tensor) -> Tensor:

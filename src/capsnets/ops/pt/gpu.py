@@ -17,8 +17,7 @@ from capsnets.ops.batch_norm import gpu as norm_gpu
 from capsnets.ops.batch_norm.gpu import Norm, stored
 from capsnets.ops.gpu.launching import padded, run_fastest
 from capsnets.ops.layout import from_storage_order
-from capsnets.ops.pt import pixels_gpu
-from capsnets.ops.pt.definition import dense_weight
+from capsnets.ops.pt import dense_gpu, pixels_gpu
 
 WAYS = ("fused", "grouped", "dense")
 
@@ -89,7 +88,8 @@ class _Layer:
             prediction is not None
             and padded(prediction.shape[1]) * padded(prediction.shape[2]) <= pixels_gpu.MAX_MATRIX
         )
-        self.ways = ["grouped"] if prediction is None else [way for way in WAYS if fits or way != "fused"]
+        small = prediction is not None and prediction.shape[1] <= 16 and prediction.shape[1] * tuning.numel() <= 2**24
+        self.ways = [way for way in WAYS if {"fused": fits, "dense": small}.get(way, True)] or ["grouped"]
 
     def forward(self, way: str) -> Tensor:
         _, inputs, filters, groups = self._convolution(way)
@@ -113,12 +113,10 @@ class _Layer:
         )
         grad = _from_planes(planes_grad, inputs.shape[3])
         sums = None
-        tuning_grad = filters_grad.unflatten(0, tuning.shape[:2]).to(tuning.dtype)
+        tuning_grad = filters_grad.unflatten(0, tuning.shape[:2])
         prediction_grad = None
         if prediction is not None and way == "dense":
-            dense_grad = tuning_grad.unflatten(2, (prediction.shape[1], len(prediction)))
-            prediction_grad = (dense_grad * tuning[:, :, None]).sum((1, 4, 5)).permute(2, 1, 0)
-            tuning_grad = (dense_grad * prediction.permute(2, 1, 0)[:, None, ..., None, None]).sum(2)
+            prediction_grad, tuning_grad = dense_gpu.dense_filters_backward(filters_grad, prediction, tuning)
         elif prediction is not None and way == "fused":
             grad, prediction_grad, sums = pixels_gpu.predict_backward(grad, self.values, prediction, self.norm)
         elif prediction is not None:
@@ -128,15 +126,15 @@ class _Layer:
             *self._through_norm(grad, sums, batch_moments),
             tuning.new_empty(0)
             if prediction is None or prediction_grad is None
-            else torch.empty_like(prediction).copy_(prediction_grad),
-            torch.empty_like(tuning).copy_(tuning_grad),
+            else _stored_like(prediction, prediction_grad),
+            _stored_like(tuning, tuning_grad),
         )
 
     def _convolution(self, way: str) -> tuple[Tensor, Tensor, Tensor, int]:
         """What is predicted from; then the convolution's input, filters and groups."""
         poses = self.values
         prediction = self.prediction
-        filters = self.tuning
+        filters = self.tuning.flatten(0, 1)
         groups = len(self.tuning)
         if self.norm is not None and way != "fused":
             poses = stored(
@@ -144,13 +142,13 @@ class _Layer:
             )
         inputs = poses
         if prediction is not None and way == "dense":
-            filters = dense_weight(prediction, self.tuning).flatten(2, 3)
+            filters = dense_gpu.dense_filters(prediction, self.tuning, poses.dtype)
             groups = 1
         elif prediction is not None and way == "fused":
             inputs = pixels_gpu.predict(poses, prediction, self.norm)
         elif prediction is not None:
             inputs = torch.einsum("bhwnc,cnm->bhwmc", poses, prediction.to(poses.dtype)).contiguous()
-        return poses, inputs, filters.flatten(0, 1).to(poses.dtype, memory_format=torch.channels_last), groups
+        return poses, inputs, filters.to(poses.dtype, memory_format=torch.channels_last), groups
 
     def _through_norm(self, grad: Tensor, sums: Tensor | None, batch_moments: bool) -> tuple[Tensor, ...]:
         """With `sums`, the gradient has been through the ReLU already."""
@@ -163,6 +161,12 @@ class _Layer:
         return norm_gpu.normalize_backward(
             from_storage_order(grad), None, capsules, *norm[:4], batch_moments, norm[4], "relu"
         )[1:]
+
+
+def _stored_like(weight: Tensor, grad: Tensor) -> Tensor:
+    """`grad` with the dtype and the strides that the operator promises."""
+    promised = torch.empty_like(weight)
+    return grad if (grad.dtype, grad.stride()) == (promised.dtype, promised.stride()) else promised.copy_(grad)
 
 
 def _as_planes(values: Tensor) -> Tensor:
