@@ -7,6 +7,7 @@ from capsnets.models.classification import deepcaps as deepcaps
 from capsnets.models.classification import densenet as densenet
 from capsnets.models.classification import efficient_capsnet as efficient_capsnet
 from capsnets.models.classification import em_capsnet as em_capsnet
+from capsnets.models.classification import fastnet as fastnet
 from capsnets.models.classification import gcaps as gcaps
 from capsnets.models.classification import inverted as inverted
 from capsnets.models.classification import mixcaps as mixcaps
