@@ -62,6 +62,23 @@ def jitter_colors(images: Tensor, matrices: Tensor) -> Tensor:
     return (matrices @ images.flatten(2).float()).clamp_(0, 255).view(images.shape)
 
 
+def erase(images: Tensor, fraction: float, places: Tensor) -> Tensor:
+    """Fill a rectangle in each image with that image's mean color.
+
+    Args:
+        images: float `[batch, channels, H, W]`.
+        fraction: the rectangle's sides, over the image's.
+        places: `[batch, 2]` from 0 to 1: how far down and how far right it lies, of as far as it can.
+    """
+    inside = []
+    for side, place in zip(images.shape[2:], places.unbind(1), strict=True):
+        length = round(fraction * side)
+        offsets = torch.arange(side, device=images.device) - (place[:, None] * (side - length + 1)).floor()
+        inside.append((offsets >= 0) & (offsets < length))
+    rows, columns = inside
+    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], images.mean((2, 3), keepdim=True), images)
+
+
 def warp(images: Tensor, matrices: Tensor, size: Sequence[int] | None = None, mode: str = "bilinear") -> Tensor:
     """Resample images as float32. What comes from outside an image is 0.
 

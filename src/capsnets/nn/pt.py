@@ -14,7 +14,8 @@ from capsnets.ops.checks import Size, as_pair, check_capsule_map, check_capsule_
 from capsnets.ops.pt.frozen import FrozenPT
 from capsnets.ops.taps import Window
 
-Init = Literal["unit", "paper", "fan_in", "fan_out"]
+Init = Literal["unit", "identity", "paper", "fan_in", "fan_out"]
+_NOISE_BESIDE_IDENTITY = 0.2
 
 
 class PTLayer(Layer):
@@ -71,6 +72,7 @@ class PTLayer(Layer):
 
         "unit" keeps the signal's variance; "paper" is uniform within `1 / sqrt(fan_in)`, which
         counts on a norm to follow; "fan_in" and "fan_out" are He's normal, as in its DeepLab and DenseNet.
+        "identity" is "unit" with predictions that nearly copy the pose, so a layer starts as a grouped convolution.
         """
         for weight, bias, inputs in (
             (self.prediction_weight, self.prediction_bias, self.in_dim),
@@ -81,10 +83,14 @@ class PTLayer(Layer):
                 fan = fan_in if self.init == "fan_in" else weight.numel() / inputs
                 nn.init.normal_(weight, std=math.sqrt(2 / fan))
             else:
-                bound = math.sqrt((3 if self.init == "unit" else 1) / fan_in)
+                bound = math.sqrt((1 if self.init == "paper" else 3) / fan_in)
                 nn.init.uniform_(weight, -bound, bound)
             if bias is not None:
                 nn.init.uniform_(bias, -(fan_in**-0.5), fan_in**-0.5)
+        if self.init == "identity":
+            components = torch.arange(self.out_dim)
+            taps = self.prediction_weight.detach().view(*self.prediction_weight.shape[:3], -1)
+            taps.mul_(_NOISE_BESIDE_IDENTITY)[:, components % self.in_dim, components, taps.shape[3] // 2] += 1
 
     @property
     def weights(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
@@ -132,8 +138,9 @@ class PTLinear(PTLayer):
         out_dim: The size of an output pose.
         bias: Whether both stages add a bias.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, "paper" is uniform within
-            `1 / sqrt(fan_in)`, and "fan_in" and "fan_out" are He's normal.
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
+            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+            "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
 
@@ -199,8 +206,9 @@ class PTConv2d(PTLayer):
         prediction_padding: The padding of the prediction stage. By default it is `(K1 - 1) // 2`, so that an odd window
             keeps the map's size.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, "paper" is uniform within
-            `1 / sqrt(fan_in)`, and "fan_in" and "fan_out" are He's normal.
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
+            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+            "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
 

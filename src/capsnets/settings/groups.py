@@ -195,6 +195,12 @@ class AugmentationSettings:
     colour: Strength = setting(
         0.0, "Vary hue, saturation and value; at 1, by up to 5 degrees, 70 and 40 percent.", hide_default=True
     )
+    erase: Fraction = setting(
+        0.0,
+        "Blank a part of each training image, whose sides are this fraction of the image's.",
+        hide_default=True,
+        task_specific=True,
+    )
     mosaic: bool = setting(
         False,
         "Cut a detector's training images from four that lie side by side.",

@@ -9,6 +9,7 @@ from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width
 from capsnets.models.parts.options import blocks_per_stage
 from capsnets.models.registry import register
+from capsnets.nn.pt import Init
 from capsnets.ops.checks import check_choice, check_positive
 
 _STAGES = 3
@@ -57,13 +58,14 @@ def pt_densenet100(
     dim: int = 3,
     pooling: str = "learned",
     tune_first: bool = False,
+    init: Init = "fan_out",
 ) -> Classifier:
     """PT-CapsDenseNet-100.
 
     The CIFAR-100 form has `growth=4, dim=6, pooling="mean"`.
     """
     check_choice(problem.model_name, "pooling", pooling, ("learned", "mean"))
-    return _network(PTLayers(tune_first, init="fan_out"), problem, depth, growth, dim, pooling == "learned")
+    return _network(PTLayers(tune_first, init), problem, depth, growth, dim, pooling == "learned")
 
 
 @register("classification", test_options=[{"depth": 16, "growth": 4}])

@@ -16,8 +16,7 @@ from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width, conv_norm_act
 from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel_widths
 from capsnets.models.registry import register
-from capsnets.nn import FlattenPositions, PTLinear
-from capsnets.nn.pt import PTLayer
+from capsnets.nn import FlattenPositions
 
 _WHITENING_EPS = 5e-4  # keeps a direction in which the images do not vary from becoming noise
 _LOGIT_SCALE = 0.25
@@ -85,26 +84,17 @@ def _features(factory: LayerFactory, problem: Problem, stem: Width, widths: list
     return nn.Sequential(Whiten(problem.in_channels, stride), factory.entry(stem.dim), *stages)
 
 
-@torch.no_grad()
-def _start_near_identity(layer: PTLayer) -> None:
-    """Each output component starts as one of the input's, so that a layer is at first a grouped convolution."""
-    components = torch.arange(layer.out_dim)
-    layer.prediction_weight.mul_(0.2)[:, components % layer.in_dim, components] += 1
-
-
 @register("classification", test_options=[{"widths": [[4, 4], [6, 2]]}])
 def pt_fastnet(problem: Problem, widths: CapsuleWidths = ((24, 4), (64, 4), (96, 4))) -> Classifier:
     """A shallow and wide PT network that trains fast."""
-    factory = PTLayers(init="unit")
+    factory = PTLayers(init="identity")
     stage_widths = capsule_widths(problem.model_name, widths)
     features = _features(factory, problem, Width(4 * problem.in_channels, 2), stage_widths)
     last = stage_widths[-1]
-    head = nn.Sequential(MaxPool(factory), FlattenPositions(), PTLinear(*last, problem.num_classes, last.dim))
-    model = Classifier(problem, features, head, ScaledSum(), min_size=2)
-    for layer in model.modules():
-        if isinstance(layer, PTLayer):
-            _start_near_identity(layer)
-    return model
+    head = nn.Sequential(
+        MaxPool(factory), FlattenPositions(), factory.linear(last, Width(problem.num_classes, last.dim))
+    )
+    return Classifier(problem, features, head, ScaledSum(), min_size=2)
 
 
 @register("classification", test_options=[{"widths": [8, 12]}])

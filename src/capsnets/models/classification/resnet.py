@@ -13,7 +13,8 @@ from capsnets.models.parts.options import CapsuleWidths, blocks_per_stage, capsu
 from capsnets.models.registry import register
 from capsnets.nn import AdaptiveMeanPool2d, FlattenPositions, GatedPool, GeneratedLogits, MeanPool
 from capsnets.nn.layer import Layer
-from capsnets.ops.checks import check_choice, check_positive
+from capsnets.nn.pt import Init
+from capsnets.ops.checks import check_above_zero, check_choice, check_positive
 
 
 class ResidualBlock(Layer):
@@ -50,9 +51,16 @@ def residual_trunk(
     return nn.Sequential(factory.entry(), stem, *stages(block, factory, widths[0], widths, blocks))
 
 
-def _features(factory: LayerFactory, problem: Problem, depth: int, widths: list[Width]) -> nn.Module:
+def _features(
+    factory: LayerFactory, problem: Problem, depth: int, widths: list[Width], branch_scale: float
+) -> nn.Module:
+    check_above_zero(problem.model_name, branch_scale=branch_scale)
     blocks = blocks_per_stage(problem.model_name, depth, len(widths), other_layers=2)
-    return residual_trunk(factory, problem.in_channels, widths, blocks)
+    trunk = residual_trunk(factory, problem.in_channels, widths, blocks)
+    for block in trunk.modules():
+        if isinstance(block, ResidualBlock):
+            nn.init.constant_(block.get_parameter("norm.bn.weight"), branch_scale)
+    return trunk
 
 
 @register("classification", test_options=[{"depth": 14}, {"head": "strided"}])
@@ -62,15 +70,18 @@ def pt_resnet110(
     widths: CapsuleWidths = ((8, 4), (16, 4), (16, 8)),
     head: str = "gated",
     tune_first: bool = False,
+    init: Init = "paper",
+    branch_scale: float = 1.0,
 ) -> Classifier:
     """PT-CapsResNet-110.
 
-    `head` is "gated" or "mean" pooling, or "strided": the learned pooling of the CIFAR-100 form.
+    `head` is "gated" or "mean" pooling, or "strided": the learned pooling of the CIFAR-100 form. `init` is that of
+    the PT layers, and each block's last norm starts with the weight `branch_scale`.
     """
     check_choice(problem.model_name, "head", head, ("gated", "mean", "strided"))
-    factory = PTLayers(tune_first)
+    factory = PTLayers(tune_first, init)
     stage_widths = capsule_widths(problem.model_name, widths)
-    features = _features(factory, problem, depth, stage_widths)
+    features = _features(factory, problem, depth, stage_widths, branch_scale)
     last = stage_widths[-1]
     if head != "strided":
         return factory.classifier(problem, features, last, pool=GatedPool(*last) if head == "gated" else None)
@@ -88,11 +99,13 @@ def pt_resnet110(
 
 
 @register("classification", test_options=[{"depth": 14}])
-def resnet110(problem: Problem, depth: int = 110, widths: Sequence[int] = (16, 32, 64)) -> Classifier:
+def resnet110(
+    problem: Problem, depth: int = 110, widths: Sequence[int] = (16, 32, 64), branch_scale: float = 1.0
+) -> Classifier:
     """ResNet-110, the CNN twin of pt_resnet110."""
     factory = CNNLayers()
     stage_widths = channel_widths(problem.model_name, "widths", widths)
-    return factory.classifier(problem, _features(factory, problem, depth, stage_widths), stage_widths[-1])
+    return factory.classifier(problem, _features(factory, problem, depth, stage_widths, branch_scale), stage_widths[-1])
 
 
 @register("classification", test_options=[{"width": 4}])

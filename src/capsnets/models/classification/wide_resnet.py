@@ -11,6 +11,7 @@ from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import BlockFactory, LayerFactory, Width, stages
 from capsnets.models.parts.options import CapsuleWidths, blocks_per_stage, capsule_widths, channel_widths
 from capsnets.models.registry import register
+from capsnets.nn.pt import Init
 
 
 class WideBlock(nn.Module):
@@ -49,10 +50,16 @@ def _network(factory: LayerFactory, problem: Problem, depth: int, stem: Width, w
 
 @register("classification", test_options=[{"depth": 16, "widths": [[6, 3], [6, 4], [10, 4]]}])
 def pt_wrn28(
-    problem: Problem, depth: int = 28, widths: CapsuleWidths = ((80, 4), (80, 8), (160, 8)), tune_first: bool = False
+    problem: Problem,
+    depth: int = 28,
+    widths: CapsuleWidths = ((80, 4), (80, 8), (160, 8)),
+    tune_first: bool = False,
+    init: Init = "paper",
 ) -> Classifier:
     """PT-CapsWRN-28."""
-    return _network(PTLayers(tune_first), problem, depth, Width(16, 2), capsule_widths(problem.model_name, widths))
+    return _network(
+        PTLayers(tune_first, init), problem, depth, Width(16, 2), capsule_widths(problem.model_name, widths)
+    )
 
 
 @register("classification", test_options=[{"depth": 16, "widths": [8, 12, 16]}])

@@ -61,6 +61,23 @@ pt_small:
   # The paper states no momentum or weight decay for this network; these are its ResNet's.
   paper: {<<: *paper, epochs: 100, milestones: [0.5]}
 
+pt_fastnet: &fastnet
+  default: &fast
+    <<: *default
+    epochs: 20
+    batch_size: 256
+    optimizer: muon_adam
+    precondition_first: true
+    learning_rate: 0.01
+    weight_decay: 0.0
+    momentum: 0.8
+    muon_learning_rate: 0.03
+    muon_weight_decay: 0.2
+    label_smoothing: 0.2
+  # No paper has this network.
+  paper: *fast
+fastnet: *fastnet
+
 pt_capsnet:
   default:
     <<: *default

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsnets.data.augment import draw_color_jitter, draw_warps, jitter_colors
+from capsnets.data.augment import draw_color_jitter, draw_warps, erase, jitter_colors
 from capsnets.data.splits import Split
 from capsnets.ops import dispatch, use_kernels
 from capsnets.settings import AugmentationSettings
@@ -136,7 +136,11 @@ class Loop:
         if settings.colour:
             images = jitter_colors(images, share(draw_color_jitter(settings.colour, self.batch_size, self.generator)))
         matrices = share(draw_warps(settings, self.batch_size, self.generator, images.shape[2:]))
-        return self._task.augment(images, targets, matrices, settings.mosaic)
+        images, targets = self._task.augment(images, targets, matrices, settings.mosaic)
+        if settings.erase:
+            places = torch.rand(self.batch_size, 2, generator=self.generator, device=self.cluster.device)
+            images = erase(images, settings.erase, share(places))
+        return images, targets
 
     def _step(self, images: Tensor, targets: Tensor) -> Tensor:
         """Returns this process's part of the batch's mean loss."""
