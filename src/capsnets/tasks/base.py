@@ -47,6 +47,17 @@ class ModelChoice(NamedTuple):
     """They override the recipe, but not the user's. A `backbone` among the `options` is downloaded first."""
 
 
+class ProbeInputs(NamedTuple):
+    """What a linear probe is fitted to."""
+
+    train: Split
+    validation: Split | None
+    class_weights: Tensor
+    """`[classes]`, on the CPU."""
+    map_images: Callable[[Callable[[Tensor], Tensor], Split], Tensor]
+    """Applies a function of normalized batches to a whole split, in evaluation mode. The result is on the CPU."""
+
+
 class LossContext(NamedTuple):
     """What a loss may depend on, beside the batch."""
 
@@ -118,6 +129,10 @@ class Task(ABC):
         assert self.default_model is not None
         return ModelChoice(self.default_model, f"it is the default for {self.name}")
 
+    def backbone_settings(self, inputs: ChoiceInputs) -> Mapping[str, Any]:
+        """Settings that suit the data, for a new run in which the user names a backbone and no model."""
+        return {}
+
     def bind_model(self, model: ModelInfo) -> ModelInfo:
         """`model` as one that is built for this task. A model of another task is refused."""
         if model.task not in (None, self.name, self.model_task):
@@ -131,6 +146,14 @@ class Task(ABC):
     def prepare_model(self, model: Any, train: Split) -> list[str]:
         """Adapt a new model to its training split, and say what was done."""
         return []
+
+    def has_probe(self, model: Any) -> bool:
+        """Whether `fit_probe` can start this model's head. Its pretrained backbone then keeps its norms' statistics."""
+        return False
+
+    def fit_probe(self, model: Any, inputs: ProbeInputs) -> str:
+        """Fit the head to the backbone as it is, and say what was done. The result is epoch 0 of the run."""
+        raise NotImplementedError
 
     def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
         """Warp images `[batch, channels, H, W]` through matrices `[batch, 2, 3]`, and their targets with them."""
@@ -158,9 +181,13 @@ class Task(ABC):
     def compute_metrics(self, batches: list[Any], classes: tuple[str, ...]) -> dict[str, Any]:
         """From all results of `evaluate_batch`: the values of `metrics`, a mean `loss`, and the `count` of images."""
 
+    def deciding_metric(self, config: TrainConfig) -> str:
+        """The one of the first two `metrics` by which the epoch is chosen."""
+        return next(iter(self.metrics))
+
     def is_best(self, metrics: dict[str, Any], earlier: list[dict[str, float]], config: TrainConfig) -> bool:
         """Whether an epoch with these validation `metrics` is to be kept in place of all `earlier` ones."""
-        key = next(iter(self.metrics))
+        key = self.deciding_metric(config)
         return all((metrics[key] or 0.0) >= epoch[key] for epoch in earlier)
 
     def report(self, inputs: ReportInputs) -> ReportSection | None:

@@ -12,11 +12,13 @@ from torch import nn
 from capsnets.data.splits import Split
 from capsnets.deploy import weights
 from capsnets.models import ModelInfo
-from capsnets.settings import TrainConfig
+from capsnets.models.parts.timm_backbone import timm_backbones
+from capsnets.ops.cpu.host import HAS_BFLOAT16
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
+from capsnets.training.engine.probing import start_as_probe
 from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.engine.trainer import Trainer
 from capsnets.training.evaluation import evaluate_batches
@@ -41,13 +43,12 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
     if out and not request.resuming:
         cluster.on_first(partial(check_unused, out))
     saved = Checkpoint.load(out) if out and request.resuming and (out / CHECKPOINT_FILE).exists() else None
-    prepared = prepare(request, saved, cluster, make_console(shows_progress).print)
+    say = make_console(shows_progress).print
+    prepared = prepare(request, saved, cluster, say)
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
-    config, source, splits, predictor, checkpoint, _, info = prepared
-    loop = make_loop(prepared, cluster, request.loss_function)
-    if checkpoint.loop:
-        loop.load_state_dict(checkpoint.loop)
+    config, source, splits, predictor, checkpoint, _, info, needs_probe = prepared
+    objective = _make_objective(prepared, cluster, request.loss_function)
 
     # These depend on the data or the machine, so they are stored as they were given: the config may be used elsewhere.
     as_given = {"flip": request.given.get("flip"), "background": request.given.get("background"), "devices": None}
@@ -57,25 +58,44 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
         if source.bad.skipped:
             cluster.on_first(partial(_write_skipped, folder, source.bad.skipped))
         stack.enter_context(fork_random_state(cluster.device))
+        where = f"{cluster.size} {cluster.device.type} processes" if cluster.size > 1 else cluster.device
+        say(f"{overview(prepared)}, on {where}")
+        if needs_probe:
+            say(start_as_probe(objective, splits.train, splits.validation, cluster))
+        if config.backbone_rate == 0 or _fine_tunes_probe(prepared):
+            for backbone in timm_backbones(predictor.model):
+                stack.enter_context(backbone.frozen(weights=config.backbone_rate == 0))
+        loop = Loop(objective, splits.train, cluster)
+        if checkpoint.loop:
+            loop.load_state_dict(checkpoint.loop)
         second_title = list(predictor.task.metrics.values())[1]
         with TrainingProgress(
             config.epochs, loop.total_steps, loop.steps_done, second_title, shows_progress
         ) as display:
-            where = f"{cluster.size} {cluster.device.type} processes" if cluster.size > 1 else cluster.device
-            display.say(f"{overview(prepared)}, on {where}")
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
-            Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display)
+            Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display, needs_probe)
         _test_and_report(folder, info, splits.test, checkpoint, cluster)
     return folder
 
 
 def make_loop(prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None = None) -> Loop:
+    return Loop(_make_objective(prepared, cluster, loss_function), prepared.splits.train, cluster)
+
+
+def _make_objective(prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None) -> Objective:
     config, splits = prepared.config, prepared.splits
     counts = splits.train.class_counts(len(splits.classes))
     class_weights = make_class_weights(config.class_weights, splits.classes, counts).to(cluster.device)
-    bfloat16 = _uses_bfloat16(config, cluster.device)
-    return Loop(Objective(prepared.predictor, config, class_weights, bfloat16, loss_function), splits.train, cluster)
+    bfloat16 = _uses_bfloat16(prepared, cluster.device)
+    return Objective(prepared.predictor, config, class_weights, bfloat16, loss_function)
+
+
+def _fine_tunes_probe(prepared: Preparation) -> bool:
+    """Whether the model has a probe's head on a trained backbone. A resumed run gives the same answer."""
+    config, predictor = prepared.config, prepared.predictor
+    is_trained = bool(config.weights) or (bool(config.pretrained) and prepared.info.module is None)
+    return is_trained and predictor.task.has_probe(predictor.model)
 
 
 def _unshare_memory(module: nn.Module) -> None:
@@ -85,10 +105,12 @@ def _unshare_memory(module: nn.Module) -> None:
             tensor.data = tensor.data.clone()
 
 
-def _uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
-    if config.precision == "auto":  # the CPU kernels are float32
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return config.precision == "bfloat16"
+def _uses_bfloat16(prepared: Preparation, device: torch.device) -> bool:
+    if prepared.config.precision != "auto":
+        return prepared.config.precision == "bfloat16"
+    if device.type == "cpu":  # the CPU kernels are float32, but a probe's head is a tiny share of the work
+        return HAS_BFLOAT16 and _fine_tunes_probe(prepared)
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _write_skipped(folder: Path, skipped: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ from capsnets.models.classification.heads import (
     shared_linear,
     with_small_weights,
 )
+from capsnets.models.classification.pooled_head import PooledClassifier
 from capsnets.models.parts.factory import Width
 from capsnets.models.parts.options import check_square
 from capsnets.models.parts.timm_backbone import TimmBackbone
@@ -112,25 +113,33 @@ class _PoolLastMap(nn.Module):
         return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
 
 
-@register("classification", test_options=[{"backbone": "test_convnext", "capsules": 4, "dim": 4}])
+@register("classification", test_options=[{"backbone": "test_convnext", "dim": 4}, {"capsules": 4}])
 def capsule_head(
     problem: Problem,
     backbone: str = "resnet18",
     router: str = "pt",
-    capsules: int = 16,
+    capsules: int | None = None,
     dim: int = 16,
-    grid: int = 3,
+    grid: int | None = None,
     decoder: str | None = None,
 ) -> Classifier:
     """Class capsules on any timm backbone.
 
-    Its last map is pooled to `grid` cells a side, each with `capsules` primary capsules. `router` is "pt", "mix",
-    "inverted", "dynamic", "efficient", "attention", "em" or "self_routing"; or "linear", a plain head to compare.
+    By default a `PTLinear` takes the channel means of the last maps, and can start as their linear probe. With another
+    `router`, `capsules`, a `grid` or a `decoder`, the last map is pooled to `grid` (3) cells a side, each with
+    `capsules` (16) primary capsules. `router` is "pt", "mix", "inverted", "dynamic", "efficient", "attention", "em" or
+    "self_routing"; or "linear", a plain head to compare.
     """
     name = problem.model_name
     check_choice(name, "router", router, (*_ROUTERS, "linear"))
+    is_pooled = router == "pt" and capsules is None and grid is None and decoder is None
+    capsules = 16 if capsules is None else capsules
+    grid = 3 if grid is None else grid
     check_positive(name, capsules=capsules, dim=dim, grid=grid)
     trunk = TimmBackbone(problem, backbone)
+    if is_pooled:
+        return PooledClassifier(problem, trunk, dim)
+
     channels = trunk.channels[-1]
     features = nn.Sequential(trunk, _PoolLastMap(1 if router == "linear" else grid))
     if router == "linear" or not _ROUTERS[router].has_class_poses:

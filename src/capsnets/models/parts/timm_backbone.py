@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -35,6 +36,7 @@ class TimmBackbone(nn.Module):
         if not isinstance(name, str) or not timm.is_model(name):
             raise ValueError(f"timm has no backbone {name!r}.{did_you_mean(str(name), timm.list_models())}")
         self.name = name
+        self._stays_in_eval = False
         self._arguments: dict[str, Any] = {"features_only": True, "in_chans": problem.in_channels}
         self._size: list[int] | None = None
         if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
@@ -75,6 +77,27 @@ class TimmBackbone(nn.Module):
             images = F.interpolate(images, size, mode="bilinear")
         maps = self.network(images.contiguous(memory_format=self._layout))
         return [features.movedim(3, 1) if self._gives_channels_last else features for features in maps]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.network.train(mode and not self._stays_in_eval)
+        return self
+
+    @contextmanager
+    def frozen(self, weights: bool) -> Iterator[None]:
+        """Within the block its batch norms keep their statistics and, with `weights`, nothing in it learns."""
+        learning = [weight for weight in self.parameters() if weights and weight.requires_grad]
+        self._stays_in_eval = True
+        self.train(self.training)
+        for weight in learning:
+            weight.requires_grad_(False)
+        try:
+            yield
+        finally:
+            self._stays_in_eval = False
+            self.train(self.training)
+            for weight in learning:
+                weight.requires_grad_(True)
 
     def load_pretrained(self, file: str | None = None) -> None:
         """From the Hugging Face Hub, or from a `file` of the whole classifier's weights."""

@@ -17,6 +17,8 @@ from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.storage.logs import Logs
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
+# A run that started as a probe ends once this share of its epochs, and at least this many, have brought no gain.
+_PATIENCE, _MIN_PATIENCE = 0.4, 3
 
 
 class Trainer:
@@ -28,16 +30,23 @@ class Trainer:
         self.checkpoint = checkpoint
         self.folder = folder
         self._recorded_metrics = list(predictor.task.metrics)[:2]
+        self._deciding_metric = predictor.task.deciding_metric(loop.config)
         self._logs = Logs(folder, self._recorded_metrics)
         self._epoch_started = 0.0
         self._saved_at = time.monotonic()
 
-    def fit(self, validation: Split | None, display: TrainingProgress) -> None:
+    def fit(self, validation: Split | None, display: TrainingProgress, is_probe: bool = False) -> None:
+        """With `is_probe`, the model as it is now is epoch 0, which later epochs must match to be kept."""
         loop, checkpoint = self.loop, self.checkpoint
         with closing(self._logs), closing(loop):
-            if checkpoint.history:  # the run may have stopped between two files
+            if is_probe and validation is not None and loop.config.holdout:
+                self._record_probe(validation, display)
+            if checkpoint.best:  # the run may have stopped between two files
                 loop.cluster.on_first(self._write_results)
             for epoch in range(len(checkpoint.history) + 1, loop.config.epochs + 1):
+                if self._has_stopped_gaining():
+                    display.say(f"Validation has stopped gaining, so the run ends after epoch {epoch - 1}.")
+                    break
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
@@ -51,6 +60,25 @@ class Trainer:
                 loop.cluster.on_first(self._save)
                 loop.cluster.on_first(self._write_results)
                 display.after_epoch(checkpoint.history[-1])
+
+    def _record_probe(self, validation: Split, display: TrainingProgress) -> None:
+        metrics = evaluate_split(self.predictor, validation, self.loop.cluster)
+        self.checkpoint.probe = metrics
+        self.checkpoint.best = {"epoch": 0, "validation": metrics}
+        self.loop.cluster.on_first(self._save)
+        first, second = self._recorded_metrics
+        title = self.predictor.task.metrics[second]
+        display.say(f"epoch 0, the probe  validation {metrics[first]:.2%}  {title} {metrics[second]:.2%}")
+
+    def _has_stopped_gaining(self) -> bool:
+        """In both the deciding metric and the loss. The probe sets no mark, since the first epochs often dip."""
+        history = self.checkpoint.history
+        if not self.checkpoint.probe or not history:
+            return False
+        scores = [epoch[self._deciding_metric] for epoch in self._earlier_scores()]
+        losses = [record.validation_loss or 0.0 for record in history]
+        last_gain = 1 + max(scores.index(max(scores)), losses.index(min(losses)))
+        return len(history) - last_gain >= max(_MIN_PATIENCE, _PATIENCE * self.loop.config.epochs)
 
     def _validate(self, validation: Split | None, epoch: int) -> dict[str, Any] | None:
         if validation is None:
@@ -77,11 +105,16 @@ class Trainer:
         checkpoint.epoch_seconds = 0.0
 
     def _is_best(self, metrics: dict[str, Any]) -> bool:
+        probe, key = self.checkpoint.probe, self._deciding_metric
+        if probe and metrics[key] < probe[key]:
+            return False
+        return self.predictor.task.is_best(metrics, self._earlier_scores(), self.loop.config)
+
+    def _earlier_scores(self) -> list[dict[str, float]]:
         first, second = self._recorded_metrics
-        earlier = [
+        return [
             {first: record.first_score or 0.0, second: record.second_score or 0.0} for record in self.checkpoint.history
         ]
-        return self.predictor.task.is_best(metrics, earlier, self.loop.config)
 
     def _save_if_due(self) -> None:
         # The last step's update has not been through a loss yet.

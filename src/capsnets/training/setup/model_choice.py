@@ -15,6 +15,8 @@ def choose_model(request: Request, source: Source) -> ModelChoice:
     """The task's choice, or its choice without pretrained weights if those cannot be downloaded."""
     pretrained = request.config.pretrained
     inputs = ChoiceInputs(source, survey(source.splits["train"].images), request.given, bool(pretrained))
+    if "backbone" in request.config.options:
+        return ModelChoice(request.info.name, "a backbone is given", request.task.backbone_settings(inputs))
     choice = request.task.choose_model(inputs)
     backbone = choice.settings.get("options", {}).get("backbone")
     if backbone is None or pretrained is not True:

@@ -48,6 +48,8 @@ class Preparation(NamedTuple):
     checkpoint: Checkpoint
     notes: list[str]
     info: ModelInfo
+    needs_probe: bool = False
+    """Whether the head is still to be fitted as a linear probe."""
 
 
 def prepare(
@@ -154,22 +156,28 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     seed = base.seed if base and base.seed is not None and not info.is_builtin else config.seed
     predictor = _new_predictor(request, replace(config, seed=seed), splits.classes, preprocessing, record)
     backbone = next(timm_backbones(predictor.model), None)
+    has_new_head = False  # on a backbone that is trained
     if base:
+        has_new_head = base.classes != predictor.classes
         fresh = copy_weights(base, predictor, info)
         notes.append(f"Starting from {config.weights}" + (f", with new {some_of(fresh)}." if fresh else "."))
     elif backbone and info.module is None:  # a given module keeps the weights that it has
         if config.pretrained:
+            has_new_head = True
             predictor = _with_pretrained(predictor, backbone, config.pretrained)
             notes.append(f"The backbone starts from the pretrained {backbone.name}.")
         else:
             config = replace(config, backbone_rate=given.get("backbone_rate", 1.0))
     notes += request.task.prepare_model(predictor.model, splits.train)
     config = fit_to_data(config, given.keys(), predictor.model, len(splits.train), saved_bytes)
+    needs_probe = has_new_head and request.task.has_probe(predictor.model)
+    if needs_probe and config.backbone_rate == 0:  # the probe leaves little for the head to learn
+        config = replace(config, epochs=given.get("epochs", 1))
     config = replace(config, options=predictor.options)
     checkpoint = Checkpoint(
         config.to_dict(), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors()
     )
-    return Preparation(config, source, splits, predictor, checkpoint, notes, info)
+    return Preparation(config, source, splits, predictor, checkpoint, notes, info, needs_probe)
 
 
 def _inherit_loading(loading: LoadOptions, base: Preprocessing, keeps_size: bool) -> LoadOptions:

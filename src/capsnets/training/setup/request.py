@@ -42,7 +42,9 @@ class Request:
     """The user's own, if any."""
     resuming: bool
     chooses_model: bool = False
-    """Whether the data is still to choose the model. Until then, `info` is the task's default."""
+    """Whether the data is still to choose the model or, for a given backbone, its settings.
+
+    Until then, `info` is the task's default."""
 
     @property
     def config(self) -> TrainConfig:
@@ -88,7 +90,7 @@ def make_request(
     if info is None and "model" in given:
         info = model_info(given["model"])
     task = _choose_task(given, info, data)
-    chooses_model = info is None and not backbone
+    chooses_model = info is None
     info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
     given["model"] = info.name
 

@@ -43,6 +43,8 @@ class Checkpoint:
     """Spent so far on an unfinished epoch."""
     earlier_record: dict[str, torch.Tensor] = field(default_factory=dict)
     """What the weights that the run started from had seen."""
+    probe: dict[str, Any] = field(default_factory=dict)
+    """The validation metrics of epoch 0, in a run that started as a linear probe."""
 
     def save(self, folder: Path) -> None:
         content = io.BytesIO()
