@@ -30,7 +30,7 @@ class _PooledCapsules(nn.Module):
         self.capsules = math.ceil(sum(self.channels) / dim)
         self.dim = dim
         self.register_buffer("mean", torch.zeros(sum(self.channels)))
-        self.register_buffer("gain", torch.ones(sum(self.channels)))
+        self.register_buffer("gain", torch.full((sum(self.channels),), _POSE_SCALE))
 
     def pool(self, maps: list[Tensor]) -> Tensor:
         return torch.cat([widened(features).mean((2, 3)) for features in maps[-_POOLED_MAPS:]], dim=1)
