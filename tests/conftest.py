@@ -43,6 +43,17 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CAPSNETS_DATA", str(tmp_path / "downloads"))
 
 
+@pytest.fixture(autouse=True)
+def _offline(request, monkeypatch):
+    """Unless the test is marked `network`, a run that chooses its own model finds no pretrained weights."""
+
+    def refuse(_backbone):
+        raise OSError("the test is offline")
+
+    if not request.node.get_closest_marker("network"):
+        monkeypatch.setattr("capsnets.training.setup.model_choice.download_pretrained", refuse)
+
+
 @pytest.fixture(params=["kernels", "definition", "float64"])
 def path(request):
     """Runs a test on each path, and gives the dtype to run it in."""

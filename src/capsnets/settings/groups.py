@@ -62,7 +62,7 @@ class ModelSettings:
 
     model: str = setting(
         "pt_small",
-        "A name from `capsnets models`, or your own builder as package.module:builder. By default the task's.",
+        "A name from `capsnets models`, or your own builder as package.module:builder. By default the data chooses.",
         hide_default=True,
     )
     task: str | None = setting(None, "Such as segmentation. By default the model's, or else what the data suggests.")
@@ -139,8 +139,8 @@ class OptimizerSettings:
     muon_learning_rate: Positive = setting(0.01, "Muon's peak rate.", hide_default=True)
     muon_weight_decay: NonNegative = setting(0.3, "Muon's decoupled weight decay.", hide_default=True)
     precondition_first: bool = setting(False, "Give the first layer's weights to Muon or SOAP too.", hide_default=True)
-    backbone_rate: Positive = setting(
-        0.1, "What the rate of a pretrained backbone is multiplied by.", hide_default=True
+    backbone_rate: NonNegative = setting(
+        0.1, "What the rate of a pretrained backbone is multiplied by; 0 freezes it.", hide_default=True
     )
     schedule: Literal["cycle", "steps", "exponential", "polynomial", "cosine"] = setting(
         "cycle", "One linear cycle, drops at the milestones, or a decay of that shape.", hide_default=True
@@ -219,7 +219,9 @@ class RuntimeSettings:
         None, "How many GPUs, or CPU processes, share each batch. torchrun and srun set it.", may_change_on_resume=True
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", '"auto" is bfloat16 on GPUs that have it, and otherwise float32.', may_change_on_resume=True
+        "auto",
+        '"auto" is bfloat16 on GPUs that have it, and for the default capsule_head on such CPUs.',
+        may_change_on_resume=True,
     )
     gpu_kernels: bool = setting(
         False,

@@ -312,8 +312,9 @@ capsule_head:
     batch_size: 32
     optimizer: adam
     learning_rate: 0.003
-    backbone_rate: 0.2
-    shift: 4
-    zoom: 0.1
+    backbone_rate: 0.1
+    warmup: 0.1
+    shift: 8
+    zoom: 0.15
   # No paper has this network.
   paper: *head
