@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from capsnets.utils.modules import weights_that_reach
 from capsnets.utils.text import did_you_mean
 
 _SIDE_MULTIPLE = 32  # nearly every network's stride divides it
+_HUB_FILE, _HUB_SECONDS = "model.safetensors", 5
 
 
 class TimmBackbone(nn.Module):
@@ -34,6 +36,7 @@ class TimmBackbone(nn.Module):
         if not isinstance(name, str) or not timm.is_model(name):
             raise ValueError(f"timm has no backbone {name!r}.{did_you_mean(str(name), timm.list_models())}")
         self.name = name
+        self._stays_in_eval = False
         self._arguments: dict[str, Any] = {"features_only": True, "in_chans": problem.in_channels}
         self._size: list[int] | None = None
         if timm.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):  # as in a vision transformer
@@ -75,6 +78,27 @@ class TimmBackbone(nn.Module):
         maps = self.network(images.contiguous(memory_format=self._layout))
         return [features.movedim(3, 1) if self._gives_channels_last else features for features in maps]
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.network.train(mode and not self._stays_in_eval)
+        return self
+
+    @contextmanager
+    def frozen(self, weights: bool) -> Iterator[None]:
+        """Within the block its batch norms keep their statistics and, with `weights`, nothing in it learns."""
+        learning = [weight for weight in self.parameters() if weights and weight.requires_grad]
+        self._stays_in_eval = True
+        self.train(self.training)
+        for weight in learning:
+            weight.requires_grad_(False)
+        try:
+            yield
+        finally:
+            self._stays_in_eval = False
+            self.train(self.training)
+            for weight in learning:
+                weight.requires_grad_(True)
+
     def load_pretrained(self, file: str | None = None) -> None:
         """From the Hugging Face Hub, or from a `file` of the whole classifier's weights."""
         import timm
@@ -94,6 +118,21 @@ class TimmBackbone(nn.Module):
     def mean_and_std(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The mean and the deviation of R, G and B that the pretrained weights expect, from 0 to 1."""
         return tuple(self.network.pretrained_cfg["mean"]), tuple(self.network.pretrained_cfg["std"])
+
+
+def download_pretrained(name: str) -> None:
+    """Bring a backbone's weights into the Hugging Face cache, or raise `OSError` within seconds if the Hub is away."""
+    import huggingface_hub as hub
+    import timm
+
+    repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
+    if isinstance(hub.try_to_load_from_cache(repository, _HUB_FILE), str):
+        return
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _HUB_FILE), timeout=_HUB_SECONDS)  # it does not retry
+        hub.hf_hub_download(repository, _HUB_FILE)
+    except Exception as error:  # the hub's client has errors of its own
+        raise OSError(f"{type(error).__name__} from the Hugging Face Hub") from error
 
 
 def timm_backbones(model: nn.Module) -> Iterator[TimmBackbone]:
