@@ -15,7 +15,9 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import launch
+from capsnets.training.engine import time_limit
 from capsnets.training.setup.request import LossFunction, make_request
+from capsnets.training.setup.teacher import TeacherSource
 from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.storage.folder import METRICS_FILE
 from capsnets.training.worker import train_in_process
@@ -58,6 +60,7 @@ def train(
     data: Any = None,
     model: ModelSource | None = None,
     loss: str | LossFunction | None = None,
+    teacher: TeacherSource | None = None,
     groups: Any = None,
     config: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -72,6 +75,8 @@ def train(
             any `torch.nn.Module`, which is trained in place and ends with the chosen epoch's weights.
         loss: the name of one of the task's losses; or a function of the model's outputs and the targets, or its
             import path. If the function has an argument `images`, it is also given the images, from 0 to 1.
+        teacher: a network whose outputs the model learns too, and which is left as it is. A run, its folder or its
+            predictor also gives the model its preprocessing. A module is given the model's own inputs.
         groups: such as each image's patient, whose images then stay in one split. It is a sequence, a dict of
             sequences by split, or a dict from file names.
         config: a YAML file of settings, such as an earlier run's `config.yaml`.
@@ -80,10 +85,13 @@ def train(
         progress: show a progress bar and a line per epoch on standard error.
         settings: any others that `capsnets train --help` lists, such as `out` and `epochs`. They override the file.
     """
-    request = make_request(data=data, model=model, loss=loss, groups=groups, config=config, resume=resume, **settings)
+    started = time_limit.now()
+    request = make_request(
+        data=data, model=model, loss=loss, teacher=teacher, groups=groups, config=config, resume=resume, **settings
+    )
     device, devices = request.config.device, request.config.devices
     # The library's models and losses use every parameter, which spares DDP a search for those that have no gradient.
     find_unused = not request.info.is_builtin or request.loss_function is not None
     with nullcontext() if request.info.module is None else keeping_modes(request.info.module):
-        folder = launch(partial(train_in_process, request, progress), device, devices, find_unused)
+        folder = launch(partial(train_in_process, request, progress, started), device, devices, find_unused)
         return Run.open(folder, device, request.info)

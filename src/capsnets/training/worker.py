@@ -11,18 +11,22 @@ from torch import nn
 
 from capsnets.data.splits import Split
 from capsnets.deploy import weights
+from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo
 from capsnets.settings import TrainConfig
+from capsnets.settings.duration import to_seconds
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
 from capsnets.training.engine.progress import TrainingProgress
+from capsnets.training.engine.time_limit import TimeLimit
 from capsnets.training.engine.trainer import Trainer
-from capsnets.training.evaluation import evaluate_batches
+from capsnets.training.evaluation import evaluate_batches, evaluate_split
 from capsnets.training.setup.overview import overview
 from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
+from capsnets.training.setup.teacher import frozen_teacher
 from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
 from capsnets.training.storage.folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
 from capsnets.training.storage.report import write_report
@@ -31,9 +35,11 @@ from capsnets.utils.files import write_atomically
 from capsnets.utils.modules import fork_random_state
 from capsnets.utils.text import printable
 
+_NEARLY_DONE = 0.8
 
-def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path:
-    """Train and test, and return the run's folder."""
+
+def train_in_process(request: Request, progress: bool, started: float, cluster: Cluster) -> Path:
+    """Train and test, and return the run's folder. A time limit counts from `started`."""
     shows_progress = progress and cluster.rank == 0
     if cluster.size > 1 and request.info.module is not None:
         _unshare_memory(request.info.module)
@@ -45,12 +51,18 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _ = prepared
-    loop = make_loop(prepared, cluster, request.loss_function)
+    teacher = None if request.teacher is None else frozen_teacher(request.teacher, predictor, cluster.device)
+    limit = None
+    if config.time_limit is not None:
+        limit = TimeLimit(to_seconds(config.time_limit), started, may_lengthen="epochs" not in request.given)
+    loop = make_loop(prepared, cluster, request.loss_function, teacher, limit)
     if checkpoint.loop:
         loop.load_state_dict(checkpoint.loop)
 
     # These depend on the data or the machine, so they are stored as they were given: the config may be used elsewhere.
     as_given = {"flip": request.given.get("flip"), "background": request.given.get("background"), "devices": None}
+    if limit and limit.may_lengthen:
+        as_given["epochs"] = checkpoint.settings["epochs"] = None
     claim = claim_folder(config.to_dict() | as_given, source.name, request.resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
@@ -58,24 +70,37 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
             cluster.on_first(partial(_write_skipped, folder, source.bad.skipped))
         stack.enter_context(fork_random_state(cluster.device))
         second_title = list(predictor.task.metrics.values())[1]
-        with TrainingProgress(
-            config.epochs, loop.total_steps, loop.steps_done, second_title, shows_progress
-        ) as display:
+        with TrainingProgress(loop, second_title, shows_progress) as display:
             where = f"{cluster.size} {cluster.device.type} processes" if cluster.size > 1 else cluster.device
             display.say(f"{overview(prepared)}, on {where}")
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
+            elif teacher and splits.validation:  # a low score shows that it is not given the inputs that it knows
+                name, title = next(iter(predictor.task.metrics.items()))
+                score = evaluate_split(teacher, splits.validation, cluster)[name] or 0.0
+                display.say(f"The teacher's validation {title} is {score:.2%}.")
+            if limit:
+                limit.time_evaluation(predictor, splits, cluster)
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display)
+            if limit and loop.timeline.share_done < _NEARLY_DONE:
+                display.say("The run's time ended before its schedule did. Give it a longer time limit.")
         _test_and_report(folder, request.info, splits.test, checkpoint, cluster)
     return folder
 
 
-def make_loop(prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None = None) -> Loop:
+def make_loop(
+    prepared: Preparation,
+    cluster: Cluster,
+    loss_function: LossFunction | None = None,
+    teacher: Predictor | None = None,
+    time_limit: TimeLimit | None = None,
+) -> Loop:
     config, splits = prepared.config, prepared.splits
     counts = splits.train.class_counts(len(splits.classes))
     class_weights = make_class_weights(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _uses_bfloat16(config, cluster.device)
-    return Loop(Objective(prepared.predictor, config, class_weights, bfloat16, loss_function), splits.train, cluster)
+    objective = Objective(prepared.predictor, config, class_weights, bfloat16, loss_function, teacher)
+    return Loop(objective, splits.train, cluster, time_limit)
 
 
 def _unshare_memory(module: nn.Module) -> None:

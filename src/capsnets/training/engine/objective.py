@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnets.data.annotations import find_class_indices
@@ -12,7 +13,7 @@ from capsnets.settings import TrainConfig
 from capsnets.settings.groups import ClassWeights
 from capsnets.tasks import LossContext
 from capsnets.training.setup.request import LossFunction
-from capsnets.utils.modules import takes_argument
+from capsnets.utils.modules import first_tensor, takes_argument
 from capsnets.utils.text import some_of
 
 
@@ -24,6 +25,7 @@ class Objective(nn.Module):
         class_weights: `[classes]`, what each class's images count for.
         bfloat16: run the model under autocast. The loss is always in float32.
         loss_function: the user's own, in place of the task's.
+        teacher: in evaluation mode, and on the device. It is no submodule, so it is never trained or stored.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Objective(nn.Module):
         class_weights: Tensor,
         bfloat16: bool,
         loss_function: LossFunction | None = None,
+        teacher: Predictor | None = None,
     ) -> None:
         super().__init__()
         self.model = predictor.model
@@ -42,18 +45,32 @@ class Objective(nn.Module):
         self.class_weights = class_weights
         self.autocasts = bfloat16
         self.loss_function = loss_function
+        self.teacher = teacher
         self._loss_takes_images = loss_function is not None and takes_argument(loss_function, "images")
 
     def forward(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         """The sum over images `[batch, channels, H, W]`, from 0 to 255, when the fraction `progress` is done."""
+        outputs, loss = self._supervised(images, targets, progress)
+        if self.teacher is None:
+            return loss
+        with torch.no_grad(), self._autocast(images):
+            taught = self.teacher.model.to_logits(self.teacher.model(self.teacher.preprocessing.normalize(images)))
+        logits = self.model.to_logits(first_tensor(outputs))
+        share = self.config.distillation
+        return (1 - share) * loss + share * distillation_losses(logits, taught, self.config.temperature).sum()
+
+    def _autocast(self, images: Tensor) -> torch.autocast:
+        return torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False)
+
+    def _supervised(self, images: Tensor, targets: Tensor, progress: Tensor) -> tuple[Any, Tensor]:
+        """The model's outputs, and the sum of their losses against the targets."""
         inputs = self.preprocessing.normalize(images)
-        autocast = torch.autocast(images.device.type, torch.bfloat16, self.autocasts, cache_enabled=False)
+        autocast = self._autocast(images)
         if self.loss_function is None:
             with autocast:
                 outputs = self.task.forward_train(self.model, inputs, targets)
-            return self.task.loss(
-                self.model, images, outputs, targets, LossContext(self.config, self.class_weights, progress)
-            )
+            context = LossContext(self.config, self.class_weights, progress)
+            return outputs, self.task.loss(self.model, images, outputs, targets, context)
 
         targets = self.task.targets_for_loss(targets)
         with autocast:
@@ -64,7 +81,19 @@ class Objective(nn.Module):
             raise ValueError(
                 f"The loss {self.config.loss} must return a tensor that has a gradient, but gave {loss!r:.80}."
             )
-        return loss.mean() * len(images)
+        return outputs, loss.mean() * len(images)
+
+
+def distillation_losses(logits: Tensor, taught: Tensor, temperature: float) -> Tensor:
+    """Each image's divergence from the teacher (Hinton, Vinyals and Dean, 2015), as a mean over any pixels.
+
+    Args:
+        logits: `[batch, classes, ...]`, like the teacher's `taught`.
+        temperature: divides both. The result is multiplied by its square, which keeps the gradient's size.
+    """
+    log_student = (logits.float() / temperature).log_softmax(1)
+    divergence = F.kl_div(log_student, (taught.float() / temperature).softmax(1), reduction="none").sum(1)
+    return temperature**2 * divergence.reshape(len(logits), -1).mean(1)
 
 
 def _to_float32(outputs: Any) -> Any:
