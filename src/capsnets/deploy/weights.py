@@ -83,7 +83,7 @@ def save(predictor: Predictor, path: Path) -> None:
     if isinstance(predictor.record, TrainingRecord):
         tensors |= {_RECORD_PREFIX + name: tensor for name, tensor in predictor.record.to_tensors().items()}
     description = describe(predictor)
-    description["checksum"] = _checksum(description, tensors)
+    description["checksum"] = checksum_of(description, tensors)
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
 
 
@@ -168,7 +168,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = _read_description(path)
     check_format_version(path, description["format_version"], FORMAT_VERSION)
     tensors = safetensors.torch.load_file(path)
-    if description.pop("checksum", None) not in (None, _checksum(description, tensors)):
+    if description.pop("checksum", None) not in (None, checksum_of(description, tensors)):
         raise RuntimeError("it does not match its checksum")
     return description, tensors
 
@@ -185,7 +185,7 @@ def _rebuild_within(description: dict[str, Any], info: ModelInfo | None, stored:
         return rebuild(description, info)
 
 
-def _checksum(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+def checksum_of(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
     """The CRC-32 of the description's JSON, then of the tensors' bytes in the order of their names."""
     checksum = zlib.crc32(json.dumps(description).encode())
     for name in sorted(name for name in tensors if tensors[name].numel()):

@@ -18,6 +18,7 @@ from capsnets.settings.declaration import (
     rule_of,
     setting,
 )
+from capsnets.settings.duration import is_duration
 
 
 def _is_pair(value: Any) -> bool:
@@ -46,6 +47,7 @@ ClassWeights = Annotated[
     Literal["balanced"] | dict[Any, float],
     Rule("balanced, or a mapping from classes to numbers above 0", _are_class_weights),
 ]
+Duration = Annotated[str | float, Rule("a time such as 90s, 10m or 1h30m, or a number of seconds", is_duration)]
 HoldoutFraction = Annotated[float, number_rule("at least 0 and below 0.5", NonNegativeFloat, below=0.5)]
 IgnoreLabel = Annotated[int, Rule("a whole number, or -1 for none", _is_ignore_label)]
 ImageSize = Annotated[int | tuple[int, int], Rule("a side of at least 1, or [height, width]", _is_image_size)]
@@ -123,6 +125,9 @@ class OptimizerSettings:
     """Optimizer and schedule."""
 
     epochs: Count = setting(10, "Passes over the training split.", hide_default=True)
+    time_limit: Duration | None = setting(
+        None, "Such as 10m. The schedule is fitted to this time; with epochs, it is only ever shortened."
+    )
     batch_size: AtLeastTwo = setting(64, "Images per step, over all devices.", hide_default=True)
     optimizer: Literal["sgd", "adam", "rmsprop", "muon", "muon_adam", "soap"] = setting(
         "adam",
@@ -178,6 +183,11 @@ class LossSettings:
     reconstruction: Positive = setting(
         0.392, "The weight of the mean pixel error, if the model has a decoder.", hide_default=True, task_specific=True
     )
+    teacher: str | None = setting(
+        None, "A run or a weights file whose outputs the model learns too.", task_specific=True
+    )
+    distillation: Strength = setting(0.9, "The teacher's share of the loss. The labels have the rest.")
+    temperature: Positive = setting(2.0, "What the teacher's and the model's logits are divided by to compare them.")
 
 
 @dataclass(frozen=True, kw_only=True)

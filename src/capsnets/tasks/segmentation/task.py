@@ -39,7 +39,7 @@ class Segmentation(Task):
     }
     class_metrics = {"iou": "IoU", "dice": "Dice", "count": "pixels"}
     losses = ("cross_entropy", "dice", "cross_entropy_dice")
-    settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks")
+    settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks", "teacher")
     default_model = "pt_unet"
     backbone_model = "pt_deeplabv3plus"
     package = __package__

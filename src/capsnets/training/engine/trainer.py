@@ -37,7 +37,7 @@ class Trainer:
         with closing(self._logs), closing(loop):
             if checkpoint.history:  # the run may have stopped between two files
                 loop.cluster.on_first(self._write_results)
-            for epoch in range(len(checkpoint.history) + 1, loop.config.epochs + 1):
+            for epoch in loop.epochs():
                 self._epoch_started = time.monotonic() - checkpoint.epoch_seconds
                 try:
                     train_loss = loop.run_epoch(display.after_step, partial(loop.cluster.on_first, self._save_if_due))
@@ -96,7 +96,7 @@ class Trainer:
         self._saved_at = time.monotonic()
 
     def _write_results(self) -> None:
-        if self.loop.steps_done == self.checkpoint.best["epoch"] * self.loop.steps_per_epoch:
+        if self.loop.steps_done == self.loop.steps_after(self.checkpoint.best["epoch"]):
             with self.loop.final_weights():
                 weights.save(self.predictor, self.folder / weights.WEIGHTS_FILE)
         self._logs.write(self.checkpoint.history)

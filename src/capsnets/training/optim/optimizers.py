@@ -40,7 +40,7 @@ class Optimizers:
             for group, peak in self._peak_rates:
                 group["lr"] = torch.tensor(peak, dtype=torch.float32, device=rest[0].device)
 
-    def set_rates(self, steps_done: int) -> None:
+    def set_rates(self, steps_done: float) -> None:
         factor = rate_factor(self._settings, steps_done, self._total_steps)
         for group, peak in self._peak_rates:
             if isinstance(group["lr"], Tensor):

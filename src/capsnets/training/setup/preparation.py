@@ -29,6 +29,7 @@ from capsnets.training.setup.memory import check_step_fits, within_memory
 from capsnets.training.setup.recipes import apply_recipe
 from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
+from capsnets.training.setup.teacher import with_teachers_record
 from capsnets.training.setup.trial import try_model
 from capsnets.training.storage.checkpoint import Checkpoint
 from capsnets.utils.text import some_of
@@ -114,17 +115,18 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     source = with_test_split(as_given)
     notes = list(source.notes)
     earlier = TrainingRecord()
-    if base:
-        loading = _inherit_loading(loading, base.preprocessing, keeps_size="max_side" not in given)
-        known = (
-            base.record if isinstance(base.record, TrainingRecord) else format_1.recover_record(as_given, base.record)
-        )
+    origin = base or (request.teacher if isinstance(request.teacher, Predictor) else None)
+    if origin:
+        loading = _inherit_loading(loading, origin.preprocessing, keeps_size="max_side" not in given)
+        seen = origin.record
+        known = seen if isinstance(seen, TrainingRecord) else format_1.recover_record(as_given, seen)
         earlier = known or earlier
         if known is None and config.holdout and "test" not in source.splits:
             notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
     elif isinstance(info.module, Network):
         problem = info.module.problem
         loading = loading._replace(size=loading.size or problem.image_size, channels=problem.in_channels)
+    earlier = with_teachers_record(earlier, request.teacher)
 
     saved_bytes = None
 
@@ -137,7 +139,7 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     record = splits.record(earlier)
     splits = splits._replace(train=splits.train.at_most(config.max_images))
     has_base_scale = splits.image_format.window in (None, loading.inherited_window)
-    preprocessing = base.preprocessing if base and has_base_scale else _fit_preprocessing(splits.train)
+    preprocessing = origin.preprocessing if origin and has_base_scale else _fit_preprocessing(splits.train)
     preprocessing = preprocessing.with_format(splits.image_format)
     notes += [*splits.notes, *describe_levels(splits.image_format)]
 

@@ -19,6 +19,7 @@ from capsnets.tasks import Task, get_task
 from capsnets.training.setup.config_file import combine_settings
 from capsnets.training.setup.fine_tuning import inherit_settings
 from capsnets.training.setup.recipes import find_recipe
+from capsnets.training.setup.teacher import TeacherSource, open_teacher, teacher_name
 from capsnets.training.storage.resuming import resumed_settings
 from capsnets.utils.imports import import_object, is_object_name, is_user_code, name_of_object
 from capsnets.utils.modules import signature_of
@@ -38,6 +39,7 @@ class Request:
     data: Any
     """A name, a path or Python objects."""
     groups: Any
+    teacher: Predictor | nn.Module | None
     loss_function: LossFunction | None
     """The user's own, if any."""
     resuming: bool
@@ -53,6 +55,7 @@ def make_request(
     data: Any = None,
     model: ModelSource | None = None,
     loss: str | LossFunction | None = None,
+    teacher: TeacherSource | None = None,
     groups: Any = None,
     config: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -66,7 +69,7 @@ def make_request(
     loss_name, loss_function = _resolve_loss(loss)
     objects = None if isinstance(data, str | os.PathLike) else data
     names = {"data": data if objects is None else IN_PYTHON, "model": info and info.name, "loss": loss_name}
-    given = combine_settings(config, settings | names)
+    given = combine_settings(config, settings | names | {"teacher": teacher_name(teacher)})
     check_settings(given)
     backbone = given.pop("backbone", None)
     if backbone:
@@ -89,7 +92,8 @@ def make_request(
     info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
     given["model"] = info.name
 
-    request = Request(given, task, info, data, groups, loss_function, resumed is not None)
+    teacher = open_teacher(teacher, given.get("teacher"))
+    request = Request(given, task, info, data, groups, teacher, loss_function, resumed is not None)
     find_recipe(task, info.name, request.config.recipe)
     info.resolve_options(request.config.options)
     _check_loss(request)
