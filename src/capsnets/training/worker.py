@@ -11,20 +11,24 @@ from torch import nn
 
 from capsnets.data.splits import Split
 from capsnets.deploy import weights
+from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.ops.cpu.host import HAS_BFLOAT16
+from capsnets.settings.duration import to_seconds
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
 from capsnets.training.engine.probing import start_as_probe
 from capsnets.training.engine.progress import TrainingProgress
+from capsnets.training.engine.time_limit import TimeLimit
 from capsnets.training.engine.trainer import Trainer
-from capsnets.training.evaluation import evaluate_batches
+from capsnets.training.evaluation import evaluate_batches, evaluate_split
 from capsnets.training.setup.overview import overview
 from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
+from capsnets.training.setup.teacher import frozen_teacher
 from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
 from capsnets.training.storage.folder import METRICS_FILE, SKIPPED_FILE, check_unused, claim_folder
 from capsnets.training.storage.report import write_report
@@ -33,9 +37,11 @@ from capsnets.utils.files import write_atomically
 from capsnets.utils.modules import fork_random_state
 from capsnets.utils.text import printable
 
+_NEARLY_DONE = 0.8
 
-def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path:
-    """Train and test, and return the run's folder."""
+
+def train_in_process(request: Request, progress: bool, started: float, cluster: Cluster) -> Path:
+    """Train and test, and return the run's folder. A time limit counts from `started`."""
     shows_progress = progress and cluster.rank == 0
     if cluster.size > 1 and request.info.module is not None:
         _unshare_memory(request.info.module)
@@ -48,10 +54,16 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
     config, source, splits, predictor, checkpoint, _, info, needs_probe = prepared
-    objective = _make_objective(prepared, cluster, request.loss_function)
+    teacher = None if request.teacher is None else frozen_teacher(request.teacher, predictor, cluster.device)
+    objective = _make_objective(prepared, cluster, request.loss_function, teacher)
+    limit = None
+    if config.time_limit is not None:
+        limit = TimeLimit(to_seconds(config.time_limit), started, may_lengthen="epochs" not in request.given)
 
     # These depend on the data or the machine, so they are stored as they were given: the config may be used elsewhere.
     as_given = {"flip": request.given.get("flip"), "background": request.given.get("background"), "devices": None}
+    if limit and limit.may_lengthen:
+        as_given["epochs"] = checkpoint.settings["epochs"] = None
     claim = claim_folder(config.to_dict() | as_given, source.name, request.resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
@@ -65,16 +77,22 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
         if config.backbone_rate == 0 or _fine_tunes_probe(prepared):
             for backbone in timm_backbones(predictor.model):
                 stack.enter_context(backbone.frozen(weights=config.backbone_rate == 0))
-        loop = Loop(objective, splits.train, cluster)
+        loop = Loop(objective, splits.train, cluster, limit)
         if checkpoint.loop:
             loop.load_state_dict(checkpoint.loop)
         second_title = list(predictor.task.metrics.values())[1]
-        with TrainingProgress(
-            config.epochs, loop.total_steps, loop.steps_done, second_title, shows_progress
-        ) as display:
+        with TrainingProgress(loop, second_title, shows_progress) as display:
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
+            elif teacher and splits.validation and progress:  # a low score shows that it expects other inputs
+                name, title = next(iter(predictor.task.metrics.items()))
+                score = evaluate_split(teacher, splits.validation, cluster)[name] or 0.0
+                display.say(f"The teacher's validation {title} is {score:.2%}.")
+            if limit:
+                limit.time_evaluation(predictor, splits, cluster)
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display, needs_probe)
+            if limit and loop.steps_done == loop.total_steps and loop.timeline.share_done < _NEARLY_DONE:
+                display.say("The run's time ended before its schedule did. Give it a longer time limit.")
         _test_and_report(folder, info, splits.test, checkpoint, cluster)
     return folder
 
@@ -83,12 +101,14 @@ def make_loop(prepared: Preparation, cluster: Cluster, loss_function: LossFuncti
     return Loop(_make_objective(prepared, cluster, loss_function), prepared.splits.train, cluster)
 
 
-def _make_objective(prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None) -> Objective:
+def _make_objective(
+    prepared: Preparation, cluster: Cluster, loss_function: LossFunction | None, teacher: Predictor | None = None
+) -> Objective:
     config, splits = prepared.config, prepared.splits
     counts = splits.train.class_counts(len(splits.classes))
     class_weights = make_class_weights(config.class_weights, splits.classes, counts).to(cluster.device)
     bfloat16 = _uses_bfloat16(prepared, cluster.device)
-    return Objective(prepared.predictor, config, class_weights, bfloat16, loss_function)
+    return Objective(prepared.predictor, config, class_weights, bfloat16, loss_function, teacher)
 
 
 def _fine_tunes_probe(prepared: Preparation) -> bool:

@@ -32,8 +32,8 @@ class Classification(Task):
     metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
     class_metrics = {"precision": "precision", "recall": "recall", "count": "images"}
     losses = LOSSES
-    settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction")
-    default_model = "pt_small"
+    settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction", "teacher")
+    default_model = "pt_fastnet"
     backbone_model = "capsule_head"
     package = __package__
 

@@ -27,7 +27,8 @@ def should_record(objective: Objective) -> bool:
     if config.gpu_kernels is not None:
         return config.gpu_kernels
     is_own_model = not is_user_code(config.model) and model_info(config.model).is_builtin
-    is_own_loss = objective.loss_function is None and type(objective.task).__module__.startswith("capsnets.")
+    is_own_task = type(objective.task).__module__.startswith("capsnets.")
+    is_own_loss = is_own_task and objective.loss_function is None and objective.teacher is None
     return torch.version.hip is None and is_own_model and is_own_loss and not any(timm_backbones(objective.model))
 
 

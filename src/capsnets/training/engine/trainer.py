@@ -43,7 +43,7 @@ class Trainer:
                 self._record_probe(validation, display)
             if checkpoint.best:  # the run may have stopped between two files
                 loop.cluster.on_first(self._write_results)
-            for epoch in range(len(checkpoint.history) + 1, loop.config.epochs + 1):
+            for epoch in loop.epochs():
                 if self._has_stopped_gaining():
                     display.say(f"Validation has stopped gaining, so the run ends after epoch {epoch - 1}.")
                     break
@@ -129,7 +129,7 @@ class Trainer:
         self._saved_at = time.monotonic()
 
     def _write_results(self) -> None:
-        if self.loop.steps_done == self.checkpoint.best["epoch"] * self.loop.steps_per_epoch:
+        if self.loop.steps_done == self.loop.steps_after(self.checkpoint.best["epoch"]):
             with self.loop.final_weights():
                 weights.save(self.predictor, self.folder / weights.WEIGHTS_FILE)
         self._logs.write(self.checkpoint.history)
