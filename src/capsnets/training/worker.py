@@ -75,7 +75,7 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
             display.say(f"{overview(prepared)}, on {where}")
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
-            elif teacher and splits.validation:  # a low score shows that it is not given the inputs that it knows
+            elif teacher and splits.validation and progress:  # a low score shows that it expects other inputs
                 name, title = next(iter(predictor.task.metrics.items()))
                 score = evaluate_split(teacher, splits.validation, cluster)[name] or 0.0
                 display.say(f"The teacher's validation {title} is {score:.2%}.")

@@ -3,7 +3,7 @@
 import glob
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from numbers import Real
@@ -105,7 +105,7 @@ def capsulize(
         raise ValueError("data is for the fit, which fit=False leaves out. Give only one of them.")
     patterns = [skip] if isinstance(skip, str) else list(skip)
     holder = nn.ModuleDict({"model": copy_model(model)})  # the model may itself be such a layer
-    layers = {
+    layers: dict[str, Any] = {
         name: layer
         for name, layer in holder["model"].named_modules()
         if isinstance(layer, (*get_args(Ordinary), *_TRANSPOSED))
@@ -179,7 +179,7 @@ def _padding(layer: Any) -> tuple[int, ...] | None:
 
 
 def _within_budget(
-    budget: float, before: int, layers: Mapping[str, Any], new: dict[str, DropIn], calibration: Calibration | None
+    budget: float, before: int, layers: dict[str, Any], new: dict[str, DropIn], calibration: Calibration | None
 ) -> list[str]:
     """The names of those of the `new` layers that bring a model of `before` parameters within `budget`."""
     savings = {name: count_parameters(layers[name]) - count_parameters(layer) for name, layer in new.items()}
