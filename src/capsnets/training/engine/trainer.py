@@ -78,7 +78,8 @@ class Trainer:
         scores = [epoch[self._deciding_metric] for epoch in self._earlier_scores()]
         losses = [record.validation_loss or 0.0 for record in history]
         last_gain = 1 + max(scores.index(max(scores)), losses.index(min(losses)))
-        return len(history) - last_gain >= max(_MIN_PATIENCE, _PATIENCE * self.loop.config.epochs)
+        epochs = self.loop.total_steps / self.loop.steps_per_epoch
+        return len(history) - last_gain >= max(_MIN_PATIENCE, _PATIENCE * epochs)
 
     def _validate(self, validation: Split | None, epoch: int) -> dict[str, Any] | None:
         if validation is None:
