@@ -113,7 +113,9 @@ class _PoolLastMap(nn.Module):
         return adaptive_mean(maps[-1], self.grid).clone(memory_format=torch.channels_last)
 
 
-@register("classification", test_options=[{"backbone": "test_convnext", "dim": 4}, {"capsules": 4}])
+@register(
+    "classification", test_options=[{"backbone": "test_vit", "dim": 4}, {"backbone": "test_convnext", "capsules": 4}]
+)
 def capsule_head(
     problem: Problem,
     backbone: str = "resnet18",

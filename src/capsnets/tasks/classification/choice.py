@@ -11,7 +11,7 @@ BACKBONE = "resnet18.a1_in1k"
 _TINY_SIDE, _SMALL_SIDE, _ENLARGED_SIDE, _PHOTO_SIDE = 24, 64, 128, 224
 _MANY_IMAGES = 5000
 # Fine-tuning passes over about this many pixels. A constant, so that one command means one run everywhere.
-_PIXEL_BUDGET, _MIN_EPOCHS, _MAX_EPOCHS = 10**9, 4, 15
+_PIXEL_BUDGET, _MIN_EPOCHS, _MAX_EPOCHS = 8 * 10**8, 4, 15
 
 
 def choose_classifier(inputs: ChoiceInputs, from_scratch: str, on_backbone: str) -> ModelChoice:
