@@ -125,7 +125,7 @@ def download_pretrained(name: str) -> None:
     import huggingface_hub as hub
     import timm
 
-    repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
+    repository = str(timm.get_pretrained_cfg_value(name, "hf_hub_id"))
     if isinstance(hub.try_to_load_from_cache(repository, _HUB_FILE), str):
         return
     try:

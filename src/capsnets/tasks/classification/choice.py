@@ -27,7 +27,7 @@ def choose_classifier(inputs: ChoiceInputs, from_scratch: str, on_backbone: str)
     if not names_backbone and (reason := _reason_against_pretraining(inputs)):
         return ModelChoice(from_scratch, reason)
 
-    settings = {"options": {"backbone": BACKBONE}} | enlarge_for_backbone(inputs)
+    settings: dict[str, Any] = {"options": {"backbone": BACKBONE}} | enlarge_for_backbone(inputs)
     height, width = settings.get("image_size") or _size(inputs)
     if given.get("backbone_rate") != 0:
         epochs = round(_PIXEL_BUDGET / (_count(inputs) * height * width))
