@@ -11,7 +11,7 @@ BACKBONE = "resnet18.a1_in1k"
 _TINY_SIDE, _SMALL_SIDE, _ENLARGED_SIDE, _PHOTO_SIDE = 24, 64, 128, 224
 _MANY_IMAGES = 5000
 # Fine-tuning passes over about this many pixels. A constant, so that one command means one run everywhere.
-_PIXEL_BUDGET, _MIN_EPOCHS, _MAX_EPOCHS = 10**9, 4, 15
+_PIXEL_BUDGET, _MIN_EPOCHS, _MAX_EPOCHS = 8 * 10**8, 4, 15
 
 
 def choose_classifier(inputs: ChoiceInputs, from_scratch: str, on_backbone: str) -> ModelChoice:
@@ -27,7 +27,7 @@ def choose_classifier(inputs: ChoiceInputs, from_scratch: str, on_backbone: str)
     if not names_backbone and (reason := _reason_against_pretraining(inputs)):
         return ModelChoice(from_scratch, reason)
 
-    settings = {"options": {"backbone": BACKBONE}} | enlarge_for_backbone(inputs)
+    settings: dict[str, Any] = {"options": {"backbone": BACKBONE}} | enlarge_for_backbone(inputs)
     height, width = settings.get("image_size") or _size(inputs)
     if given.get("backbone_rate") != 0:
         epochs = round(_PIXEL_BUDGET / (_count(inputs) * height * width))
