@@ -4,28 +4,28 @@ from typing import Any
 
 from capsnets.data.named import SAMPLE
 from capsnets.ops.checks import as_pair
-from capsnets.settings import TrainConfig
 from capsnets.tasks.base import ChoiceInputs, ModelChoice
 
 BACKBONE = "resnet18.a1_in1k"
+_FROM_SCRATCH = "pt_fastnet"
 _TINY_SIDE, _SMALL_SIDE, _ENLARGED_SIDE, _PHOTO_SIDE = 24, 64, 128, 224
 _MANY_IMAGES = 5000
 # Fine-tuning passes over about this many pixels. A constant, so that one command means one run everywhere.
 _PIXEL_BUDGET, _MIN_EPOCHS, _MAX_EPOCHS = 8 * 10**8, 4, 15
 
 
-def choose_classifier(inputs: ChoiceInputs, from_scratch: str, on_backbone: str) -> ModelChoice:
-    """One of these two models, or the demo's."""
+def choose_classifier(inputs: ChoiceInputs, default: str, on_backbone: str) -> ModelChoice:
+    """One of these two models, or `pt_fastnet`."""
     given, named = inputs.given, inputs.source.named
     names_backbone = isinstance(given.get("pretrained"), str) or "backbone_rate" in given
     if named is not None and named.name == SAMPLE and not names_backbone:
-        return ModelChoice(TrainConfig().model, "this is the demo")
+        return ModelChoice(default, "this is the demo")
+    if given.get("options") or given.get("recipe", "default") != "default":
+        return ModelChoice(default, "options or a recipe without a model are that model's")
     if not inputs.may_pretrain:
-        return ModelChoice(from_scratch, "pretrained weights are turned off")
-    if given.get("options"):
-        return ModelChoice(from_scratch, "options without a model are that model's")
+        return ModelChoice(_FROM_SCRATCH, "pretrained weights are turned off")
     if not names_backbone and (reason := _reason_against_pretraining(inputs)):
-        return ModelChoice(from_scratch, reason)
+        return ModelChoice(_FROM_SCRATCH, reason)
 
     settings: dict[str, Any] = {"options": {"backbone": BACKBONE}} | enlarge_for_backbone(inputs)
     height, width = settings.get("image_size") or _size(inputs)
@@ -52,8 +52,6 @@ def enlarge_for_backbone(inputs: ChoiceInputs) -> dict[str, Any]:
 
 def _reason_against_pretraining(inputs: ChoiceInputs) -> str | None:
     height, width = _size(inputs)
-    if inputs.given.get("recipe", "default") != "default":
-        return "a paper's recipe trains from scratch"
     if inputs.sample.channels not in (1, 3):
         return f"images with {inputs.sample.channels} channels are not photos"
     if min(height, width) < _TINY_SIDE:

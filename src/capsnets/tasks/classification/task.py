@@ -33,7 +33,7 @@ class Classification(Task):
     class_metrics = {"precision": "precision", "recall": "recall", "count": "images"}
     losses = LOSSES
     settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction", "teacher")
-    default_model = "pt_fastnet"
+    default_model = "pt_small"
     backbone_model = "capsule_head"
     package = __package__
 
