@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from capsnets.data.augment import draw_warps, warp
+from capsnets.data.augment import draw_warps, erase, warp
 from capsnets.settings import AugmentationSettings
 
 
@@ -32,3 +32,11 @@ def test_turns_and_zooms_fill_their_ranges():
     matrices = draw(2000, rotate=10, zoom=0.2)
     degrees, scales = torch.atan2(matrices[:, 1, 0], matrices[:, 0, 0]).rad2deg(), matrices[..., :2].det() ** -0.5
     assert [degrees.min(), degrees.max(), scales.min(), scales.max()] == pytest.approx([-10, 10, 0.8, 1.2], rel=0.01)
+
+
+@pytest.mark.parametrize(("place", "top", "left"), [((0.0, 0.0), 0, 0), ((0.999, 0.5), 6, 5), ((0.5, 0.999), 3, 9)])
+def test_erasing_fills_one_whole_rectangle_with_the_mean_color(place, top, left):
+    images = torch.rand(1, 3, 8, 12)
+    expected = images.clone()
+    expected[:, :, top : top + 2, left : left + 3] = images.mean((2, 3), keepdim=True)
+    assert torch.equal(erase(images, 0.25, torch.tensor([place])), expected)

@@ -6,12 +6,11 @@ import pytest
 import capsnets
 from capsnets.data.source import open_source
 from capsnets.models.parts.timm_backbone import download_pretrained
-from capsnets.tasks import get_task
 from capsnets.training.setup.model_choice import choose_model, with_choice
 from capsnets.training.setup.request import make_request
 from tests.files import stripes
 
-FROM_SCRATCH = get_task("classification").default_model
+FROM_SCRATCH = "pt_fastnet"
 
 
 def chosen(monkeypatch, data=None, **settings):
@@ -39,7 +38,8 @@ def blank(count, *shape):
         ((500, 28, 28), {"backbone": "resnet50"}, "capsule_head", [128, 128], "given"),
         ((20, 100, 100, 6), {}, FROM_SCRATCH, None, "6 channels"),
         ((20, 100, 100, 3), {"pretrained": False}, FROM_SCRATCH, None, "turned off"),
-        ((20, 100, 100, 3), {"recipe": "paper"}, FROM_SCRATCH, None, "paper"),
+        ((20, 100, 100, 3), {"recipe": "paper"}, "pt_small", None, "a recipe"),
+        ((20, 100, 100, 3), {"options": {"class_dim": 4}}, "pt_small", None, "options"),
     ],
 )
 def test_the_images_choose_the_model(monkeypatch, shape, settings, model, size, reason):
