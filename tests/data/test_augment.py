@@ -40,3 +40,9 @@ def test_erasing_fills_one_whole_rectangle_with_the_mean_color(place, top, left)
     expected = images.clone()
     expected[:, :, top : top + 2, left : left + 3] = images.mean((2, 3), keepdim=True)
     assert torch.equal(erase(images, 0.25, torch.tensor([place])), expected)
+
+
+def test_a_shift_can_uncover_the_images_reflection():
+    image = torch.arange(1.0, 6.0).view(1, 1, 1, 5)
+    shifted = warp(image, torch.tensor([[[1.0, 0, 2], [0, 1, 0]]]), reflect=True)
+    assert shifted.flatten().tolist() == pytest.approx([3, 4, 5, 5, 4])

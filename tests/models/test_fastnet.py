@@ -34,6 +34,13 @@ def test_an_identity_start_predicts_about_the_pose_itself(in_dim, out_dim, windo
     torch.testing.assert_close(layer.prediction_weight.mean(0), expected, atol=0.05, rtol=0)
 
 
+def test_an_identity_start_copies_the_first_capsules():
+    capsules = torch.randn(4, 6, 2, 5, 5)
+    outputs = nn.PTConv2d(6, 2, 9, 2, 3, padding=1, init="identity")(capsules)
+    assert (outputs[:, :6] - capsules).std() < 0.3
+    assert outputs[:, 6:].std() > 0.3
+
+
 @pytest.mark.parametrize("name", ["pt_resnet110", "resnet110"])
 def test_a_small_branch_scale_starts_each_block_as_its_shortcut(name):
     block = capsnets.create_model(name, depth=14, branch_scale=1e-6).features[2][1]

@@ -141,7 +141,7 @@ def test_boxes_move_with_their_images(in_mosaic):
         boxes[index] = torch.tensor([3 * index, 5 + index, 3 * index + 20, 22 + index, index])
     changes = AugmentationSettings(shift=6, zoom=0.4, flip=True, mosaic=in_mosaic)
     matrices = draw_warps(changes, 12, torch.Generator().manual_seed(0), (40, 60))
-    images, moved = get_task("detection").augment(images, boxes, matrices, in_mosaic)
+    images, moved = get_task("detection").augment(images, boxes, matrices, changes)
     kept = (moved[..., 4] >= 0).nonzero()
     assert len(kept) >= 10
     assert bool(kept[:, 1].any()) == in_mosaic

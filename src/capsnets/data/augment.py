@@ -79,21 +79,24 @@ def erase(images: Tensor, fraction: float, places: Tensor) -> Tensor:
     return torch.where(rows[:, None, :, None] & columns[:, None, None, :], images.mean((2, 3), keepdim=True), images)
 
 
-def warp(images: Tensor, matrices: Tensor, size: Sequence[int] | None = None, mode: str = "bilinear") -> Tensor:
-    """Resample images as float32. What comes from outside an image is 0.
+def warp(
+    images: Tensor, matrices: Tensor, size: Sequence[int] | None = None, mode: str = "bilinear", reflect: bool = False
+) -> Tensor:
+    """Resample images as float32.
 
     Args:
         images: `[batch, channels, H, W]`.
         matrices: `[batch, 2, 3]` from `draw_warps`.
         size: the result's height and width, by default those of `images`.
         mode: the interpolation, as `grid_sample` takes it.
+        reflect: whether what comes from outside an image is its mirror image, and not 0.
     """
     height, width = images.shape[2:]
     rows, columns = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in size or (height, width))
     per_column, per_row, offset = matrices[..., None, None].unbind(2)
     x, y = (per_column * columns + offset + per_row * rows[:, None]).unbind(1)
     grid = torch.stack([x * (2 / width), y * (2 / height)], dim=3)
-    return F.grid_sample(images.float(), grid, mode, align_corners=False)
+    return F.grid_sample(images.float(), grid, mode, "reflection" if reflect else "zeros", align_corners=False)
 
 
 def warp_masks(masks: Tensor, matrices: Tensor) -> Tensor:

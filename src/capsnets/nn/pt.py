@@ -15,7 +15,14 @@ from capsnets.ops.pt.frozen import FrozenPT
 from capsnets.ops.taps import Window
 
 Init = Literal["unit", "identity", "paper", "fan_in", "fan_out"]
-_NOISE_BESIDE_IDENTITY = 0.2
+_NOISE_BESIDE_IDENTITY = 0.35
+
+
+def start_as_copy(weight: Tensor) -> None:
+    """Make the first outputs of `[..., outputs, inputs, taps]` copy an input each, through the middle tap."""
+    copied = torch.arange(min(weight.shape[-3:-1]))
+    weight[..., copied, :, :] = 0
+    weight[..., copied, copied, weight.shape[-1] // 2] = 1
 
 
 class PTLayer(Layer):
@@ -72,7 +79,7 @@ class PTLayer(Layer):
 
         "unit" keeps the signal's variance; "paper" is uniform within `1 / sqrt(fan_in)`, which
         counts on a norm to follow; "fan_in" and "fan_out" are He's normal, as in its DeepLab and DenseNet.
-        "identity" is "unit" with predictions that nearly copy the pose, so a layer starts as a grouped convolution.
+        With "identity" each prediction nearly copies its pose, and the first output capsules copy the inputs'.
         """
         for weight, bias, inputs in (
             (self.prediction_weight, self.prediction_bias, self.in_dim),
@@ -83,7 +90,7 @@ class PTLayer(Layer):
                 fan = fan_in if self.init == "fan_in" else weight.numel() / inputs
                 nn.init.normal_(weight, std=math.sqrt(2 / fan))
             else:
-                bound = math.sqrt((1 if self.init == "paper" else 3) / fan_in)
+                bound = math.sqrt((3 if self.init == "unit" else 1) / fan_in)
                 nn.init.uniform_(weight, -bound, bound)
             if bias is not None:
                 nn.init.uniform_(bias, -(fan_in**-0.5), fan_in**-0.5)
@@ -91,6 +98,7 @@ class PTLayer(Layer):
             components = torch.arange(self.out_dim)
             taps = self.prediction_weight.detach().view(*self.prediction_weight.shape[:3], -1)
             taps.mul_(_NOISE_BESIDE_IDENTITY)[:, components % self.in_dim, components, taps.shape[3] // 2] += 1
+            start_as_copy(self.tuning_weight.detach().view(*self.tuning_weight.shape[:3], -1))
 
     @property
     def weights(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
@@ -138,8 +146,8 @@ class PTLinear(PTLayer):
         out_dim: The size of an output pose.
         bias: Whether both stages add a bias.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
-            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" starts the
+            layer near a copy of its input. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
             "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
@@ -206,8 +214,8 @@ class PTConv2d(PTLayer):
         prediction_padding: The padding of the prediction stage. By default it is `(K1 - 1) // 2`, so that an odd window
             keeps the map's size.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
-            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" starts the
+            layer near a copy of its input. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
             "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.

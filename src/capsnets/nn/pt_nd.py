@@ -95,8 +95,8 @@ class PTConv1d(_PTConvNd):
         dilation: The spacing of the window's taps.
         bias: Whether both stages add a bias.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
-            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" starts the
+            layer near a copy of its input. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
             "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.
@@ -137,8 +137,8 @@ class PTConv3d(_PTConvNd):
         dilation: The spacing of the window's taps.
         bias: Whether both stages add a bias.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
-            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" starts the
+            layer near a copy of its input. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
             "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.

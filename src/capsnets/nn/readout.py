@@ -42,8 +42,8 @@ class GeneratedLogits(Layer):
         num_classes: The number of scores.
         bias: Whether both stages add a bias.
         tune_first: Whether to mix the types at the input's pose size, and then predict once for each output type.
-        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" also starts each
-            prediction near a copy of the pose. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
+        init: How the first weights are drawn. "unit" keeps the signal's variance, and "identity" starts the
+            layer near a copy of its input. "paper" is uniform within `1 / sqrt(fan_in)`, and "fan_in" and
             "fan_out" are He's normal.
         device: The device of the parameters.
         dtype: The dtype of the parameters.

@@ -197,6 +197,12 @@ class AugmentationSettings:
     shift: WholeNumber = setting(0, "Move training images by up to this many pixels each way.", hide_default=True)
     rotate: NonNegative = setting(0.0, "Turn training images by up to this many degrees.", hide_default=True)
     zoom: Fraction = setting(0.0, "Scale training images up or down by up to this fraction.", hide_default=True)
+    reflect: bool = setting(
+        False,
+        "Fill what a shift, turn or zoom uncovers with the image's reflection, and not with black.",
+        hide_default=True,
+        task_specific=True,
+    )
     flip: bool = setting(
         False,
         "Mirror half of the training images. By default only in named data sets where that keeps the labels.",

@@ -15,7 +15,7 @@ from capsnets.data.readers.reader import Reader
 from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.models import ModelInfo, Problem
-from capsnets.settings import TrainConfig
+from capsnets.settings import AugmentationSettings, TrainConfig
 from capsnets.tasks.report import ReportInputs, ReportSection
 
 
@@ -155,9 +155,11 @@ class Task(ABC):
         """Fit the head to the backbone as it is, and say what was done. The result is epoch 0 of the run."""
         raise NotImplementedError
 
-    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
+    def augment(
+        self, images: Tensor, targets: Tensor, matrices: Tensor, settings: AugmentationSettings
+    ) -> tuple[Tensor, Tensor]:
         """Warp images `[batch, channels, H, W]` through matrices `[batch, 2, 3]`, and their targets with them."""
-        return warp(images, matrices), targets
+        return warp(images, matrices, reflect=settings.reflect), targets
 
     def forward_train(self, model: Any, inputs: Tensor, targets: Tensor) -> Any:
         """A training step's forward pass, on normalized `inputs` `[batch, channels, H, W]`."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 
 import torch
@@ -16,9 +15,12 @@ from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width, conv_norm_act
 from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel_widths
 from capsnets.models.registry import register
-from capsnets.nn import FlattenPositions
+from capsnets.nn import PTLinear
+from capsnets.nn.pt import start_as_copy
+from capsnets.ops.max_pool.functional import halve_by_max
 
 _WHITENING_EPS = 5e-4  # keeps a direction in which the images do not vary from becoming noise
+_ACTIVATION = "hardswish"
 _LOGIT_SCALE = 0.25
 _SMALL_SIDE = 64  # in larger images the first patches do not overlap, which loses nothing and saves three quarters
 
@@ -50,17 +52,20 @@ def _cosines(size: int) -> Tensor:
     return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size), dim=1)
 
 
-class MaxPool(nn.Module):
-    """The largest value in each window of `size`, or in the whole map. A side shorter than `size` is one window."""
-
-    def __init__(self, factory: LayerFactory, size: int | None = None) -> None:
-        super().__init__()
-        self.factory = factory
-        self.size = size
+class Halve(nn.Module):
+    """The largest value in each 2x2 window of a feature map or a capsule map. One with a shorter side is passed on."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        window = [side if self.size is None else min(side, self.size) for side in inputs.shape[-2:]]
-        return self.factory.on_planes(partial(F.max_pool2d, kernel_size=window), inputs)
+        if min(inputs.shape[-2:]) < 2:
+            return inputs
+        return F.max_pool2d(inputs, 2) if inputs.ndim == 4 else halve_by_max(inputs)
+
+
+class GlobalMax(nn.Module):
+    """The largest value over the last two axes."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.amax((-2, -1))
 
 
 class ScaledSum(nn.Module):
@@ -74,9 +79,9 @@ def _features(factory: LayerFactory, problem: Problem, stem: Width, widths: list
     stages = [
         nn.Sequential(
             factory.conv(source, target, 3),
-            MaxPool(factory, 2),
-            factory.norm(target),
-            conv_norm_act(factory, target, target, 3),
+            Halve(),
+            factory.norm(target, _ACTIVATION),
+            conv_norm_act(factory, target, target, 3, activation=_ACTIVATION),
         )
         for source, target in pairwise([stem, *widths])
     ]
@@ -85,15 +90,13 @@ def _features(factory: LayerFactory, problem: Problem, stem: Width, widths: list
 
 
 @register("classification", test_options=[{"widths": [[4, 4], [6, 2]]}])
-def pt_fastnet(problem: Problem, widths: CapsuleWidths = ((24, 4), (64, 4), (96, 4))) -> Classifier:
+def pt_fastnet(problem: Problem, widths: CapsuleWidths = ((32, 2), (128, 2), (128, 2))) -> Classifier:
     """A shallow and wide PT network that trains fast."""
     factory = PTLayers(init="identity")
     stage_widths = capsule_widths(problem.model_name, widths)
     features = _features(factory, problem, Width(4 * problem.in_channels, 2), stage_widths)
     last = stage_widths[-1]
-    head = nn.Sequential(
-        MaxPool(factory), FlattenPositions(), factory.linear(last, Width(problem.num_classes, last.dim))
-    )
+    head = nn.Sequential(GlobalMax(), PTLinear(*last, problem.num_classes, last.dim))
     return Classifier(problem, features, head, ScaledSum(), min_size=2)
 
 
@@ -103,7 +106,10 @@ def fastnet(problem: Problem, widths: Sequence[int] = (64, 256, 256)) -> Classif
     factory = CNNLayers()
     stage_widths = channel_widths(problem.model_name, "widths", widths)
     features = _features(factory, problem, Width(8 * problem.in_channels), stage_widths)
-    scores = nn.Conv2d(stage_widths[-1].capsules, problem.num_classes, 1, bias=False)
-    return Classifier(
-        problem, features, nn.Sequential(MaxPool(factory), scores, nn.Flatten(2), ScaledSum()), min_size=2
-    )
+    for layer in features.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
+            start_as_copy(layer.weight.detach().flatten(2))
+    scores = nn.Linear(stage_widths[-1].capsules, problem.num_classes, bias=False)
+    head = nn.Sequential(GlobalMax(), scores, nn.Unflatten(1, (problem.num_classes, 1)), ScaledSum())
+    return Classifier(problem, features, head, min_size=2)

@@ -103,7 +103,7 @@ class Vector:
         larger = self.builder.fcmp_ordered(">", self.value, as_vector(other))
         return replace(self, value=self.builder.select(larger, self.value, as_vector(other)))
 
-    def if_at_most(self, limit: float, then: "Lanes", otherwise: "Lanes") -> Self:
+    def if_at_most(self, limit: "Lanes", then: "Lanes", otherwise: "Lanes") -> Self:
         """NaN is not at most anything."""
         is_low = self.builder.fcmp_ordered("<=", self.value, as_vector(limit))
         return replace(self, value=self.builder.select(is_low, as_vector(then), as_vector(otherwise)))

@@ -71,9 +71,10 @@ pt_fastnet: &fastnet
     learning_rate: 0.01
     weight_decay: 0.0
     momentum: 0.8
-    muon_learning_rate: 0.03
-    muon_weight_decay: 0.2
+    muon_learning_rate: 0.025
+    muon_weight_decay: 0.1
     label_smoothing: 0.2
+    reflect: true
   # No paper has this network.
   paper: *fast
 fastnet: *fastnet

@@ -32,7 +32,7 @@ class Classification(Task):
     metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
     class_metrics = {"precision": "precision", "recall": "recall", "count": "images"}
     losses = LOSSES
-    settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction", "teacher")
+    settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction", "reflect", "teacher")
     default_model = "pt_small"
     backbone_model = "capsule_head"
     package = __package__

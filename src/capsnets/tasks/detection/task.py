@@ -15,6 +15,7 @@ from capsnets.data.readers.detection.boxes import Boxes
 from capsnets.data.readers.detection.reader import DetectionReader
 from capsnets.data.splits import Split
 from capsnets.models import Detector, Problem
+from capsnets.settings import AugmentationSettings
 from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
 from capsnets.tasks.detection.anchors import refit_anchors
 from capsnets.tasks.detection.drawing import draw_boxes
@@ -50,10 +51,12 @@ class Detection(Task):
             raise ValueError("The training images have no boxes, or only crowds.")
         return refit_anchors(model.anchors, boxes[:, 2:4] - boxes[:, :2])
 
-    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
+    def augment(
+        self, images: Tensor, targets: Tensor, matrices: Tensor, settings: AugmentationSettings
+    ) -> tuple[Tensor, Tensor]:
         size = images.shape[2:]
         sources, boxes = make_mosaic(images, targets)
-        if not mosaic:  # the boxes keep their shape, for a CUDA graph
+        if not settings.mosaic:  # the boxes keep their shape, for a CUDA graph
             sources = images
             boxes[:, targets.shape[1] :, 4] = -1
         moved = warp(sources.float().sub(LETTERBOX_GREY), matrices, size).add_(LETTERBOX_GREY)

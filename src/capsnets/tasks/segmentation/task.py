@@ -14,6 +14,7 @@ from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.readers.segmentation.reader import SegmentationReader
 from capsnets.data.splits import Split
 from capsnets.models import Problem
+from capsnets.settings import AugmentationSettings
 from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
@@ -54,7 +55,9 @@ class Segmentation(Task):
             raise ValueError("The training masks have only one class, but training takes at least two.")
         return []
 
-    def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
+    def augment(
+        self, images: Tensor, targets: Tensor, matrices: Tensor, settings: AugmentationSettings
+    ) -> tuple[Tensor, Tensor]:
         return warp(images, matrices), warp_masks(targets, matrices)
 
     def loss(self, model: Any, images: Tensor, outputs: Tensor, targets: Tensor, context: LossContext) -> Tensor:

@@ -191,7 +191,7 @@ class Loop:
         if settings.colour:
             images = jitter_colors(images, share(draw_color_jitter(settings.colour, self.batch_size, self.generator)))
         matrices = share(draw_warps(settings, self.batch_size, self.generator, images.shape[2:]))
-        images, targets = self._task.augment(images, targets, matrices, settings.mosaic)
+        images, targets = self._task.augment(images, targets, matrices, settings)
         if settings.erase:
             places = torch.rand(self.batch_size, 2, generator=self.generator, device=self.cluster.device)
             images = erase(images, settings.erase, share(places))

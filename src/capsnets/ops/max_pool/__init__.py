@@ -1,0 +1,1 @@
+"""Max pooling over adjacent 2x2 windows."""
