@@ -115,3 +115,15 @@ def test_teachers_that_do_not_fit(settings, run):
     ]:
         with pytest.raises(ValueError, match=message):
             capsnets.train(**settings | extra, model=net())
+
+
+@pytest.mark.slow
+def test_the_student_has_the_teachers_image_size(monkeypatch):
+    monkeypatch.setattr("capsnets.training.setup.model_choice.download_pretrained", lambda _: None)
+    monkeypatch.setattr("capsnets.models.parts.timm_backbone.TimmBackbone.load_pretrained", lambda *_: None)
+    settings = {"data": stripes(30, size=(24, 24)), "epochs": 1, "progress": False}
+    teacher = capsnets.train(**settings, model=net())
+    student = capsnets.train(**settings, teacher=teacher)
+    assert (student.config.model, student.predictor.preprocessing.size) == ("capsule_head", (24, 24))
+    with pytest.raises(ValueError, match="trained on images of 24x24"):
+        capsnets.train(**settings, model=net(), teacher=teacher, image_size=32)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any, ParamSpec, TypeVar
@@ -50,6 +50,11 @@ def use_kernels(enabled: bool = True, *, gpu: bool | None = None) -> Iterator[No
         yield
     finally:
         _kernels_enabled, _gpu_kernels_enabled = previous
+
+
+def use_gpu_kernels(enabled: bool) -> AbstractContextManager[None]:
+    """`use_kernels(gpu=enabled)`, which leaves all kernels off if they are so already."""
+    return use_kernels(_kernels_enabled, gpu=enabled)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from torch import Tensor
 from capsnets.data.augment import draw_color_jitter, draw_warps, erase, jitter_colors
 from capsnets.data.splits import Split
 from capsnets.deploy.weights import checksum_of
-from capsnets.ops import dispatch, use_kernels
+from capsnets.ops import dispatch
 from capsnets.settings import AugmentationSettings
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.distributed.sync_norms import synchronize_norms
@@ -221,7 +221,7 @@ class Loop:
 
     def _train_on_batch(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         """The part of a step that a CUDA graph can record."""
-        with nullcontext() if self.config.gpu_kernels is None else use_kernels(gpu=self.config.gpu_kernels):
+        with nullcontext() if self.config.gpu_kernels is None else dispatch.use_gpu_kernels(self.config.gpu_kernels):
             loss = self.objective(images, targets, progress) / self.batch_size
         (loss * self.cluster.size).backward()  # DDP takes the mean of the processes' gradients
         self.optimizers.step()

@@ -5,6 +5,7 @@ from typing import Any
 
 from capsnets.data.images.survey import survey
 from capsnets.data.source import Source
+from capsnets.deploy.predictor import Predictor
 from capsnets.models import model_info
 from capsnets.models.parts.timm_backbone import download_pretrained
 from capsnets.tasks import ChoiceInputs, ModelChoice
@@ -14,7 +15,10 @@ from capsnets.training.setup.request import Request
 def choose_model(request: Request, source: Source) -> ModelChoice:
     """The task's choice, or its choice without pretrained weights if those cannot be downloaded."""
     pretrained = request.config.pretrained
-    inputs = ChoiceInputs(source, survey(source.splits["train"].images), request.given, bool(pretrained))
+    given = request.given
+    if isinstance(request.teacher, Predictor):  # the run takes over its size
+        given = {"image_size": request.teacher.preprocessing.size} | given
+    inputs = ChoiceInputs(source, survey(source.splits["train"].images), given, bool(pretrained))
     if "backbone" in request.config.options:
         return ModelChoice(request.info.name, "a backbone is given", request.task.backbone_settings(inputs))
     choice = request.task.choose_model(inputs)

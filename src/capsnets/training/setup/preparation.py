@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from capsnets.data.images.image_format import FULL_WHITE, ImageFormat
@@ -31,7 +32,6 @@ from capsnets.training.setup.model_choice import choose_model, with_choice
 from capsnets.training.setup.recipes import apply_recipe
 from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
-from capsnets.training.setup.teacher import with_teachers_record
 from capsnets.training.setup.trial import try_model
 from capsnets.training.storage.checkpoint import Checkpoint
 from capsnets.utils.text import some_of
@@ -125,19 +125,16 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     given, info = request.given, request.info
     base = weights.load(given["weights"], "cpu", model=info.without_side_effects()) if "weights" in given else None
     config, loading = _configure(request, source)
-    earlier = TrainingRecord()
-    origin = base or (request.teacher if isinstance(request.teacher, Predictor) else None)
+    predecessors = [network for network in (base, request.teacher) if isinstance(network, Predictor)]
+    earlier, is_complete = _seen_by(predecessors, as_given)
+    if not is_complete and config.holdout and "test" not in source.splits:
+        notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
+    origin = predecessors[0] if predecessors else None
     if origin:
         loading = _inherit_loading(loading, origin.preprocessing, keeps_size="max_side" not in given)
-        seen = origin.record
-        known = seen if isinstance(seen, TrainingRecord) else format_1.recover_record(as_given, seen)
-        earlier = known or earlier
-        if known is None and config.holdout and "test" not in source.splits:
-            notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
     elif isinstance(info.module, Network):
         problem = info.module.problem
         loading = loading._replace(size=loading.size or problem.image_size, channels=problem.in_channels)
-    earlier = with_teachers_record(earlier, request.teacher)
 
     saved_bytes = None
 
@@ -173,13 +170,29 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     notes += request.task.prepare_model(predictor.model, splits.train)
     config = fit_to_data(config, given.keys(), predictor.model, len(splits.train), saved_bytes)
     needs_probe = has_new_head and request.task.has_probe(predictor.model)
-    if needs_probe and config.backbone_rate == 0:  # the probe leaves little for the head to learn
+    if needs_probe and config.backbone_rate == 0 and config.time_limit is None:  # the head has little left to learn
         config = replace(config, epochs=given.get("epochs", 1))
     config = replace(config, options=predictor.options)
     checkpoint = Checkpoint(
         config.to_dict(), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors()
     )
     return Preparation(config, source, splits, predictor, checkpoint, notes, info, needs_probe)
+
+
+def _seen_by(networks: list[Predictor], source: Source) -> tuple[TrainingRecord, bool]:
+    """The images that a fine-tuned model and a teacher have seen, and whether all of those are known."""
+    records = [
+        network.record
+        if isinstance(network.record, TrainingRecord)
+        else format_1.recover_record(source, network.record)
+        for network in networks
+    ]
+    seen, *others = [record for record in records if record is not None] or [TrainingRecord()]
+    for record in others:
+        seen = seen.after_run(
+            record.trained, np.concatenate([record.validated, record.validated_earlier]), record.held_out
+        )
+    return seen, all(record is not None for record in records)
 
 
 def _inherit_loading(loading: LoadOptions, base: Preprocessing, keeps_size: bool) -> LoadOptions:

@@ -3,11 +3,9 @@
 import os
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import nn
 
-from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import resolve_model
@@ -45,14 +43,6 @@ def open_teacher(source: TeacherSource | None, name: str | None) -> Predictor | 
         raise ValueError(f"The teacher cannot be opened. {error} {_IN_PYTHON}") from error
 
 
-def with_teachers_record(record: TrainingRecord, teacher: Predictor | nn.Module | None) -> TrainingRecord:
-    """`record`, with the images that the teacher has seen. It passes on what it knows of them."""
-    if not isinstance(teacher, Predictor) or not isinstance(teacher.record, TrainingRecord):
-        return record
-    validated = np.concatenate([teacher.record.validated, teacher.record.validated_earlier])
-    return record.after_run(teacher.record.trained, validated, teacher.record.held_out)
-
-
 def frozen_teacher(teacher: Predictor | nn.Module, student: Predictor, device: torch.device) -> Predictor:
     """A copy on `device`, in evaluation mode. Raises `ValueError` unless its outputs mean what the student's do."""
     preprocessing = student.preprocessing
@@ -64,6 +54,9 @@ def frozen_teacher(teacher: Predictor | nn.Module, student: Predictor, device: t
         known = teacher.preprocessing
         if known.channels != preprocessing.channels or known.window != preprocessing.window:
             raise ValueError("The teacher was trained on images with other channels or another window than these.")
+        if known.size != preprocessing.size:
+            height, width = known.size
+            raise ValueError(f"The teacher was trained on images of {height}x{width}, so this run needs that size too.")
         frozen = replace(teacher, model=copy_model(teacher.model))
     else:
         info = student.task.bind_model(resolve_model(teacher))
