@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from capsnets.models.base.detector import ANCHORS_PER_CELL, STRIDES, Detector
 from capsnets.models.base.network import Problem
+from capsnets.models.parts.backbone_levels import BackboneLevels
 from capsnets.models.parts.capsule_layers import PTLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width, conv_norm_act
@@ -79,10 +80,22 @@ class PyramidPool(nn.Module):
 
 
 class YOLOFeatures(nn.Module):
-    """From the output of `focus`, which has the width `source`, to maps of the last three `widths`."""
+    """From images to maps of the last three `widths`.
+
+    Args:
+        focus: the first layer, whose output has the width `source`.
+        backbone: a timm network, which then stands for `focus` and all stages before the pyramid pool.
+    """
 
     def __init__(
-        self, factory: LayerFactory, focus: nn.Module, source: Width, widths: list[Width], depth: float
+        self,
+        problem: Problem,
+        factory: LayerFactory,
+        focus: nn.Module,
+        source: Width,
+        backbone: str | None,
+        widths: list[Width],
+        depth: float,
     ) -> None:
         super().__init__()
         stem, early, fine, middle, coarse = widths
@@ -95,13 +108,18 @@ class YOLOFeatures(nn.Module):
             ]
 
         self.factory = factory
-        first = _conv_norm_act(factory, source, stem, 3)
-        # Blank images would otherwise have no variance in any norm, and gradients that overflow.
-        nn.init.constant_(first[1].get_parameter("bias"), _FIRST_SHIFT)
-        self.to_fine = nn.Sequential(focus, first, *stage(stem, early, short), *stage(early, fine, long))
-        self.to_middle = nn.Sequential(*stage(fine, middle, long))
+        self.backbone_levels = None
+        if backbone is None:
+            first = _conv_norm_act(factory, source, stem, 3)
+            # Blank images would otherwise have no variance in any norm, and gradients that overflow.
+            nn.init.constant_(first[1].get_parameter("bias"), _FIRST_SHIFT)
+            self.to_fine = nn.Sequential(focus, first, *stage(stem, early, short), *stage(early, fine, long))
+            self.to_middle = nn.Sequential(*stage(fine, middle, long))
+        else:
+            by_stride = dict(zip(STRIDES, (fine, middle, coarse), strict=True))
+            self.backbone_levels = BackboneLevels(problem, factory, backbone, by_stride)
         self.to_coarse = nn.Sequential(
-            _conv_norm_act(factory, middle, coarse, 3, 2),
+            _conv_norm_act(factory, middle, coarse, 3, 2) if backbone is None else nn.Identity(),
             PyramidPool(factory, coarse),
             CrossStage(factory, coarse, coarse, short),
             _conv_norm_act(factory, coarse, middle, 1),
@@ -117,9 +135,12 @@ class YOLOFeatures(nn.Module):
         self.up_to_coarse = CrossStage(factory, _joined(middle, middle), coarse, short)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        fine = self.to_fine(images)
-        middle = self.to_middle(fine)
-        coarse = self.to_coarse(middle)
+        if self.backbone_levels is None:
+            fine = self.to_fine(images)
+            middle = deepest = self.to_middle(fine)
+        else:
+            fine, middle, deepest = self.backbone_levels(images)
+        coarse = self.to_coarse(deepest)
         middle = self.down_to_middle(self._enlarge_and_join(coarse, middle))
         fine = self.down_to_fine(self._enlarge_and_join(middle, fine))
         middle = self.up_to_middle(self.factory.concatenate([self.from_fine(fine), middle]))
@@ -166,10 +187,13 @@ def _subtract_prior(bias: Tensor, problem: Problem, stride: int) -> None:
 
 
 @register("detection", test_options=[{"width": 0.125, "depth": 0.3}])
-def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
+def pt_yolo(
+    problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False, backbone: str | None = None
+) -> Detector:
     """PT-YOLO, the paper's capsule form of YOLOv5s.
 
     `width` multiplies the capsules and `depth` the bottlenecks. `prior` starts the scores low; the paper does not.
+    A timm `backbone` replaces the stages before the neck.
     """
     factory = PTLayers()
     widths = [Width(16, 8), Width(32, 8), Width(64, 8), Width(64, 16), Width(128, 16)]
@@ -178,12 +202,14 @@ def pt_yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: boo
         layer = factory.conv(source, target, 1, bias=True)
         return layer, layer.tuning_bias
 
-    features = partial(YOLOFeatures, factory, Focus(), Width(4, problem.in_channels))
+    features = partial(YOLOFeatures, problem, factory, Focus(), Width(4, problem.in_channels), backbone)
     return _detector(problem, features, head, scaled(problem.model_name, width, widths), depth, prior)
 
 
 @register("detection", test_options=[{"width": 0.125, "depth": 0.3}])
-def yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False) -> Detector:
+def yolo(
+    problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool = False, backbone: str | None = None
+) -> Detector:
     """The CNN twin of pt_yolo, of the size of YOLOv5s."""
     factory = CNNLayers()
     widths = [Width(channels) for channels in (32, 64, 128, 256, 512)]
@@ -193,5 +219,5 @@ def yolo(problem: Problem, width: float = 1.0, depth: float = 1.0, prior: bool =
         return nn.Sequential(layer, nn.Unflatten(1, tuple(target))), layer.bias
 
     focus = nn.Sequential(Focus(), nn.Flatten(1, 2), factory.entry())
-    features = partial(YOLOFeatures, factory, focus, Width(4 * problem.in_channels))
+    features = partial(YOLOFeatures, problem, factory, focus, Width(4 * problem.in_channels), backbone)
     return _detector(problem, features, head, scaled(problem.model_name, width, widths), depth, prior)

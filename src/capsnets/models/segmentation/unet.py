@@ -9,23 +9,43 @@ from torch import Tensor, nn
 
 from capsnets.models.base.network import Problem
 from capsnets.models.base.segmenter import Segmenter
+from capsnets.models.parts.backbone_levels import BackboneLevels
 from capsnets.models.parts.capsule_layers import PTLayers
 from capsnets.models.parts.cnn_layers import CNNLayers
 from capsnets.models.parts.factory import LayerFactory, Width
 from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel_widths, scaled
 from capsnets.models.registry import register
 
+_PAPER_WIDTHS = ((32, 8), (32, 16), (64, 16), (128, 16), (128, 16))
+_TWIN_WIDTHS = (64, 128, 256, 512, 1024)
+# A backbone does most of the work, and has one level more.
+_BACKBONE_WIDTHS = ((16, 4), (32, 4), (32, 8), (64, 8), (64, 8), (64, 16))
+
 
 class UNet(Segmenter):
-    """Maps images `[batch, in_channels, H, W]` to logits `[batch, num_classes, H, W]`."""
+    """Maps images `[batch, in_channels, H, W]` to logits `[batch, num_classes, H, W]`.
 
-    def __init__(self, problem: Problem, factory: LayerFactory, widths: list[Width]) -> None:
+    Args:
+        widths: of the levels, each of which has half the resolution of the one before.
+        backbone: a timm network, which then encodes all levels but the first.
+    """
+
+    def __init__(
+        self, problem: Problem, factory: LayerFactory, widths: list[Width], backbone: str | None = None
+    ) -> None:
         super().__init__(problem)
         self.factory = factory
         self.entry = factory.entry()
         self.encoder = nn.ModuleList([_level(factory, Width(problem.in_channels), widths[0], widths[0])])
-        for source, target in pairwise(widths):  # the types change first, and then the pose size
-            self.encoder.append(_level(factory, source, Width(target.capsules, source.dim), target))
+        self.backbone_levels = None
+        if backbone is None:
+            for source, target in pairwise(widths):  # the types change first, and then the pose size
+                self.encoder.append(_level(factory, source, Width(target.capsules, source.dim), target))
+        elif len(widths) < 2:
+            raise ValueError(f"With a backbone, {problem.model_name} takes two or more widths.")
+        else:
+            by_stride = {2**level: width for level, width in enumerate(widths[1:], 1)}
+            self.backbone_levels = BackboneLevels(problem, factory, backbone, by_stride)
         self.decoder_levels = nn.ModuleList(
             UpBlock(factory, source, target) for source, target in pairwise(widths[::-1])
         )
@@ -36,6 +56,8 @@ class UNet(Segmenter):
         maps: list[Tensor] = []
         for level in self.encoder:
             maps.append(level(self.factory.on_planes(_halve, maps[-1]) if maps else self.entry(images)))
+        if self.backbone_levels is not None:
+            maps += self.backbone_levels(images)
         result = maps.pop()
         for level in self.decoder_levels:
             result = level(result, maps.pop())
@@ -68,17 +90,25 @@ def _halve(planes: Tensor) -> Tensor:
 
 @register("segmentation", test_options=[{"widths": [[4, 4], [6, 8], [8, 8]]}])
 def pt_unet(
-    problem: Problem, width: float = 1.0, widths: CapsuleWidths = ((32, 8), (32, 16), (64, 16), (128, 16), (128, 16))
+    problem: Problem, width: float = 1.0, widths: CapsuleWidths | None = None, backbone: str | None = None
 ) -> Segmenter:
     """PT-Caps-UNet.
 
-    Each of `widths` makes a level, and `width` multiplies their capsules.
+    Each of `widths` makes a level, and `width` multiplies their capsules. A timm `backbone` replaces the encoder below
+    the first level. By default the widths are the paper's, or narrower ones with a backbone.
     """
-    return UNet(problem, PTLayers(), scaled(problem.model_name, width, capsule_widths(problem.model_name, widths)))
+    name = problem.model_name
+    if widths is None:
+        widths = _PAPER_WIDTHS if backbone is None else _BACKBONE_WIDTHS
+    return UNet(problem, PTLayers(), scaled(name, width, capsule_widths(name, widths)), backbone)
 
 
 @register("segmentation", test_options=[{"widths": [8, 12, 16]}])
-def unet(problem: Problem, width: float = 1.0, widths: Sequence[int] = (64, 128, 256, 512, 1024)) -> Segmenter:
+def unet(
+    problem: Problem, width: float = 1.0, widths: Sequence[int] | None = None, backbone: str | None = None
+) -> Segmenter:
     """U-Net, the CNN twin of pt_unet."""
     name = problem.model_name
-    return UNet(problem, CNNLayers(), scaled(name, width, channel_widths(name, "widths", widths)))
+    if widths is None:
+        widths = _TWIN_WIDTHS if backbone is None else [capsules * dim for capsules, dim in _BACKBONE_WIDTHS]
+    return UNet(problem, CNNLayers(), scaled(name, width, channel_widths(name, "widths", widths)), backbone)
