@@ -27,7 +27,7 @@ def estimate_seconds(runs: list[dict[str, Any]]) -> float:
     def seconds(settings: str) -> float:
         request = make_request(**json.loads(settings))
         cluster = Cluster(choose_device(request.config.device))
-        loop = make_loop(prepare(request, None), cluster)
+        loop = make_loop(prepare(request, None, cluster), cluster)
         ends = []
         with fork_random_state(cluster.device):
             for loss, _ in zip(loop.steps(), range(_TIMED_STEPS + 1), strict=False):

@@ -1,7 +1,7 @@
 """What the trainer, the predictor, the exporter and the command line ask of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,11 +10,41 @@ from PIL import Image
 from torch import Tensor
 
 from capsnets.data.augment import warp
+from capsnets.data.images.survey import Survey
 from capsnets.data.readers.reader import Reader
+from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.models import ModelInfo, Problem
 from capsnets.settings import TrainConfig
 from capsnets.tasks.report import ReportInputs, ReportSection
+
+
+class ChoiceInputs(NamedTuple):
+    """What the choice of a model may depend on."""
+
+    source: Source
+    """The data set, before its images are decoded. It has the split "train"."""
+    sample: Survey
+    """The shapes and some pixels of a few of its training images."""
+    given: Mapping[str, Any]
+    """The settings that the user set."""
+    may_pretrain: bool
+    """False if the user wants no pretrained weights, or if they cannot be downloaded."""
+
+    @property
+    def image_count(self) -> int:
+        """The number of training images, before any are held out."""
+        return len(self.source.splits["train"].labels)
+
+
+class ModelChoice(NamedTuple):
+    """A model for the user's data."""
+
+    model: str
+    reason: str
+    """Completes the sentence "Chose the model, as ..."."""
+    settings: Mapping[str, Any] = {}
+    """They override the recipe, but not the user's. A `backbone` among the `options` is downloaded first."""
 
 
 class LossContext(NamedTuple):
@@ -79,6 +109,14 @@ class Task(ABC):
     """Of an exported model."""
 
     # Training
+
+    def choose_model(self, inputs: ChoiceInputs) -> ModelChoice:
+        """The model for a new run in which the user names no model, backbone or weights.
+
+        If its backbone's weights cannot be downloaded, the task is asked again without `inputs.may_pretrain`.
+        """
+        assert self.default_model is not None
+        return ModelChoice(self.default_model, f"it is the default for {self.name}")
 
     def bind_model(self, model: ModelInfo) -> ModelInfo:
         """`model` as one that is built for this task. A model of another task is refused."""

@@ -12,12 +12,12 @@ from typing import Any, Self
 from capsnets.data.images.inputs import ImageInput
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import ModelInfo, ModelSource
+from capsnets.models import ModelInfo, ModelSource, model_info
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import launch
 from capsnets.training.setup.request import LossFunction, make_request
 from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
-from capsnets.training.storage.folder import METRICS_FILE
+from capsnets.training.storage.folder import METRICS_FILE, read_config
 from capsnets.training.worker import train_in_process
 from capsnets.utils.modules import keeping_modes
 
@@ -86,4 +86,7 @@ def train(
     find_unused = not request.info.is_builtin or request.loss_function is not None
     with nullcontext() if request.info.module is None else keeping_modes(request.info.module):
         folder = launch(partial(train_in_process, request, progress), device, devices, find_unused)
-        return Run.open(folder, device, request.info)
+        info = (
+            request.task.bind_model(model_info(read_config(folder)["model"])) if request.chooses_model else request.info
+        )
+        return Run.open(folder, device, info)

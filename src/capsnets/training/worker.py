@@ -41,10 +41,10 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
     if out and not request.resuming:
         cluster.on_first(partial(check_unused, out))
     saved = Checkpoint.load(out) if out and request.resuming and (out / CHECKPOINT_FILE).exists() else None
-    prepared = prepare(request, saved, make_console(shows_progress).print)
+    prepared = prepare(request, saved, cluster, make_console(shows_progress).print)
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
-    config, source, splits, predictor, checkpoint, _ = prepared
+    config, source, splits, predictor, checkpoint, _, info = prepared
     loop = make_loop(prepared, cluster, request.loss_function)
     if checkpoint.loop:
         loop.load_state_dict(checkpoint.loop)
@@ -66,7 +66,7 @@ def train_in_process(request: Request, progress: bool, cluster: Cluster) -> Path
             if loop.steps_done:
                 display.say(f"Resuming after step {loop.steps_done:,} of {loop.total_steps:,}.")
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display)
-        _test_and_report(folder, request.info, splits.test, checkpoint, cluster)
+        _test_and_report(folder, info, splits.test, checkpoint, cluster)
     return folder
 
 

@@ -15,6 +15,7 @@ from capsnets.utils.modules import weights_that_reach
 from capsnets.utils.text import did_you_mean
 
 _SIDE_MULTIPLE = 32  # nearly every network's stride divides it
+_HUB_FILE, _HUB_SECONDS = "model.safetensors", 5
 
 
 class TimmBackbone(nn.Module):
@@ -94,6 +95,21 @@ class TimmBackbone(nn.Module):
     def mean_and_std(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The mean and the deviation of R, G and B that the pretrained weights expect, from 0 to 1."""
         return tuple(self.network.pretrained_cfg["mean"]), tuple(self.network.pretrained_cfg["std"])
+
+
+def download_pretrained(name: str) -> None:
+    """Bring a backbone's weights into the Hugging Face cache, or raise `OSError` within seconds if the Hub is away."""
+    import huggingface_hub as hub
+    import timm
+
+    repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
+    if isinstance(hub.try_to_load_from_cache(repository, _HUB_FILE), str):
+        return
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _HUB_FILE), timeout=_HUB_SECONDS)  # it does not retry
+        hub.hf_hub_download(repository, _HUB_FILE)
+    except Exception as error:  # the hub's client has errors of its own
+        raise OSError(f"{type(error).__name__} from the Hugging Face Hub") from error
 
 
 def timm_backbones(model: nn.Module) -> Iterator[TimmBackbone]:

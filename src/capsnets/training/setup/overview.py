@@ -7,7 +7,7 @@ from capsnets.utils.text import printable, some_of
 
 
 def overview(prepared: Preparation) -> str:
-    config, source, splits, predictor, _, notes = prepared
+    config, source, splits, predictor, _, notes, _ = prepared
     channels, height, width = splits.train.image_shape
     counts = splits.train.class_counts(len(splits.classes)).tolist()
     unit = f", with their {splits.train.annotations.unit}" if splits.train.annotations else ""

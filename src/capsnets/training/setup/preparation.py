@@ -20,12 +20,14 @@ from capsnets.data.splitting.holdout import divide, with_test_split
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import Network
+from capsnets.models import ModelInfo, Network
 from capsnets.models.parts.timm_backbone import TimmBackbone, timm_backbones
 from capsnets.ops.checks import as_pair
 from capsnets.settings import TrainConfig
+from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.fine_tuning import copy_weights
 from capsnets.training.setup.memory import check_step_fits, within_memory
+from capsnets.training.setup.model_choice import choose_model, with_choice
 from capsnets.training.setup.recipes import apply_recipe
 from capsnets.training.setup.request import Request
 from capsnets.training.setup.sizing import fit_to_data
@@ -45,24 +47,25 @@ class Preparation(NamedTuple):
     predictor: Predictor
     checkpoint: Checkpoint
     notes: list[str]
+    info: ModelInfo
 
 
 def prepare(
-    request: Request, checkpoint: Checkpoint | None, say: Callable[[str], object] = lambda _: None
+    request: Request, checkpoint: Checkpoint | None, cluster: Cluster, say: Callable[[str], object] = lambda _: None
 ) -> Preparation:
     """Read the data and build the model.
 
     Args:
         checkpoint: that of the run to go on with, or `None` for a new run.
+        cluster: its first process chooses the model for all.
         say: is given the messages that should not wait for the result.
     """
-    return _resume(request, checkpoint) if checkpoint else _start(request, say)
+    return _resume(request, checkpoint) if checkpoint else _start(request, cluster, say)
 
 
-def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfig, LoadOptions]:
-    """The source as `asked` describes it, the config with the recipe for that data, and how to load its images."""
-    task = request.task
-    source = open_source(request.data, task.reader, asked, request.groups)
+def _configure(request: Request, source: Source) -> tuple[TrainConfig, LoadOptions]:
+    """The config with the recipe for this data, and how to load its images."""
+    task, asked = request.task, request.config
     config = replace(
         apply_recipe(task, request.given, source.named),
         data=source.location,
@@ -77,7 +80,7 @@ def _open_data(request: Request, asked: TrainConfig) -> tuple[Source, TrainConfi
         max_side=config.max_side,
         letterbox=task.letterbox,
     )
-    return source, config, loading
+    return config, loading
 
 
 def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
@@ -86,7 +89,8 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
         try_model(predictor, request.info)
     is_format_1 = isinstance(predictor.record, format_1.Format1Record)
     asked = replace(request.config, **format_1.DATA_SETTINGS) if is_format_1 else request.config
-    source, config, loading = _open_data(request, asked)
+    source = open_source(request.data, request.task.reader, asked, request.groups)
+    config, loading = _configure(request, source)
     loading = loading._replace(image_format=predictor.preprocessing.image_format)
     if is_format_1:
         splits = load_training_data(source, config.holdout, loading, format_1.divide)
@@ -104,15 +108,20 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
             f"{source.location} is not the data that the run in {config.out} started on, or has changed since. "
             "Give that data, with any groups, or give the run as the weights of a new one."
         )
-    return Preparation(config, source, splits, predictor, checkpoint, [*source.notes, *splits.notes])
+    return Preparation(config, source, splits, predictor, checkpoint, [*source.notes, *splits.notes], request.info)
 
 
-def _start(request: Request, say: Callable[[str], object]) -> Preparation:
-    given, info = request.given, request.info
-    base = weights.load(given["weights"], "cpu", model=info.without_side_effects()) if "weights" in given else None
-    as_given, config, loading = _open_data(request, request.config)
+def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> Preparation:
+    as_given = open_source(request.data, request.task.reader, request.config, request.groups)
     source = with_test_split(as_given)
     notes = list(source.notes)
+    if request.chooses_model and "train" in source.splits:
+        choice = cluster.on_first(partial(choose_model, request, source))
+        request = with_choice(request, choice)
+        notes.append(f"Chose {choice.model}, as {choice.reason}; --model names another.")
+    given, info = request.given, request.info
+    base = weights.load(given["weights"], "cpu", model=info.without_side_effects()) if "weights" in given else None
+    config, loading = _configure(request, source)
     earlier = TrainingRecord()
     if base:
         loading = _inherit_loading(loading, base.preprocessing, keeps_size="max_side" not in given)
@@ -160,7 +169,7 @@ def _start(request: Request, say: Callable[[str], object]) -> Preparation:
     checkpoint = Checkpoint(
         config.to_dict(), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors()
     )
-    return Preparation(config, source, splits, predictor, checkpoint, notes)
+    return Preparation(config, source, splits, predictor, checkpoint, notes, info)
 
 
 def _inherit_loading(loading: LoadOptions, base: Preprocessing, keeps_size: bool) -> LoadOptions:

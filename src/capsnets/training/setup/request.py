@@ -41,6 +41,8 @@ class Request:
     loss_function: LossFunction | None
     """The user's own, if any."""
     resuming: bool
+    chooses_model: bool = False
+    """Whether the data is still to choose the model. Until then, `info` is the task's default."""
 
     @property
     def config(self) -> TrainConfig:
@@ -86,10 +88,11 @@ def make_request(
     if info is None and "model" in given:
         info = model_info(given["model"])
     task = _choose_task(given, info, data)
+    chooses_model = info is None and not backbone
     info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
     given["model"] = info.name
 
-    request = Request(given, task, info, data, groups, loss_function, resumed is not None)
+    request = Request(given, task, info, data, groups, loss_function, resumed is not None, chooses_model)
     find_recipe(task, info.name, request.config.recipe)
     info.resolve_options(request.config.options)
     _check_loss(request)
