@@ -56,6 +56,18 @@ def test_takes_any_data_and_trains_every_parameter(build, classes, channels, siz
     assert model.eval()(torch.randn(1, channels, 1, 3)).isfinite().all()
 
 
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_convnext"])
+@pytest.mark.parametrize("name", ["pt_unet", "unet", "pt_yolo", "yolo"])
+def test_a_backbone_of_any_strides_is_an_encoder_with_no_idle_weights(name, backbone):
+    size = (33, 70)
+    plain, model = (capsnets.create_model(name, 3, 1, size, **SMALL[name], backbone=net) for net in (None, backbone))
+    images = torch.randn(2, 1, *size)
+    outputs = model(images)
+    assert outputs.shape == plain(images).shape
+    outputs.square().mean().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
+
+
 def test_a_sample_depends_on_neither_its_batch_nor_chance(build):
     model, images = build(3, 3, 40), torch.randn(3, 3, 40, 40)
     model(images)

@@ -111,6 +111,21 @@ def test_a_detectors_boxes_lie_on_the_objects(detector):
 
 
 @pytest.mark.slow
+def test_a_detector_takes_tiles_and_a_threshold(detector, capsys):
+    save(np.tile(IMAGE, (3, 3, 1)), Path("scene.png"))
+    options = {"tile": 56, "min_score": 0.05, "nms_iou": 0.1}
+    main(["predict", str(detector.folder), "scene.png", "--json", "--tile=56", "--min-score=0.05", "--nms-iou=0.1"])
+    printed = [box["box"] for box in json.loads(capsys.readouterr().out)["boxes"]]
+    for (result,) in (detector.predict("scene.png", **options), capsnets.predict(detector, "scene.png", **options)):
+        np.testing.assert_allclose([found.box for found in result.boxes], printed, atol=1e-3)
+    red = torch.tensor([found.box for found in result.boxes if found.label == "red"])
+    assert box_iou(red, red).triu(1).max() <= 0.1
+    assert red[:, 2].max() > 2 * 56
+    with pytest.raises(ValueError, match="nms_iou must lie from 0 to 1"):
+        detector.predict(IMAGE, nms_iou=60)
+
+
+@pytest.mark.slow
 def test_the_onnx_file_gives_the_same_boxes(detector):
     capsnets.export(detector, "detector.onnx")
     images = IMAGE.transpose(2, 0, 1)[None].astype(np.float32)

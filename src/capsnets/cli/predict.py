@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "but a detector with --json or --csv draws only if this is given.",
     )
     add_flag(parser, "min_score", type=float, help="Of a detector's boxes. Unless set, 0.25.")
-    parser.add_argument("--tile", type=int, help="Segment in tiles of this many pixels, not each image as a whole.")
+    add_flag(parser, "nms_iou", type=float, help="The most IoU that two boxes of a class may have. Unless set, 0.6.")
+    parser.add_argument("--tile", type=int, help="Segment or detect in tiles of this many pixels a side.")
 
 
 def run(
@@ -47,7 +48,7 @@ def run(
         print(f"capsnets: {printable(errors[-1])}", file=sys.stderr)
 
     are_few = len(paths) <= _FEW_IMAGES and all(Path(path).expanduser().is_file() for path in paths)
-    with capsnets.ops.use_kernels(bool(options["tile"]) or not are_few):
+    with capsnets.ops.use_kernels(bool(options["tile"]) or predictor.preprocessing.tiled or not are_few):
         for index, result in enumerate(predictor.stream(paths, out=out, on_error=report, **options)):
             if json:
                 print(dumps(task.to_json(result)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,12 +10,15 @@ import xxhash
 from torch import Tensor
 
 from capsnets.data.annotations import Annotations
+from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.images.image_format import ImageFormat, LevelWindow
 from capsnets.data.images.stream import ImageStream
 from capsnets.data.images.survey import choose_levels, survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
+from capsnets.data.patches import cut_patches
 from capsnets.data.readers.segmentation.masks import Masks
+from capsnets.data.records import Records
 from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.data.splitting.holdout import Division, divide
@@ -38,6 +41,8 @@ class LoadOptions(NamedTuple):
     max_side: int = 64
     """The longest side that an inferred size may have."""
     letterbox: bool = False
+    patch_size: int | None = None
+    """The side of the tiles, if images are to keep their resolution. It wins over `size`."""
     inherited_window: LevelWindow | None = None
     """The window of the weights that are fine-tuned."""
     image_format: ImageFormat | None = None
@@ -57,6 +62,21 @@ class TrainingData(NamedTuple):
     @property
     def splits(self) -> tuple[Split, ...]:
         return tuple(split for split in (self.train, self.validation, self.test) if split is not None)
+
+    def with_training_samples(self, max_images: int | None, loading: LoadOptions) -> Self:
+        """Return a copy whose training split is what the steps draw from: at most `max_images`, or their patches."""
+        train = self.train.at_most(max_images)
+        image_format = self.image_format
+        if not image_format.tiled:
+            return self._replace(train=train)
+        records = cut_patches(train, image_format.size)
+        in_memory = image_format.bytes_of(len(records.labels)) <= loading.cache_gib * 2**30
+        patches = _decode(records, (records.annotations, None), image_format, in_memory, loading.workers, BadFiles())
+        note = (
+            f"The patches are cut from {len(train):,} images at full resolution. "
+            "Other images are measured and predicted in tiles of that size."
+        )
+        return self._replace(train=_holding_masks(patches) if in_memory else patches, notes=[*self.notes, note])
 
     def record(self, earlier: TrainingRecord) -> TrainingRecord:
         """Return what a model has seen after training on these splits, if it had seen `earlier` before."""
@@ -133,12 +153,22 @@ def load_split(
         workers: the number of threads that decode, by default one for each core.
     """
     records = source.splits[split]
-    pixels, fingerprints = ImageStream(records.images, image_format, workers).scan(in_memory, source.bad)
-    rows = torch.arange(len(fingerprints))
-    whole = Split(pixels, records.images, fingerprints, rows, *targets)
-    if in_memory and isinstance(whole.annotations, Masks):
-        whole = replace(whole, held_targets=torch.cat(list(whole.targets(rows.split(_MASKS_PER_TASK)))))
-    return source._replace(splits=source.splits | {split: records._replace(fingerprints=fingerprints)}), whole
+    whole = _decode(records, targets, image_format, in_memory, workers, source.bad)
+    if in_memory and isinstance(whole.annotations, Masks) and not image_format.tiled:
+        whole = _holding_masks(whole)
+    records = records._replace(fingerprints=whole.all_fingerprints)
+    return source._replace(splits=source.splits | {split: records}), whole
+
+
+def _decode(
+    records: Records, targets: Targets, image_format: ImageFormat, in_memory: bool, workers: int | None, bad: BadFiles
+) -> Split:
+    pixels, fingerprints = ImageStream(records.images, image_format, workers).scan(in_memory, bad)
+    return Split(pixels, records.images, fingerprints, torch.arange(len(fingerprints)), *targets)
+
+
+def _holding_masks(whole: Split) -> Split:
+    return replace(whole, held_targets=torch.cat(list(whole.targets(whole.rows.split(_MASKS_PER_TASK)))))
 
 
 def find_targets(source: Source, split: str, classes: tuple[str, ...]) -> Targets:
@@ -149,8 +179,9 @@ def find_targets(source: Source, split: str, classes: tuple[str, ...]) -> Target
 
 def _choose_format(source: Source, loading: LoadOptions) -> ImageFormat:
     sample = survey(source.splits["train"].images)
-    size = loading.size or sample.size(loading.max_side)
+    patch = loading.patch_size
+    size = (patch, patch) if patch else loading.size or sample.size(loading.max_side)
     check_image_size(size)
     levels: dict[str, Any] = choose_levels(sample, loading.window, loading.inherited_window)
     channels = loading.channels or (None if sample.channels == 1 else sample.channels)
-    return ImageFormat(size=size, channels=channels, letterbox=loading.letterbox, **levels)
+    return ImageFormat(size=size, channels=channels, letterbox=loading.letterbox, tiled=bool(patch), **levels)

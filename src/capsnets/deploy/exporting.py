@@ -56,6 +56,7 @@ def export(
     `[batch, classes]` or `[batch, classes, H, W]`, or to a detector's `boxes` `[batch, candidates, 4]` and `scores`
     `[batch, candidates, classes]`. Its metadata `capsnets` is the weights file's, with the class names.
     The images' values run from 0 to 255, unless the model has a window, which takes them as they were measured.
+    A model that was trained on patches takes tiles of that size, which are cut from an image and not resized.
 
     Args:
         run: a run folder or a weights file.

@@ -17,8 +17,11 @@ def predict(
     model: ModelSource | None = None,
     out: str | os.PathLike[str] | None = None,
     min_score: float | None = None,
+    nms_iou: float | None = None,
     tile: int | None = None,
     on_error: Callable[[Exception], object] | None = None,
 ) -> list[Any]:
     """`load` and then `Predictor.predict`, which describe the arguments. To predict again, keep what `load` returns."""
-    return load(run, device, model=model).predict(images, out=out, min_score=min_score, tile=tile, on_error=on_error)
+    return load(run, device, model=model).predict(
+        images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, on_error=on_error
+    )

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from capsnets.data.files.bad_files import BrokenImageError
 from capsnets.data.images.inputs import ImageInput, describe_input, expand_inputs, read_input
 from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.images.stream import threaded_map
+from capsnets.data.images.tiles import TileScorer
 from capsnets.data.splitting.format_1 import Format1Record
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.fused_inference import Inference
@@ -54,6 +54,7 @@ class Predictor:
         *,
         out: str | os.PathLike[str] | None = None,
         min_score: float | None = None,
+        nms_iou: float | None = None,
         tile: int | None = None,
         on_error: Callable[[Exception], object] | None = None,
     ) -> list[Any]:
@@ -62,13 +63,15 @@ class Predictor:
         Args:
             images: files, folders of files, arrays, tensors or Pillow images. An array is `[H, W]` or
                 `[H, W, channels]` and a tensor `[channels, H, W]`, or either is a batch with four axes; on the scale
-                of the training images. Each is resized and converted as those were.
+                of the training images. Each is converted, and resized or cut into tiles, as those were.
             out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
             min_score: of the boxes that a detector gives; 0.25 unless set.
-            tile: segment in overlapping tiles whose longer side is this many of the image's pixels, not as a whole.
+            nms_iou: a detector drops each box whose IoU with a better one of its class is above this; 0.6 unless set.
+            tile: segment or detect in overlapping tiles whose longer side is this many of the image's pixels. A model
+                that was trained on patches always works in tiles, by default of their size, and resizes none.
             on_error: is given the error of each image that cannot be read, which is then passed over and not raised.
         """
-        return list(self.stream(images, out=out, min_score=min_score, tile=tile, on_error=on_error))
+        return list(self.stream(images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, on_error=on_error))
 
     def stream(
         self,
@@ -76,16 +79,18 @@ class Predictor:
         *,
         out: str | os.PathLike[str] | None = None,
         min_score: float | None = None,
+        nms_iou: float | None = None,
         tile: int | None = None,
         on_error: Callable[[Exception], object] | None = None,
     ) -> Iterator[Any]:
         """As `predict`, but yielding results as they come."""
-        self._check_options(out, min_score, tile)
+        self._check_options(out, tile, min_score=min_score, nms_iou=nms_iou)
         channels, image_format = self.preprocessing.channels, self.preprocessing.image_format
         inputs = expand_inputs(images, channels)
         folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs)
-        options = PostprocessOptions(self.classes, self.preprocessing.size, min_score)
-        results = self._predict_in_tiles(inputs, tile, options) if tile else self._predict_whole(inputs, options)
+        options = PostprocessOptions(self.classes, self.preprocessing.size, min_score, nms_iou)
+        in_tiles = tile or self.preprocessing.tiled
+        results = self._predict_in_tiles(inputs, tile, options) if in_tiles else self._predict_whole(inputs, options)
         for index, (image, result) in enumerate(zip(inputs, results, strict=True)):
             if isinstance(result, Exception):
                 if on_error is None:
@@ -105,6 +110,22 @@ class Predictor:
         """`scores` of each batch, from the model as it then is, in evaluation mode."""
         return map(self._score, batches)
 
+    def tile_scorer(self, origin: str, size: tuple[int, int] | None = None) -> TileScorer:
+        """A function from tiles `[h, w, channels]` of one shape, as they were read, to their `scores`.
+
+        Args:
+            origin: names their image in errors.
+            size: at which the model sees them, by default that of training.
+        """
+        image_format = replace(self.preprocessing.image_format, size=size or self.preprocessing.size)
+
+        def score(tiles: list[np.ndarray]) -> Tensor:
+            outputs = self._score(image_format.stack(image_format.prepare(pixels, origin) for pixels in tiles))
+            height, width = tiles[0].shape[:2]
+            return outputs[..., :height, :width] if image_format.tiled else outputs  # without what filled them up
+
+        return score
+
     def to_module(self) -> PixelModel:
         """A differentiable module from pixels to logits, as for saliency maps or adversarial examples.
 
@@ -115,7 +136,10 @@ class Predictor:
     @property
     def batch_size(self) -> int:
         """On the CPU, few enough images for their maps to stay in the cache."""
-        height, width = self.preprocessing.size
+        return self._batch_size_at(self.preprocessing.size)
+
+    def _batch_size_at(self, size: tuple[int, int]) -> int:
+        height, width = size
         pixels = _CPU_BATCH_PIXELS if device_of(self.model).type == "cpu" else _ACCELERATOR_BATCH_PIXELS
         return min(_MAX_BATCH, max(1, pixels // (height * width)))
 
@@ -123,12 +147,13 @@ class Predictor:
         outputs = self._inference(self.preprocessing.normalize(images.to(device_of(self.model))))
         return self.model.to_logits(outputs).to(images.device)
 
-    def _check_options(self, out: object, min_score: float | None, tile: int | None) -> None:
-        for name, value in {"out": out, "min_score": min_score, "tile": tile}.items():
+    def _check_options(self, out: object, tile: int | None, **fractions: float | None) -> None:
+        for name, value in {"out": out, "tile": tile, **fractions}.items():
             if value is not None and name not in self.task.predict_options:
                 raise ValueError(f"This model is for {self.task.name}, whose predictions take no {name}.")
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise ValueError(f"min_score must lie from 0 to 1, but got {min_score}.")
+        for name, fraction in fractions.items():
+            if fraction is not None and not 0 <= fraction <= 1:
+                raise ValueError(f"{name} must lie from 0 to 1, but got {fraction}.")
         if tile is not None and tile < _MIN_TILE:
             raise ValueError(f"tile must be at least {_MIN_TILE}, but got {tile}.")
 
@@ -156,21 +181,27 @@ class Predictor:
                 outcomes.append(error)
         return image_format.stack(prepared) if prepared else None, outcomes
 
-    def _predict_in_tiles(self, inputs: list[Any], tile: int, options: PostprocessOptions) -> Iterator[Any]:
+    def _predict_in_tiles(self, inputs: list[Any], tile: int | None, options: PostprocessOptions) -> Iterator[Any]:
         """A result or an error for each input."""
-        image_format = self.preprocessing.image_format
-
-        def score_tiles(origin: str, tiles: list[np.ndarray]) -> Tensor:
-            return self._score(image_format.stack(image_format.prepare(pixels, origin) for pixels in tiles))
-
         for source in inputs:
             try:
                 image = read_input(source, self.preprocessing.channels)
-                score = partial(score_tiles, describe_input(source))
-                result = self.task.predict_in_tiles(image, _path_of(source), tile, score, self.batch_size, options)
+                size = self._input_size(image, tile)
+                side = tile if tile and not self.preprocessing.tiled else max(size)
+                score = self.tile_scorer(describe_input(source), size)
+                result = self.task.predict_in_tiles(
+                    image, _path_of(source), side, score, self._batch_size_at(size), options._replace(input_size=size)
+                )
             except (BrokenImageError, OSError) as error:
                 result = error
             yield result
+
+    def _input_size(self, image: np.ndarray, tile: int | None) -> tuple[int, int]:
+        """The size at which the model sees a tile. One that was trained on patches takes it at its own resolution."""
+        height, width = self.preprocessing.size
+        if tile and self.preprocessing.tiled:  # a small image is filled up no further than in training
+            return min(tile, max(height, image.shape[0])), min(tile, max(width, image.shape[1]))
+        return height, width
 
 
 def _path_of(source: Any) -> str | None:

@@ -139,6 +139,12 @@ def task_of_run(run: str | os.PathLike[str]) -> Task:
     return _stored_task(_read_description(find_weights(run)))
 
 
+def tile_size_of_run(run: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """The height and width of the patches on which a run was trained, or `None` if its images were resized."""
+    preprocessing = Preprocessing.from_json(_read_description(find_weights(run))["preprocessing"])
+    return preprocessing.size if preprocessing.tiled else None
+
+
 def _stored_task(description: dict[str, Any]) -> Task:
     """Files that name no task are of a registered model, which has one."""
     return get_task(description.get("task") or model_info(description["model"]).task)

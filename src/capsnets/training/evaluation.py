@@ -136,6 +136,16 @@ def evaluate_split(predictor: Predictor, split: Split, cluster: Cluster) -> dict
 def evaluate_batches(predictor: Predictor, split: Split, cluster: Cluster) -> list[Any]:
     """The task's `evaluate_batch` of each batch. Each image is scored by one process, and all processes get all."""
     share = cluster.share(torch.arange(len(split), device=split.rows.device))
+    if predictor.preprocessing.tiled:
+        origins = split.origins()
+        return cluster.join(
+            [
+                predictor.task.evaluate_in_tiles(
+                    split, index, predictor.tile_scorer(origins[index]), predictor.batch_size
+                )
+                for index in share.tolist()
+            ]
+        )
     batches = share.split(predictor.batch_size) if len(share) else ()
     scored = zip(predictor.score_batches(split.images(batches)), split.targets(batches), batches, strict=True)
     return cluster.join(

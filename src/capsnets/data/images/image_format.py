@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from capsnets.data.files.bad_files import BrokenImageError
-from capsnets.data.images.resizing import letterbox_size, pad_to_size, resize
+from capsnets.data.images.resizing import crop_center, letterbox_size, pad_to_size, resize
 
 FULL_WHITE = 2**16 - 1
 LevelWindow = tuple[tuple[float, float], ...]
@@ -34,6 +34,8 @@ class ImageFormat:
     """Whether the training images had more than 8 bits. They are then kept as float32, and otherwise as uint8."""
     always_averages: bool = True
     """Whether a side that shrinks is averaged even if the other grows. Format 1 did not do that."""
+    tiled: bool = False
+    """Whether images keep their resolution, and a model is trained and run on tiles of `size`."""
 
     @property
     def dtype(self) -> type[np.uint8 | np.float32]:
@@ -44,13 +46,18 @@ class ImageFormat:
         return count * math.prod(self.size) * (self.channels or 1) * np.dtype(self.dtype).itemsize
 
     def prepare(self, image: np.ndarray, origin: object) -> np.ndarray:
-        """Resize and scale `[H, W, channels]` to `[*size, channels]`. `origin` names the image in errors."""
+        """Resize and scale `[H, W, channels]` to `[*size, channels]`. `origin` names the image in errors.
+
+        If the format is `tiled`, a larger image gives its central tile, and a smaller one is filled up with grey.
+        """
         given = {image.shape[2], self.channels or 1}
         if len(given) > 1 and given != _CONVERTED_CHANNELS:
             raise BrokenImageError(
                 f"{origin} has {image.shape[2]} channels, but {self.channels or '1 or 3'} are needed: only grey and "
                 "RGB are converted. An array is [H, W] or [H, W, channels], and a tensor [channels, H, W]."
             )
+        if self.tiled:
+            return pad_to_size(crop_center(self.to_levels(image, origin), self.size), self.size)
         size = letterbox_size(image.shape[:2], self.size) if self.letterbox else self.size
         if image.dtype == np.uint16 and not self.deep:  # Rounding to 8 bits after resizing loses least.
             resized = self.to_levels(resize(image, size, self.always_averages), origin)

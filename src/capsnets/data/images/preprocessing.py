@@ -26,6 +26,7 @@ class Preprocessing:
     window: LevelWindow | None = None
     deep: bool = False
     always_averages: bool = True
+    tiled: bool = False
 
     @classmethod
     def fit(cls, batches: Iterable[Tensor]) -> Self:

@@ -23,6 +23,12 @@ def letterbox_size(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, 
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
+def crop_center(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Return a copy of the middle of an image `[H, W, channels]`, of at most `size`."""
+    top, left = (max(0, length - side) // 2 for length, side in zip(image.shape[:2], size, strict=True))
+    return image[top : top + size[0], left : left + size[1]].copy()
+
+
 def pad_to_size(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Fill the right and the bottom of an image `[H, W, channels]` with grey, up to `size`."""
     if image.shape[:2] == size:

@@ -30,9 +30,15 @@ class Survey(NamedTuple):
         counts = [shape[2] for shape in self.shapes]
         return Counter(3 if count == 1 and 3 in counts else count for count in counts).most_common(1)[0][0]
 
+    @property
+    def median_size(self) -> tuple[int, int]:
+        """The median height and the median width."""
+        height, width = (median_high(shape[axis] for shape in self.shapes) for axis in (0, 1))
+        return height, width
+
     def size(self, max_side: int) -> tuple[int, int]:
         """Return the median height and width, scaled down to at most `max_side`."""
-        height, width = (median_high(shape[axis] for shape in self.shapes) for axis in (0, 1))
+        height, width = self.median_size
         scale = min(1, max_side / max(height, width))
         return max(1, round(height * scale)), max(1, round(width * scale))
 

@@ -19,7 +19,7 @@ from capsnets.models.registry import register
 _PAPER_WIDTHS = ((32, 8), (32, 16), (64, 16), (128, 16), (128, 16))
 _TWIN_WIDTHS = (64, 128, 256, 512, 1024)
 # A backbone does most of the work, and has one level more.
-_BACKBONE_WIDTHS = ((16, 4), (32, 4), (32, 8), (64, 8), (64, 8), (64, 16))
+_BACKBONE_WIDTHS = ((64, 2), (64, 2), (64, 4), (64, 4), (128, 4), (128, 4))
 
 
 class UNet(Segmenter):

@@ -95,10 +95,15 @@ def box_metrics(images: Sequence[MatchedBoxes], classes: Sequence[str]) -> dict[
     return means | {"count": len(images), "per_class": per_class}
 
 
+def shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The area that each box of `first` `[m, 4]` has in common with each of `second` `[n, 4]`: `[m, n]`."""
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    return sides.clip(min=0).prod(2)
+
+
 def _overlaps(found: np.ndarray, actual: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """IoU `[found, actual]`; with a crowd, the share of the detection that lies in it."""
-    sides = np.minimum(found[:, None, 2:], actual[:, 2:]) - np.maximum(found[:, None, :2], actual[:, :2])
-    shared = sides.clip(min=0).prod(2)
+    shared = shared_areas(found, actual)
     areas, actual_areas = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, actual))
     return shared / (areas[:, None] + np.where(crowd, 0, actual_areas - shared)).clip(min=np.finfo(float).tiny)
 

@@ -41,6 +41,6 @@ others: {default: *default}
 unregistered: {default: *default}
 
 pt_yolo: &yolo
-  default: {<<: *default, options: {width: 0.5, prior: true}}
+  default: {<<: *default, backbone_rate: 0.2, options: {width: 0.5, prior: true}}
   paper: *paper
 yolo: *yolo

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -11,19 +12,24 @@ from torch import Tensor
 from capsnets.data.augment import mosaic as make_mosaic
 from capsnets.data.augment import warp, warp_boxes
 from capsnets.data.images.resizing import LETTERBOX_GREY
+from capsnets.data.images.tiles import TileScorer, score_tiles, tile_size
 from capsnets.data.readers.detection.boxes import Boxes
 from capsnets.data.readers.detection.reader import DetectionReader
 from capsnets.data.splits import Split
 from capsnets.models import Detector, Problem
-from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
+from capsnets.tasks.base import ChoiceInputs, ImageInfo, LossContext, ModelChoice, PostprocessOptions, Task
 from capsnets.tasks.detection.anchors import refit_anchors
 from capsnets.tasks.detection.drawing import draw_boxes
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.detection.metrics import EVALUATION_SCORE, BatchMatches, box_metrics, match_boxes
+from capsnets.tasks.detection.metrics import EVALUATION_SCORE, BatchMatches, ScoredBoxes, box_metrics, match_boxes
 from capsnets.tasks.detection.report import report_section
-from capsnets.tasks.detection.results import MIN_SCORE, Detected, Detections, non_max_suppression
+from capsnets.tasks.detection.results import MIN_SCORE, NMS_IOU, Detections, non_max_suppression
+from capsnets.tasks.detection.tiling import join_tiles
+from capsnets.tasks.encoders import ENCODER, count_images, epochs_to_see, suits_pretrained_encoder
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
+
+_IMAGES_SEEN, _LEAST_EPOCHS = 4900, 12  # with a pretrained encoder
 
 
 @register_task
@@ -37,8 +43,15 @@ class Detection(Task):
     default_model = "pt_yolo"
     package = __package__
     letterbox = True
-    predict_options = ("out", "min_score")
+    predict_options = ("out", "min_score", "nms_iou", "tile")
     output_names = ("boxes", "scores")
+
+    def choose_model(self, inputs: ChoiceInputs) -> ModelChoice:
+        if not suits_pretrained_encoder(inputs):
+            return super().choose_model(inputs)
+        epochs = epochs_to_see(_IMAGES_SEEN, count_images(inputs), _LEAST_EPOCHS)
+        settings = {"options": {"backbone": ENCODER}, "epochs": epochs}
+        return ModelChoice(self.default_model, "a small set gains from its pretrained encoder", settings)
 
     def output_shape(self, problem: Problem) -> tuple[int | None, ...]:
         return None, 5 + problem.num_classes
@@ -82,14 +95,31 @@ class Detection(Task):
         return report_section(inputs)
 
     def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Detections]:
+        return [
+            Detections.from_boxes(image.path, self._find_boxes(candidates, image.shape, options), options.classes)
+            for candidates, image in zip(logits, images, strict=True)
+        ]
+
+    def predict_in_tiles(
+        self,
+        image: np.ndarray,
+        path: str | None,
+        tile: int,
+        score: TileScorer,
+        batch_size: int,
+        options: PostprocessOptions,
+    ) -> Detections:
+        tiles, found = [], []
+        for part, candidates in score_tiles(image, tile_size(tile, options.input_size), score, batch_size):
+            tiles.append(part)
+            found.append(self._find_boxes(candidates, image[part.window].shape[:2], options))
+        return Detections.from_boxes(path, join_tiles(tiles, found, _nms_iou(options)), options.classes)
+
+    def _find_boxes(self, candidates: Tensor, shape: Sequence[int], options: PostprocessOptions) -> ScoredBoxes:
+        """From the `candidates` `[count, 5 + classes]` of an image of `shape`."""
+        (boxes,), (scores,) = self.export_outputs(candidates[None])
         min_score = MIN_SCORE if options.min_score is None else options.min_score
-        results = []
-        for boxes, scores, image in zip(*self.export_outputs(logits), images, strict=True):
-            kept = non_max_suppression(boxes, scores, image.shape, options.input_size, min_score)
-            rows = zip(kept.labels.tolist(), kept.scores.tolist(), kept.corners.tolist(), strict=True)
-            detected = [Detected(options.classes[label], score, tuple(box)) for label, score, box in rows]
-            results.append(Detections(image.path, detected))
-        return results
+        return non_max_suppression(boxes, scores, shape, options.input_size, min_score, _nms_iou(options))
 
     def draw(self, result: Detections, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
         return {"overlay": draw_boxes(picture, result.boxes, classes)}
@@ -111,3 +141,7 @@ class Detection(Task):
         counts = Counter(sorted(box.label for box in result.boxes))
         found = ", ".join(f"{count} {label}" for label, count in counts.items())
         return [found or "nothing", *(result.files or {}).values()]
+
+
+def _nms_iou(options: PostprocessOptions) -> float:
+    return NMS_IOU if options.nms_iou is None else options.nms_iou

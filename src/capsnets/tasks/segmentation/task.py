@@ -1,6 +1,6 @@
 """The segmentation task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,22 @@ from PIL import Image
 from torch import Tensor
 
 from capsnets.data.augment import warp, warp_masks
+from capsnets.data.images.tiles import TileScorer, tile_size
 from capsnets.data.readers.segmentation.mask_values import IGNORE
 from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.readers.segmentation.reader import SegmentationReader
 from capsnets.data.splits import Split
 from capsnets.models import Problem
-from capsnets.tasks.base import ImageInfo, LossContext, PostprocessOptions, Task
+from capsnets.tasks.base import ChoiceInputs, ImageInfo, LossContext, ModelChoice, PostprocessOptions, Task
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
+from capsnets.tasks.segmentation.defaults import MIN_RESIZED_DICE, PATCH_SIZE, choose_segmenter, resized_dice
 from capsnets.tasks.segmentation.drawing import draw_mask, mask_picture
 from capsnets.tasks.segmentation.loss import dice_losses, pixel_losses
 from capsnets.tasks.segmentation.metrics import BatchOverlaps, count_overlap, mask_metrics
 from capsnets.tasks.segmentation.report import report_section
 from capsnets.tasks.segmentation.results import Segmented, to_mask
-from capsnets.tasks.segmentation.tiling import segment_in_tiles
+from capsnets.tasks.segmentation.tiling import compare_in_tiles, segment_in_tiles
 
 _TORCH_IGNORE_INDEX = -100  # the default of `torch.nn.functional.cross_entropy`
 
@@ -39,12 +41,15 @@ class Segmentation(Task):
     }
     class_metrics = {"iou": "IoU", "dice": "Dice", "count": "pixels"}
     losses = ("cross_entropy", "dice", "cross_entropy_dice")
-    settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks")
+    settings = ("background", "class_weights", "ignore_label", "label_smoothing", "masks", "patch_size")
     default_model = "pt_unet"
     backbone_model = "pt_deeplabv3plus"
     package = __package__
     predict_options = ("out", "tile")
     results_need_files = True
+
+    def choose_model(self, inputs: ChoiceInputs) -> ModelChoice:
+        return choose_segmenter(self.default_model, inputs)
 
     def output_shape(self, problem: Problem) -> tuple[int, ...]:
         return problem.num_classes, *problem.image_size
@@ -52,7 +57,11 @@ class Segmentation(Task):
     def prepare_model(self, model: Any, train: Split) -> list[str]:
         if (train.class_counts(model.problem.num_classes) > 0).sum() < 2:
             raise ValueError("The training masks have only one class, but training takes at least two.")
-        return []
+        assert isinstance(train.annotations, Masks)
+        dice = resized_dice(train.annotations, train.image_shape[1:], train.rows.tolist())
+        if dice >= MIN_RESIZED_DICE:
+            return []
+        return [f"At this size the masks keep a Dice of only {dice:.2f}; --patch-size {PATCH_SIZE} keeps them whole."]
 
     def augment(self, images: Tensor, targets: Tensor, matrices: Tensor, mosaic: bool) -> tuple[Tensor, Tensor]:
         return warp(images, matrices), warp_masks(targets, matrices)
@@ -83,6 +92,14 @@ class Segmentation(Task):
         first_class = int(split.annotations.encoding.has_background)
         return BatchOverlaps(np.stack(overlaps), pixel_losses(logits, targets).sum().item(), first_class)
 
+    def evaluate_in_tiles(self, split: Split, index: int, score: TileScorer, batch_size: int) -> BatchOverlaps:
+        masks, row = split.annotations, int(split.rows[index])
+        assert isinstance(masks, Masks)
+        actual = masks[row]
+        predicted, loss = compare_in_tiles(split.originals[row], actual, split.image_shape[1:], score, batch_size)
+        overlap = count_overlap(predicted, actual, len(masks.classes))
+        return BatchOverlaps(overlap[None], loss, int(masks.encoding.has_background))
+
     def compute_metrics(self, batches: list[BatchOverlaps], classes: tuple[str, ...]) -> dict[str, Any]:
         metrics = mask_metrics(np.concatenate([batch.overlaps for batch in batches]), classes, batches[0].first_class)
         return {"loss": sum(batch.loss for batch in batches) / metrics["count"]} | metrics
@@ -101,12 +118,12 @@ class Segmentation(Task):
         image: np.ndarray,
         path: str | None,
         tile: int,
-        score: Callable[[list[np.ndarray]], Tensor],
+        score: TileScorer,
         batch_size: int,
         options: PostprocessOptions,
     ) -> Segmented:
-        height, width = (max(1, round(tile * side / max(options.input_size))) for side in options.input_size)
-        return Segmented.from_mask(path, segment_in_tiles(image, (height, width), score, batch_size), options.classes)
+        mask = segment_in_tiles(image, tile_size(tile, options.input_size), score, batch_size)
+        return Segmented.from_mask(path, mask, options.classes)
 
     def draw(self, result: Segmented, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
         return {"mask": mask_picture(result.mask, classes), "overlay": draw_mask(picture, result.mask)}

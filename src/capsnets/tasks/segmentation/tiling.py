@@ -1,40 +1,39 @@
-"""Segmenting an image in overlapping tiles, for one that shows far more than a training image did."""
-
-import math
-from collections.abc import Callable
+"""Segmenting an image in overlapping tiles. Each pixel is taken from the tile whose centre is nearest."""
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from capsnets.data.images.tiles import TileScorer, score_tiles
+from capsnets.data.readers.segmentation.mask_values import IGNORE
+from capsnets.tasks.segmentation.loss import pixel_losses
 from capsnets.tasks.segmentation.results import to_mask
 
-_OVERLAP = 0.25
 
-
-def segment_in_tiles(
-    image: np.ndarray, tile: tuple[int, int], score: Callable[[list[np.ndarray]], Tensor], batch_size: int
-) -> np.ndarray:
-    """uint8 `[H, W]`. Each pixel is taken from the tile whose centre is nearest, so no tile's edge is used.
+def segment_in_tiles(image: np.ndarray, size: tuple[int, int], score: TileScorer, batch_size: int) -> np.ndarray:
+    """From an image `[H, W, channels]` to its mask, uint8 `[H, W]`.
 
     Args:
-        image: `[H, W, channels]`.
-        score: from tiles to their logits `[count, classes, h, w]`.
+        size: the tiles' height and width.
+        score: from tiles to their logits `[count, classes, h, w]`, which are resized to the tiles.
     """
     mask = np.empty(image.shape[:2], np.uint8)
-    indices = [(row, column) for row in _spans(len(mask), tile[0]) for column in _spans(image.shape[1], tile[1])]
-    for start in range(0, len(indices), batch_size):
-        batch = indices[start : start + batch_size]
-        tiles = [image[row[0], column[0]] for row, column in batch]
-        for (row, column), pixels, logits in zip(batch, tiles, score(tiles), strict=True):
-            mask[row[0], column[0]][row[1], column[1]] = to_mask(logits, pixels.shape[:2])[row[1], column[1]]
+    for (window, core), logits in score_tiles(image, size, score, batch_size):
+        mask[window][core] = to_mask(logits, mask[window].shape)[core]
     return mask
 
 
-def _spans(length: int, side: int) -> list[tuple[slice, slice]]:
-    """Each tile's part of the image, and the part of the tile that is used."""
-    side = min(side, length)
-    starts = np.linspace(0, length - side, 1 + math.ceil((length - side) / (side * (1 - _OVERLAP)))).round().astype(int)
-    seams = [0, *((starts[:-1] + side + starts[1:]) // 2), length]
-    return [
-        (slice(start, start + side), slice(seams[n] - start, seams[n + 1] - start)) for n, start in enumerate(starts)
-    ]
+def compare_in_tiles(
+    image: np.ndarray, actual: np.ndarray, size: tuple[int, int], score: TileScorer, batch_size: int
+) -> tuple[np.ndarray, float]:
+    """The mask of `segment_in_tiles`, and the mean cross-entropy against the true one, `actual` `[H, W]`.
+
+    The logits must have the tiles' own size.
+    """
+    mask = np.empty(image.shape[:2], np.uint8)
+    total_loss = 0.0
+    for (window, core), logits in score_tiles(image, size, score, batch_size):
+        mask[window][core] = to_mask(logits, mask[window].shape)[core]
+        targets = torch.from_numpy(actual[window][core])
+        mean_loss = pixel_losses(logits[None, :, *core].float(), targets[None])
+        total_loss += float(mean_loss * (targets != IGNORE).sum())
+    return mask, total_loss / max(1, int(np.count_nonzero(actual != IGNORE)))
