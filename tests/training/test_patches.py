@@ -136,12 +136,14 @@ def test_mistakes_are_explained(settings, more, message):
 
 
 @pytest.mark.parametrize("may_pretrain", [False, True])
-def test_patches_are_chosen_only_where_shrinking_would_destroy_the_masks(may_pretrain):
+def test_patches_are_chosen_only_where_shrinking_would_destroy_the_masks(may_pretrain, monkeypatch):
     thin, thick = (scenes([(600, 600)] * 3, thickness) for thickness in (1, 50))
     assert choose("segmentation", thin, may_pretrain)["patch_size"] == 128
     assert "patch_size" not in choose("segmentation", thick, may_pretrain)
     for given in ({"max_side": 200}, {"image_size": 200}, {"recipe": "paper"}):
         assert "patch_size" not in choose("segmentation", thin, may_pretrain, **given)
+    monkeypatch.setattr("capsnets.tasks.segmentation.defaults._MAX_PATCHES", 100)
+    assert "patch_size" not in choose("segmentation", thin, may_pretrain)
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])

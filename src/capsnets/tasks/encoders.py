@@ -3,6 +3,7 @@
 from capsnets.tasks.base import ChoiceInputs
 
 ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
+ENCODER_REASON = "a small set gains from its pretrained encoder"
 MAX_IMAGES = 10_000
 MIN_SIDE = 64  # its last map has a cell for every 32 pixels
 _MAX_EPOCHS = 100

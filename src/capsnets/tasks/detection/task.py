@@ -25,7 +25,7 @@ from capsnets.tasks.detection.metrics import EVALUATION_SCORE, BatchMatches, Sco
 from capsnets.tasks.detection.report import report_section
 from capsnets.tasks.detection.results import MIN_SCORE, NMS_IOU, Detections, non_max_suppression
 from capsnets.tasks.detection.tiling import join_tiles
-from capsnets.tasks.encoders import ENCODER, count_images, epochs_to_see, suits_pretrained_encoder
+from capsnets.tasks.encoders import ENCODER, ENCODER_REASON, count_images, epochs_to_see, suits_pretrained_encoder
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
 
@@ -51,7 +51,7 @@ class Detection(Task):
             return super().choose_model(inputs)
         epochs = epochs_to_see(_IMAGES_SEEN, count_images(inputs), _LEAST_EPOCHS)
         settings = {"options": {"backbone": ENCODER}, "epochs": epochs}
-        return ModelChoice(self.default_model, "a small set gains from its pretrained encoder", settings)
+        return ModelChoice(self.default_model, ENCODER_REASON, settings)
 
     def output_shape(self, problem: Problem) -> tuple[int | None, ...]:
         return None, 5 + problem.num_classes

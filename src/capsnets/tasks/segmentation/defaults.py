@@ -11,6 +11,7 @@ from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.tasks.base import ChoiceInputs, ModelChoice
 from capsnets.tasks.encoders import (
     ENCODER,
+    ENCODER_REASON,
     count_images,
     epochs_to_see,
     suits_pretrained_encoder,
@@ -23,7 +24,9 @@ MIN_RESIZED_DICE = 0.85
 _PLAIN_SIDE, _PRETRAINED_SIDE = 128, 256  # the first is the default recipe's
 _SAMPLED_MASKS = 16
 _IMAGES_SEEN, _PATCHES_SEEN = 2200, 4400
-_PRETRAINED = {"batch_size": 4, "learning_rate": 0.01, "muon_learning_rate": 0.015, "backbone_rate": 0.1}
+_MAX_PATCHES = 100_000  # more take hours on a CPU, and gigabytes of disk, so the user must ask for them
+_BATCH_SIZE = 4
+_PRETRAINED_RATES = {"learning_rate": 0.01, "muon_learning_rate": 0.015, "backbone_rate": 0.1}
 
 
 def choose_segmenter(model: str, inputs: ChoiceInputs) -> ModelChoice:
@@ -32,20 +35,36 @@ def choose_segmenter(model: str, inputs: ChoiceInputs) -> ModelChoice:
     reasons = []
     if suits_pretrained_encoder(inputs):
         epochs = epochs_to_see(_IMAGES_SEEN, count_images(inputs), least=4)
-        settings = _PRETRAINED | {"options": {"backbone": ENCODER}, "max_side": _PRETRAINED_SIDE, "epochs": epochs}
-        reasons.append("a small set gains from its pretrained encoder")
-    if uses_default_recipe(inputs) and not inputs.given.keys() & {"image_size", "max_side", "patch_size"}:
-        masks = inputs.source.splits["train"].annotations
-        assert isinstance(masks, Masks)
-        size = inputs.sample.size(settings.get("max_side", _PLAIN_SIDE))
-        if size != inputs.sample.median_size and (dice := resized_dice(masks, size)) < MIN_RESIZED_DICE:
-            settings["patch_size"] = PATCH_SIZE
-            reasons.append(f"the masks need patches (at {size[0]}x{size[1]} they would keep a Dice of {dice:.2f})")
-    if uses_default_recipe(inputs) and (side := inputs.given.get("patch_size", settings.get("patch_size"))):
-        patches = count_images(inputs) * len(find_tiles(inputs.sample.median_size, (side, side)))
-        settings["epochs"] = epochs_to_see(_PATCHES_SEEN, patches, least=1)
-        settings.setdefault("batch_size", _PRETRAINED["batch_size"])
+        settings = {"options": {"backbone": ENCODER}, "max_side": _PRETRAINED_SIDE, "epochs": epochs}
+        settings |= _PRETRAINED_RATES
+        reasons.append(ENCODER_REASON)
+    patch_size = inputs.given.get("patch_size")
+    if not patch_size and (reason := _reason_for_patches(inputs, settings.get("max_side", _PLAIN_SIDE))):
+        patch_size = settings["patch_size"] = PATCH_SIZE
+        reasons.append(reason)
+    if patch_size and uses_default_recipe(inputs):
+        settings["epochs"] = epochs_to_see(_PATCHES_SEEN, _count_patches(inputs, patch_size), least=1)
+    if settings:
+        settings["batch_size"] = max(_BATCH_SIZE, inputs.given.get("devices", 1))
     return ModelChoice(model, ", and ".join(reasons) or "it is the default for segmentation", settings)
+
+
+def _reason_for_patches(inputs: ChoiceInputs, max_side: int) -> str | None:
+    """Why the images should not be shrunk to `max_side`, if they should not and the user has left that open."""
+    size = inputs.sample.size(max_side)
+    is_open = uses_default_recipe(inputs) and not inputs.given.keys() & {"image_size", "max_side"}
+    if not is_open or size == inputs.sample.median_size or _count_patches(inputs, PATCH_SIZE) > _MAX_PATCHES:
+        return None
+    masks = inputs.source.splits["train"].annotations
+    assert isinstance(masks, Masks)
+    dice = resized_dice(masks, size)
+    if dice >= MIN_RESIZED_DICE:
+        return None
+    return f"the masks need patches (at {size[0]}x{size[1]} they would keep a Dice of {dice:.2f})"
+
+
+def _count_patches(inputs: ChoiceInputs, side: int) -> int:
+    return count_images(inputs) * len(find_tiles(inputs.sample.median_size, (side, side)))
 
 
 def resized_dice(masks: Masks, size: tuple[int, int], rows: list[int] | None = None) -> float:
