@@ -14,5 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(run: str, out: str, overwrite: bool, model: str | None) -> None:
+    from capsnets.deploy.weights import tile_size_of_run
+
     difference = capsnets.export(run, out, overwrite, model=model)
     print(f"Wrote {printable(out)}. Its outputs differ from the eager model's by at most {difference:.1e}.")
+    if size := tile_size_of_run(run):
+        print(f"It was trained on patches, so give it tiles of {size[0]}x{size[1]}, and do not resize the images.")

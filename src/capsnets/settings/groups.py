@@ -51,6 +51,7 @@ IgnoreLabel = Annotated[int, Rule("a whole number, or -1 for none", _is_ignore_l
 ImageSize = Annotated[int | tuple[int, int], Rule("a side of at least 1, or [height, width]", _is_image_size)]
 Milestones = Annotated[list[float], list_rule("a list of fractions of the run, such as [0.5, 0.75]", Fraction)]
 Options = Annotated[dict[str, Any], Rule("a mapping, such as {depth: 20}", lambda value: isinstance(value, dict))]
+PatchSize = Annotated[int, number_rule("a whole number of at least 16", PositiveInt, at_least=16)]
 Pretrained = Annotated[bool | str, Rule("true, false or a file", lambda value: isinstance(value, bool | str))]
 Strength = Annotated[float, number_rule("from 0 to 1", ClosedUnitInterval)]
 LevelWindow = Annotated[list[float], Rule("two numbers, the lower one first", _is_window)]
@@ -111,6 +112,9 @@ class DataSettings:
     image_size: ImageSize | None = setting(None, "Resize the images to one side length, or to [height, width].")
     max_side: Count = setting(
         64, "Without image_size, images get their median size, scaled down to this side.", hide_default=True
+    )
+    patch_size: PatchSize | None = setting(
+        None, "Do not resize: train a segmenter on patches of this side, and predict in tiles.", task_specific=True
     )
     max_images: AtLeastTwo | None = setting(None, "Train on a fixed draw of at most this many of the training images.")
     holdout: HoldoutFraction = setting(

@@ -73,7 +73,8 @@ class PostprocessOptions(NamedTuple):
     input_size: tuple[int, int]
     """The height and width that the model takes."""
     min_score: float | None = None
-    """The user's, if any."""
+    """The user's, if any, like `nms_iou`."""
+    nms_iou: float | None = None
 
 
 class Task(ABC):
@@ -102,7 +103,7 @@ class Task(ABC):
     letterbox: ClassVar[bool] = False
     """Whether resizing keeps an image's proportions."""
     predict_options: ClassVar[tuple[str, ...]] = ()
-    """Which of "out", "min_score" and "tile" its predictor takes."""
+    """Which of "out", "min_score", "nms_iou" and "tile" its predictor takes."""
     results_need_files: ClassVar[bool] = False
     """Whether a result printed as JSON or CSV is incomplete without the pictures of `draw`."""
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
@@ -153,6 +154,12 @@ class Task(ABC):
     @abstractmethod
     def evaluate_batch(self, model: Any, logits: Tensor, targets: Tensor, split: Split, indices: Tensor) -> Any:
         """What `compute_metrics` needs of the images at `indices` in `split`. All tensors are on the CPU."""
+
+    def evaluate_in_tiles(
+        self, split: Split, index: int, score: Callable[[list[np.ndarray]], Tensor], batch_size: int
+    ) -> Any:
+        """For the setting "patch_size": `evaluate_batch` of one whole image, given how to `score` a batch of tiles."""
+        raise NotImplementedError
 
     @abstractmethod
     def compute_metrics(self, batches: list[Any], classes: tuple[str, ...]) -> dict[str, Any]:

@@ -46,11 +46,14 @@ class Run(weights.RunFolder):
         *,
         out: str | os.PathLike[str] | None = None,
         min_score: float | None = None,
+        nms_iou: float | None = None,
         tile: int | None = None,
         on_error: Callable[[Exception], object] | None = None,
     ) -> list[Any]:
         """See `Predictor.predict`."""
-        return self.predictor.predict(images, out=out, min_score=min_score, tile=tile, on_error=on_error)
+        return self.predictor.predict(
+            images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, on_error=on_error
+        )
 
 
 def train(

@@ -1,5 +1,6 @@
 """Any network of timm's as the front of a model."""
 
+import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -81,6 +82,8 @@ class TimmBackbone(nn.Module):
         import timm
 
         overlay = {"file": str(Path(file).expanduser())} if file else None
+        logger = logging.getLogger("timm.models._builder")
+        logger.addFilter(keep := lambda record: "Unexpected keys" not in record.getMessage())  # the classifier's
         try:
             with torch.random.fork_rng(devices=[]):
                 trained = timm.create_model(self.name, True, pretrained_cfg_overlay=overlay, **self._arguments)
@@ -89,6 +92,8 @@ class TimmBackbone(nn.Module):
                 f"Could not load the pretrained weights of {self.name} from {file or 'the Hugging Face Hub'} "
                 f"({error!r:.200}). Give their file as --pretrained, or do without with --pretrained false."
             ) from error
+        finally:
+            logger.removeFilter(keep)
         self.network.load_state_dict(trained.state_dict())
 
     @property

@@ -9,7 +9,9 @@ from capsnets.models import ModelInfo
 
 
 def inherit_settings(given: dict[str, Any], base: Predictor) -> dict[str, Any]:
-    """`given`, with the model, the task and the options of `base` where it has none."""
+    """`given`, with the model, the task, the options and the patches of `base` where it has none."""
+    if base.preprocessing.tiled and not given.keys() & {"image_size", "max_side"}:
+        given = {"patch_size": base.preprocessing.size[0]} | given
     options = base.options | given.get("options", {})
     return {"model": base.model.problem.model_name, "task": base.task.name} | given | {"options": options}
 

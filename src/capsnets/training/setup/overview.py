@@ -13,9 +13,10 @@ def overview(prepared: Preparation) -> str:
     unit = f", with their {splits.train.annotations.unit}" if splits.train.annotations else ""
     color = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
     sizes = some_of((f"{name} ({count:,})" for name, count in zip(splits.classes, counts, strict=True)), 12)
+    samples = "patches" if splits.image_format.tiled else "images"
     lines = [
         f"{source.name}: {len(splits.classes)} classes, {height}x{width} {color}; "
-        f"{len(splits.train):,} images to train, {len(splits.validation or ()):,} to validate, "
+        f"{len(splits.train):,} {samples} to train, {len(splits.validation or ()):,} to validate, "
         f"{len(splits.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]

@@ -79,6 +79,7 @@ def _configure(request: Request, source: Source) -> tuple[TrainConfig, LoadOptio
         workers=config.workers,
         max_side=config.max_side,
         letterbox=task.letterbox,
+        patch_size=config.patch_size,
     )
     return config, loading
 
@@ -102,7 +103,7 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
         splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier))
         checksum = splits.checksum()
         predictor = replace(predictor, record=splits.record(earlier))
-        splits = splits._replace(train=splits.train.at_most(config.max_images))
+        splits = splits.with_training_samples(config.max_images, loading)
     if checksum != checkpoint.data_checksum:
         raise ValueError(
             f"{source.location} is not the data that the run in {config.out} started on, or has changed since. "
@@ -144,7 +145,7 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier), check_memory)
     checksum = splits.checksum()
     record = splits.record(earlier)
-    splits = splits._replace(train=splits.train.at_most(config.max_images))
+    splits = splits.with_training_samples(config.max_images, loading)
     has_base_scale = splits.image_format.window in (None, loading.inherited_window)
     preprocessing = base.preprocessing if base and has_base_scale else _fit_preprocessing(splits.train)
     preprocessing = preprocessing.with_format(splits.image_format)

@@ -172,6 +172,8 @@ def _check_loss(request: Request) -> None:
 def _check_task_settings(request: Request) -> None:
     """Refuse the settings of other tasks, which this one would pass over."""
     task = request.task
+    if request.config.patch_size and request.config.image_size:
+        raise ValueError("patch_size keeps the images' resolution, and image_size changes it. Give one of them.")
     for name, value in request.given.items():
         declaration = declaration_of(SETTINGS[name])
         if declaration.task_specific and name not in task.settings and value != declaration.default:
