@@ -54,9 +54,9 @@ def frozen_teacher(teacher: Predictor | nn.Module, student: Predictor, device: t
         known = teacher.preprocessing
         if known.channels != preprocessing.channels or known.window != preprocessing.window:
             raise ValueError("The teacher was trained on images with other channels or another window than these.")
-        if known.size != preprocessing.size:
-            height, width = known.size
-            raise ValueError(f"The teacher was trained on images of {height}x{width}, so this run needs that size too.")
+        if (known.size, known.tiled) != (preprocessing.size, preprocessing.tiled):
+            (height, width), samples = known.size, "patches" if known.tiled else "images"
+            raise ValueError(f"The teacher was trained on {samples} of {height}x{width}, so this run needs those too.")
         frozen = replace(teacher, model=copy_model(teacher.model))
     else:
         info = student.task.bind_model(resolve_model(teacher))
