@@ -30,8 +30,9 @@ def settled(name, options):
     with torch.no_grad():
         for norm in (layer for layer in model.modules() if isinstance(layer, NORMS)):
             norm.momentum = 1.0
-            norm.weight.uniform_(0.5, 1.5)
-            norm.bias.normal_(std=0.3)
+            if norm.affine:
+                norm.weight.uniform_(0.5, 1.5)
+                norm.bias.normal_(std=0.3)
         # Statistics from three images alone would magnify the rounding of all others a thousandfold.
         model(PREPROCESSING.normalize(torch.cat([IMAGES, torch.randint_like(IMAGES.repeat(5, 1, 1, 1), 256)])))
     return Predictor(model.eval(), get_task(model.task), options, tuple("abcd"), PREPROCESSING)

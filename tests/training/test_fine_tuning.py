@@ -48,3 +48,10 @@ def test_a_run_on_python_objects_asks_for_them_again(tiny):
     assert capsnets.evaluate(run, (IMAGES, LABELS)) == run.metrics["test"]
     with pytest.raises(ValueError, match="given as Python objects"):
         capsnets.evaluate(run)
+
+
+@pytest.mark.slow
+def test_the_stored_config_keeps_the_inherited_size(tiny):
+    base = capsnets.train(**tiny | {"epochs": 1}, image_size=7)
+    tuned = capsnets.train(data=tiny["data"], weights=base, epochs=1, progress=False)
+    assert capsnets.train(config=tuned.folder / "config.yaml", progress=False).predictor.preprocessing.size == (7, 7)

@@ -180,3 +180,31 @@ def test_the_default_starts_from_the_pretrained_encoder():
     trained = capsnets.create_model("pt_unet", in_channels=1, backbone=ENCODER, pretrained=True)
     stems = (model.backbone_levels.backbone.network.conv_stem.weight for model in (run.predictor.model, trained))
     torch.testing.assert_close(*stems, atol=0.01, rtol=0)
+
+
+def blank_scenes(masks):
+    return [np.zeros(mask.shape, np.uint8) for mask in masks], masks
+
+
+def test_a_few_stray_pixels_do_not_ask_for_patches():
+    masks = [np.pad(np.ones((300, 300), np.uint8), 106) for _ in range(4)]
+    masks[0][0, :3] = 2
+    assert "patch_size" not in choose("segmentation", blank_scenes(masks), may_pretrain=False)
+
+
+def test_thin_lines_among_many_blank_masks_get_patches():
+    masks = [np.zeros((512, 512), np.uint8) for _ in range(32)]
+    for mask in masks[1::2]:
+        mask[101] = 1
+    assert "patch_size" in choose("segmentation", blank_scenes(masks), may_pretrain=False)
+
+
+def test_a_few_large_images_count_for_all_their_patches():
+    masks = [np.eye(side, dtype=np.uint8) for side in (128, 128, 128, 2048)]
+    assert choose("segmentation", blank_scenes(masks), may_pretrain=False, patch_size=128)["epochs"] < 20
+
+
+@pytest.mark.slow
+def test_a_student_takes_over_its_teachers_patches(settings, patched):
+    settings = {name: value for name, value in settings.items() if name != "patch_size"}
+    assert capsnets.train(**settings | {"epochs": 1}, teacher=patched).config.patch_size == 32

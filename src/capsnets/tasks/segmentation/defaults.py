@@ -1,6 +1,7 @@
 """Choosing from the data between whole images and patches, and between a pretrained encoder and a plain one."""
 
 import math
+from statistics import fmean
 from typing import Any
 
 import cv2
@@ -23,6 +24,7 @@ PATCH_SIZE = 128
 MIN_RESIZED_DICE = 0.85
 _PLAIN_SIDE, _PRETRAINED_SIDE = 128, 256  # the first is the default recipe's
 _SAMPLED_MASKS = 16
+_LEAST_SHARE = 0.001  # of the foreground's pixels, for a class to count
 _IMAGES_SEEN, _PATCHES_SEEN = 2200, 4400
 _MAX_PATCHES = 100_000  # more take hours on a CPU, and gigabytes of disk, so the user must ask for them
 _BATCH_SIZE = 4
@@ -64,17 +66,25 @@ def _reason_for_patches(inputs: ChoiceInputs, max_side: int) -> str | None:
 
 
 def _count_patches(inputs: ChoiceInputs, side: int) -> int:
-    return count_images(inputs) * len(find_tiles(inputs.sample.median_size, (side, side)))
+    per_image = fmean(len(find_tiles((height, width), (side, side))) for height, width, _ in inputs.sample.shapes)
+    return round(count_images(inputs) * per_image)
 
 
 def resized_dice(masks: Masks, size: tuple[int, int], rows: list[int] | None = None) -> float:
-    """The Dice of a sample of the masks at `rows` with themselves, once they are resized to `size` and back."""
-    rows = rows or list(range(len(masks)))
+    """The Dice of a sample of the masks at `rows` with themselves, once they are resized to `size` and back.
+
+    Masks of a single value say nothing, and neither does a class of a few stray pixels.
+    """
+    rows = [row for row in rows or range(len(masks)) if len(masks.summaries[row].counts) > 1]
+    if not rows:
+        return 1.0
     overlaps = []
     for row in rows[:: math.ceil(len(rows) / _SAMPLED_MASKS)]:
         mask = masks[row]
         resized = cv2.resize(mask, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         restored = cv2.resize(resized, mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         overlaps.append(count_overlap(restored, mask, len(masks.classes)))
-    dice = mask_metrics(np.stack(overlaps), masks.classes, int(masks.encoding.has_background))["dice"]
-    return 1.0 if dice is None else dice
+    first_class = int(masks.encoding.has_background)
+    foreground = list(mask_metrics(np.stack(overlaps), masks.classes)["per_class"].values())[first_class:]
+    least = _LEAST_SHARE * sum(scores["count"] for scores in foreground)
+    return fmean([scores["dice"] for scores in foreground if scores["count"] > least] or [1.0])

@@ -57,9 +57,10 @@ class TimeLimit:
         split = splits.validation or splits.test
         if split is None:
             return
-        batch_size = predictor.batch_size * cluster.size
+        is_tiled = predictor.preprocessing.tiled  # each image is then many batches
+        batch_size = (1 if is_tiled else predictor.batch_size) * cluster.size
         evaluate_batches(predictor, split.select(torch.arange(min(len(split), batch_size))), cluster)  # it compiles
-        sample = split.select(torch.arange(min(len(split), _TIMED_BATCHES * batch_size)))
+        sample = split.select(torch.arange(min(len(split), (1 if is_tiled else _TIMED_BATCHES) * batch_size)))
         started = now()
         evaluate_batches(predictor, sample, cluster)
         seconds = now() - started

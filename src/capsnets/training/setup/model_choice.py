@@ -5,19 +5,16 @@ from typing import Any
 
 from capsnets.data.images.survey import survey
 from capsnets.data.source import Source
-from capsnets.deploy.predictor import Predictor
 from capsnets.models import model_info
 from capsnets.models.parts.timm_backbone import download_pretrained
 from capsnets.tasks import ChoiceInputs, ModelChoice
 from capsnets.training.setup.request import Request
 
 
-def choose_model(request: Request, source: Source) -> ModelChoice:
+def choose_model(request: Request, source: Source, processes: int = 1) -> ModelChoice:
     """The task's choice, or its choice without pretrained weights if those cannot be downloaded."""
     pretrained = request.config.pretrained
-    given = request.given
-    if isinstance(request.teacher, Predictor):  # the run takes over its size
-        given = {"image_size": request.teacher.preprocessing.size} | given
+    given = request.given | {"devices": processes}  # a launcher does not set it
     inputs = ChoiceInputs(source, survey(source.splits["train"].images), given, bool(pretrained))
     if "backbone" in request.config.options:
         return ModelChoice(request.info.name, "a backbone is given", request.task.backbone_settings(inputs))

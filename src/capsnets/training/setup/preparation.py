@@ -120,7 +120,7 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     source = with_test_split(as_given)
     notes = list(source.notes)
     if request.chooses_model and "train" in source.splits:
-        choice = cluster.on_first(partial(choose_model, request, source))
+        choice = cluster.on_first(partial(choose_model, request, source, cluster.size))
         request = with_choice(request, choice)
         notes.append(f"Chose {choice.model}, as {choice.reason}; --model names another.")
     given, info = request.given, request.info
@@ -133,6 +133,8 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     origin = predecessors[0] if predecessors else None
     if origin:
         loading = _inherit_loading(loading, origin.preprocessing, keeps_size="max_side" not in given)
+        if loading.size and not config.patch_size:  # so that the stored config repeats the run
+            config = replace(config, image_size=config.image_size or list(loading.size))  # type: ignore[arg-type]
     elif isinstance(info.module, Network):
         problem = info.module.problem
         loading = loading._replace(size=loading.size or problem.image_size, channels=problem.in_channels)

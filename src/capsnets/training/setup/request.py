@@ -19,7 +19,7 @@ from capsnets.tasks import Task, get_task
 from capsnets.training.setup.config_file import combine_settings
 from capsnets.training.setup.fine_tuning import inherit_settings
 from capsnets.training.setup.recipes import find_recipe
-from capsnets.training.setup.teacher import TeacherSource, open_teacher, teacher_name
+from capsnets.training.setup.teacher import TeacherSource, open_teacher, teacher_name, with_teachers_size
 from capsnets.training.storage.resuming import resumed_settings
 from capsnets.utils.imports import import_object, is_object_name, is_user_code, name_of_object
 from capsnets.utils.modules import signature_of
@@ -98,6 +98,8 @@ def make_request(
     given["model"] = info.name
 
     teacher = open_teacher(teacher, given.get("teacher"))
+    if isinstance(teacher, Predictor) and resumed is None:
+        given = with_teachers_size(given, teacher)
     request = Request(given, task, info, data, groups, teacher, loss_function, resumed is not None, chooses_model)
     find_recipe(task, info.name, request.config.recipe)
     info.resolve_options(request.config.options)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -41,6 +42,14 @@ def open_teacher(source: TeacherSource | None, name: str | None) -> Predictor | 
         return weights.load(source or name, "cpu")
     except ValueError as error:
         raise ValueError(f"The teacher cannot be opened. {error} {_IN_PYTHON}") from error
+
+
+def with_teachers_size(given: dict[str, Any], teacher: Predictor) -> dict[str, Any]:
+    """`given`, with the size of the teacher's images or patches, unless it decides the size itself."""
+    if given.keys() & {"image_size", "max_side", "patch_size", "weights"}:
+        return given
+    known = teacher.preprocessing
+    return given | ({"patch_size": known.size[0]} if known.tiled else {"image_size": list(known.size)})
 
 
 def frozen_teacher(teacher: Predictor | nn.Module, student: Predictor, device: torch.device) -> Predictor:
