@@ -17,6 +17,7 @@ from capsnets.models.parts.options import CapsuleWidths, capsule_widths, channel
 from capsnets.models.registry import register
 from capsnets.nn import PTLinear
 from capsnets.nn.pt import start_as_copy
+from capsnets.ops.layout import to_storage_order
 from capsnets.ops.max_pool.functional import halve_by_max
 
 _WHITENING_EPS = 5e-4  # keeps a direction in which the images do not vary from becoming noise
@@ -62,10 +63,11 @@ class Halve(nn.Module):
 
 
 class GlobalMax(nn.Module):
-    """The largest value over the last two axes."""
+    """The largest value over the positions of a feature map or a capsule map."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.amax((-2, -1))
+        # In storage order, so that the gradient comes back in it.
+        return inputs.amax((2, 3)) if inputs.ndim == 4 else to_storage_order(inputs).amax((1, 2)).mT
 
 
 class ScaledSum(nn.Module):
