@@ -1,6 +1,7 @@
 """A PT layer's two weights as the filters of one convolution on a GPU, and their gradients from the filters'."""
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -62,9 +63,18 @@ def dense_filters_backward(filters_grad: Tensor, prediction: Tensor, tuning: Ten
     taps = math.prod(tuning.shape[3:])
     grads = prediction.new_empty(prediction.shape), tuning.new_empty(tuning.shape)
     operands = filters_grad.permute(0, 2, 3, 1).contiguous(), prediction.contiguous(), tuning.contiguous()
-    tile = {"N": padded(in_dim), "ROWS": _TILE // (padded(in_dim) * _COLUMNS), "COLUMNS": _COLUMNS}
+    constants: dict[str, Any] = {"N": padded(in_dim), "ROWS": _TILE // (padded(in_dim) * _COLUMNS), "COLUMNS": _COLUMNS}
     grid = out_dim, math.ceil(count / _COLUMNS)
     launch(
-        _split_gradient, grid, *operands, *grads, tuning.shape[1] * taps, taps, count, IN=in_dim, **tile, num_warps=8
+        _split_gradient,
+        grid,
+        *operands,
+        *grads,
+        tuning.shape[1] * taps,
+        taps,
+        count,
+        IN=in_dim,
+        **constants,
+        num_warps=8,
     )
     return grads
