@@ -1,19 +1,17 @@
 """Models by name."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from capsnets.models.info import Builder, ModelInfo
 from capsnets.ops.checks import check_choice
 from capsnets.utils.imports import is_user_code
 from capsnets.utils.text import did_you_mean
 
-Function = TypeVar("Function", bound=Builder)
-
 _MODELS: dict[str, ModelInfo] = {}
 
 
-def register(
+def register[Function: Builder](
     task: str, *, test_options: Sequence[dict[str, Any]] = ({},), overwrite: bool = False
 ) -> Callable[[Function], Function]:
     """A decorator that adds a builder to the registry, under the builder's name.

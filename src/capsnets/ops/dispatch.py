@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from importlib.util import find_spec
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from capsnets.ops._compat import has_tangents, is_exporting, is_in_func_transform, is_tracing
 from capsnets.ops.flops import is_counting_flops
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 GPU_TYPE = "cuda"
 """The device type that the Triton kernels serve. Checks in Triton's interpreter make it "cpu"."""
@@ -76,7 +73,7 @@ def building(device: str = "cpu") -> Iterator[None]:
         raise BuildError(f"A {device.upper()} kernel could not be built.") from error
 
 
-def retry_without_kernels(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def retry_without_kernels[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Call `function` again if a kernel fails to build. It must ask `can_use_kernel`, which then says no."""
 
     @wraps(function)

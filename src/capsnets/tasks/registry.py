@@ -1,17 +1,13 @@
 """Tasks by name."""
 
-from typing import TypeVar
-
 from capsnets.ops.checks import check_choice
 from capsnets.tasks.base import Task
-
-TaskClass = TypeVar("TaskClass", bound=type[Task])
 
 _TASKS: dict[str, Task] = {}
 _REQUIRED = ("name", "reader", "model_task", "metrics", "losses")
 
 
-def register_task(task_class: TaskClass) -> TaskClass:
+def register_task[TaskClass: type[Task]](task_class: TaskClass) -> TaskClass:
     """A decorator that adds a subclass of `Task` to the registry, under its `name`."""
     if missing := [name for name in _REQUIRED if not hasattr(task_class, name)]:
         raise TypeError(f"The task {task_class.__name__} must set {' and '.join(missing)}.")

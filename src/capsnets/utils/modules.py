@@ -5,15 +5,13 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def copy_model(model: Model) -> Model:
+def copy_model[Model: nn.Module](model: Model) -> Model:
     """`copy.deepcopy`, which would refuse a computed tensor on a layer, such as a kept activation."""
     computed = (tensor for layer in model.modules() for tensor in _tensors_in(vars(layer)) if not tensor.is_leaf)
     return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,13 +19,13 @@ from capsnets.data.records import Images
 from capsnets.data.splitting.samples import UNREADABLE, fingerprint
 from capsnets.utils.text import some_of
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _MAX_WORKERS = 16
 _ROWS_PER_TASK = 64
 
 
-def threaded_map(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
+def threaded_map[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
     """Yield `work(item)` for each item, in order, while threads work a bounded number of items ahead.
 
     Reading, decoding and resizing all release the interpreter's lock. By default there is a thread for each core.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.named import NamedData
@@ -14,7 +14,6 @@ from capsnets.settings import DataSettings
 
 FormatReader = Callable[[Path, DataSettings], dict[str, Records]]
 """A function from a file or a folder to its splits. It returns no splits for a path in another format."""
-Function = TypeVar("Function", bound=FormatReader)
 
 _FORMATS: defaultdict[str, dict[str, FormatReader]] = defaultdict(dict)
 
@@ -27,7 +26,7 @@ class Contents(NamedTuple):
     """What the user should know about how the files were read, and about those that are not used."""
 
 
-def register_format(task: str, name: str) -> Callable[[Function], Function]:
+def register_format[Function: FormatReader](task: str, name: str) -> Callable[[Function], Function]:
     """Return a decorator that adds a `FormatReader`.
 
     The function is asked about every file or folder that is given as data, before that is searched for image files.

@@ -16,7 +16,7 @@ from capsnets.nn.drop_in import DropIn, Ordinary
 from capsnets.nn.pt import PTLayer
 from capsnets.ops._compat import has_hooks
 from capsnets.ops.checks import check_positive
-from capsnets.utils.modules import Model, copy_model, count_parameters, named_children
+from capsnets.utils.modules import copy_model, count_parameters, named_children
 
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
@@ -61,7 +61,7 @@ def capsulize(
     skip: str | Iterable[str] = (),
 ) -> nn.Module: ...
 @overload
-def capsulize(
+def capsulize[Model: nn.Module](
     model: Model,
     dim: int = 4,
     *,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Self, TypeAlias
+from typing import Self
 
 from llvmlite import ir
 
@@ -63,7 +63,7 @@ class Index:
         )
 
 
-Position: TypeAlias = Index | int
+type Position = Index | int
 
 
 def as_integer(position: Position) -> ir.Value:
@@ -138,8 +138,8 @@ class Vector:
         return combine(self, self.shuffle([lane ^ distance for lane in range(LANES)])).across(combine, 2 * distance)
 
 
-Lanes: TypeAlias = Vector | float
-Combine: TypeAlias = Callable[[Vector, Vector], Vector]
+type Lanes = Vector | float
+type Combine = Callable[[Vector, Vector], Vector]
 
 
 def as_vector(lanes: Lanes) -> ir.Value:

@@ -5,14 +5,13 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from capsnets.deploy.devices import choose_device
 
-Result = TypeVar("Result")
 # How torchrun and srun tell each process that they start the number of all of them, and of machines.
 _LAUNCHERS = {"torchrun": ("WORLD_SIZE", "GROUP_WORLD_SIZE"), "srun": ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")}
 _USERS_ERRORS = (ValueError, OSError, FloatingPointError)
@@ -46,7 +45,7 @@ class Cluster:
         torch.distributed.all_gather_object(parts, part)
         return [item for process_items in parts for item in process_items]
 
-    def on_first(self, action: Callable[[], Result]) -> Result:
+    def on_first[Result](self, action: Callable[[], Result]) -> Result:
         """Run `action` in the first process alone. All get its result, or its error."""
         if not self._fabric:
             return action()
@@ -56,7 +55,7 @@ class Cluster:
         return outcome
 
 
-def launch(
+def launch[Result](
     work: Callable[[Cluster], Result], device_name: str, devices: int | None, find_unused_parameters: bool = False
 ) -> Result:
     """Run `work` in each process: those that a launcher has started, or else `devices` new ones, or this one.
@@ -118,7 +117,7 @@ def is_first_process() -> bool:
     )
 
 
-def _work_in_process(work: Callable[[Cluster], Result], errors: Any, fabric: Any) -> Result:
+def _work_in_process[Result](work: Callable[[Cluster], Result], errors: Any, fabric: Any) -> Result:
     try:
         result = work(Cluster(fabric.device, fabric))
         # Left to the interpreter's exit, DDP's threads would free their tensors too late, which aborts the process.
@@ -131,7 +130,7 @@ def _work_in_process(work: Callable[[Cluster], Result], errors: Any, fabric: Any
         raise
 
 
-def _attempt(action: Callable[[], Result]) -> Result | Exception:
+def _attempt[Result](action: Callable[[], Result]) -> Result | Exception:
     try:
         return action()
     except _USERS_ERRORS as error:
