@@ -1,9 +1,11 @@
 """The public data sets that are known by name: where each comes from, and what is safe to do to it."""
 
 import hashlib
+import io
 import os
 import re
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -49,6 +51,37 @@ def download_checked(address: str, md5_sums: dict[str, str], folder: Path) -> No
             raise OSError(f"{address}/{name} does not have its published checksum")
 
 
+def _derive(base: str, writer: str, folder: Path) -> None:
+    """Make a set from the one named `base`, with a function of `derived.sets`."""
+    from capsnets.data.derived import sets  # Its readers import this module.
+
+    getattr(sets, writer)(fetch(next(data for data in NAMED_DATA if data.name == base)), folder)
+
+
+def _download_affnist(folder: Path) -> None:
+    """Its publisher gives no checksums, but the archives have their own."""
+    from capsnets.data.derived import sets
+
+    with tempfile.TemporaryDirectory(dir=folder.parent) as published:
+        for kind, name in (("just_centered", "training.mat"), ("transformed", "test.mat")):
+            with urlopen(f"{_AFFNIST}/{kind}/{name}.zip", timeout=TIMEOUT_SECONDS) as response:
+                zipfile.ZipFile(io.BytesIO(response.read())).extract(name, published)
+        sets.write_affnist(Path(published), folder)
+
+
+_AFFNIST = "https://www.cs.toronto.edu/~tijmen/affNIST/32x"
+_SMALLNORB_FILES = {
+    "smallnorb-5x46789x9x18x6x2x96x96-training-dat.mat.gz": "66054832f9accfe74a0f4c36a75bc0a2",
+    "smallnorb-5x46789x9x18x6x2x96x96-training-cat.mat.gz": "23c8b86101fbf0904a000b43d3ed2fd9",
+    "smallnorb-5x46789x9x18x6x2x96x96-training-info.mat.gz": "51dee1210a742582ff607dfd94e332e3",
+    "smallnorb-5x01235x9x18x6x2x96x96-testing-dat.mat.gz": "e4ad715691ed5a3a5f138751a4ceb071",
+    "smallnorb-5x01235x9x18x6x2x96x96-testing-cat.mat.gz": "5aa791cd7e6016cf957ce9bdb93b8603",
+    "smallnorb-5x01235x9x18x6x2x96x96-testing-info.mat.gz": "a9454f3864d7fd4bb3ea7fc3eb84924e",
+}
+_SVHN_FILES = {
+    "train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373",
+    "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
+}
 _KMNIST_FILES = {
     "train-images-idx3-ubyte.gz": "bdb82020997e1d708af4cf47b453dcf7",
     "train-labels-idx1-ubyte.gz": "e144d726b3acfaa3e44228e80efcd344",
@@ -57,13 +90,15 @@ _KMNIST_FILES = {
 }
 _CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _HIRAGANA = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
+DIGITS = tuple("0123456789")
+TOYS = ("animal", "human", "airplane", "truck", "car")
 
 NAMED_DATA = (
     NamedData(SAMPLE, None, True, _CLOTHES, (0x0917C565, 0x379F76FD)),
     NamedData(
         "fashion-mnist", partial(_from_hub, "zalando-datasets/fashion_mnist"), True, _CLOTHES, (0x2ED6E46A, 0x242BC73F)
     ),
-    NamedData("mnist", partial(_from_hub, "ylecun/mnist"), False, tuple("0123456789"), (0xBA07E8EF, 0xEE8604D9)),
+    NamedData("mnist", partial(_from_hub, "ylecun/mnist"), False, DIGITS, (0xBA07E8EF, 0xEE8604D9)),
     NamedData(
         "kmnist",
         partial(download_checked, "http://codh.rois.ac.jp/kmnist/dataset/kmnist", _KMNIST_FILES),
@@ -82,6 +117,17 @@ NAMED_DATA = (
         True,
         class_outline=(100, ("apple", "aquarium_fish", "baby")),
     ),
+    NamedData("svhn", partial(download_checked, "http://ufldl.stanford.edu/housenumbers", _SVHN_FILES), False),
+    NamedData(
+        "smallnorb",
+        partial(download_checked, "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small", _SMALLNORB_FILES),
+        False,
+    ),
+    NamedData("smallnorb-azimuth", partial(_derive, "smallnorb", "write_novel_azimuths"), False, TOYS),
+    NamedData("smallnorb-elevation", partial(_derive, "smallnorb", "write_novel_elevations"), False, TOYS),
+    NamedData("affnist", _download_affnist, False, DIGITS),
+    NamedData("affine-mnist", partial(_derive, "mnist", "write_affine_mnist"), False, DIGITS),
+    NamedData("multi-mnist", partial(_derive, "mnist", "write_multi_mnist"), False, DIGITS),
 )
 
 
