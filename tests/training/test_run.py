@@ -53,9 +53,9 @@ def test_validation_picks_the_weights_and_the_test_split_is_scored_once_at_the_e
     )
     run = capsnets.train(**tiny)
     counts, weights = zip(*calls, strict=True)
-    assert counts == (15, 15, 15, 15, 30)
+    assert counts == (15, 15, 15, 15, 15, 30)
     assert run.metrics["epoch"] == 2
-    assert [torch.equal(weights[-1], epoch) for epoch in weights[:-1]] == [False, True, False, False]
+    assert [torch.equal(weights[-1], epoch) for epoch in weights[:-1]] == [False, True, False, False, True]
 
 
 @pytest.mark.parametrize(("accuracy", "expected"), [(0.95, True), (0.891, True), (0.889, False)])

@@ -7,8 +7,7 @@ from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.cli.arguments import add_device, add_flag, add_run
-from capsnets.cli.output import headline, print_table
-from capsnets.utils.text import percent
+from capsnets.cli.output import headline, print_metrics, print_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,9 +38,17 @@ def run(json: bool, **arguments: Any) -> None:
     if first_word.islower():  # but not such as "mIoU"
         line = line[0].upper() + line[1:]
     print(f"{line}, loss {metrics['loss']:.4f}, on {metrics['count']:,} images.")
+    print()
+    print_metrics(metrics, task)
     if task.class_metrics:
         rows = [
-            (name, *(f"{entry[key]:,}" if key == "count" else percent(entry[key]) for key in task.class_metrics))
+            (
+                name,
+                *(
+                    f"{entry[key]:,}" if key == "count" else task.format_metric(key, entry[key])
+                    for key in task.class_metrics
+                ),
+            )
             for name, entry in metrics["per_class"].items()
         ]
         print()

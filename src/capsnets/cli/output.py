@@ -1,11 +1,14 @@
 """Printing tables. Class and file names are shown as text, whatever they contain."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
 from capsnets.utils.text import percent, printable
+
+if TYPE_CHECKING:
+    from capsnets.tasks import Task
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
@@ -24,3 +27,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
 def headline(metrics: dict[str, Any], titles: dict[str, str]) -> str:
     """Such as "accuracy 91.20%, balanced 90.10%"."""
     return ", ".join(f"{title} {percent(metrics[name])}" for name, title in titles.items() if metrics[name] is not None)
+
+
+def print_metrics(metrics: dict[str, Any], task: "Task") -> None:
+    """One split's metrics with their intervals, and the task's remarks on them."""
+    intervals = metrics.get("intervals", {})
+    rows = [
+        (
+            title,
+            task.format_metric(key, metrics[key]),
+            " to ".join(task.format_metric(key, bound) for bound in intervals.get(key, ())),
+        )
+        for key, title in (task.metrics | task.other_metrics).items()
+        if metrics.get(key) is not None
+    ]
+    print_table(("metric", "value", "95% interval"), rows)
+    for remark in task.remarks(metrics):
+        print(printable(remark))

@@ -30,6 +30,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_flag(parser, "min_score", type=float, help="Of a detector's boxes. Unless set, 0.25.")
     add_flag(parser, "nms_iou", type=float, help="The most IoU that two boxes of a class may have. Unless set, 0.6.")
     parser.add_argument("--tile", type=int, help="Segment or detect in tiles of this many pixels a side.")
+    parser.add_argument(
+        "--embeddings", action="store_true", help="With --json or --csv, a classifier's embeddings too."
+    )
+    add_flag(parser, "probability_maps", action="store_true", help="Write a segmenter's probabilities too.")
 
 
 def run(
@@ -37,6 +41,8 @@ def run(
 ) -> None:
     if json and csv:
         raise ValueError("Ask for --json or for --csv, not both.")
+    if options["embeddings"] and not (json or csv):
+        raise ValueError("--embeddings needs --json or --csv.")
     predictor = capsnets.load(run, device, model=model)
     task = predictor.task
     if out is None and "out" in task.predict_options and (task.results_need_files or not (json or csv)):

@@ -164,7 +164,7 @@ def _decode(
     records: Records, targets: Targets, image_format: ImageFormat, in_memory: bool, workers: int | None, bad: BadFiles
 ) -> Split:
     pixels, fingerprints = ImageStream(records.images, image_format, workers).scan(in_memory, bad)
-    return Split(pixels, records.images, fingerprints, torch.arange(len(fingerprints)), *targets)
+    return Split(pixels, records.images, fingerprints, torch.arange(len(fingerprints)), *targets, dict(records.groups))
 
 
 def _holding_masks(whole: Split) -> Split:

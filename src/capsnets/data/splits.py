@@ -1,8 +1,8 @@
 """A split's images and targets, in memory or streamed."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -13,7 +13,8 @@ from torch import Tensor
 from capsnets.data.annotations import Annotations
 from capsnets.data.images.stores import origin_of
 from capsnets.data.images.stream import ImageStream, threaded_map
-from capsnets.data.records import Images
+from capsnets.data.records import Images, Records
+from capsnets.data.splitting.samples import find_units
 
 SPLITS = ("train", "validation", "test")
 
@@ -32,6 +33,8 @@ class Split:
     annotations: Annotations | None
     held_targets: Tensor | None
     """The labels, or the resized masks if they are kept in memory."""
+    group_columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """As `Records.groups`."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,6 +92,22 @@ class Split:
     def origins(self) -> list[str]:
         """Return each image's file or row."""
         return [origin_of(self.originals, row) for row in self.rows.tolist()]
+
+    def groups(self) -> np.ndarray:
+        """Return the name of each image's group as text `[count]`, which is empty for an image that is alone.
+
+        Images that any column of groups connects, and copies of one image, share a name. It is taken from the
+        coarsest column, or else it is the origin of the first of them.
+        """
+        fingerprints, rows = self.all_fingerprints, self.rows.cpu().numpy()
+        records = Records(self.originals, fingerprints, groups=self.group_columns, fingerprints=fingerprints)
+        units = find_units(records)
+        shared = np.flatnonzero(np.bincount(units) > 1).tolist()
+        names = {unit: origin_of(self.originals, unit) for unit in shared}
+        if self.group_columns:
+            column = min(self.group_columns.values(), key=lambda cells: len(set(cells)) + (cells == "").sum())
+            names |= {unit: name for unit, name in zip(units.tolist(), column.tolist(), strict=True) if name}
+        return np.array([names.get(unit, "") for unit in units[rows].tolist()], str)
 
     def to(self, device: torch.device) -> Self:
         """Move the split to `device`. One whose images or targets are not all in memory stays on the host."""

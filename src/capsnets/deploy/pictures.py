@@ -2,9 +2,11 @@
 
 import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from capsnets.data.files.listing import OUTPUT_MARK
@@ -35,14 +37,18 @@ class PictureFolder:
             self._stems.append(stem)
             taken.add(stem.casefold())
 
-    def write(self, index: int, pictures: dict[str, Image.Image]) -> dict[str, str]:
+    def write(self, index: int, pictures: Mapping[str, Image.Image | np.ndarray]) -> dict[str, str]:
         """Write the `pictures` of the input at `index`, and return their paths. Both are by kind."""
         paths = {}
         for kind, picture in pictures.items():
-            is_photo = kind == "overlay" and max(picture.size) <= _MAX_JPEG_SIDE
-            path = self._folder / f"{self._stems[index]}_{kind}.{'jpg' if is_photo else 'png'}"
             content = io.BytesIO()
-            picture.save(content, "JPEG" if is_photo else "PNG", quality=90)
+            if isinstance(picture, np.ndarray):
+                suffix = "npy"
+                np.save(content, picture)
+            else:
+                suffix = "jpg" if kind == "overlay" and max(picture.size) <= _MAX_JPEG_SIDE else "png"
+                picture.save(content, "JPEG" if suffix == "jpg" else "PNG", quality=90)
+            path = self._folder / f"{self._stems[index]}_{kind}.{suffix}"
             path.parent.mkdir(parents=True, exist_ok=True)
             (self._folder / OUTPUT_MARK).touch()
             write_atomically(path, content.getvalue())

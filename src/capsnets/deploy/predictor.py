@@ -23,7 +23,7 @@ from capsnets.deploy.pixel_model import PixelModel
 from capsnets.models import Network
 from capsnets.tasks import ImageInfo, PostprocessOptions, Task
 from capsnets.tasks.drawing import as_picture
-from capsnets.utils.modules import device_of
+from capsnets.utils.modules import device_of, evaluating
 
 _MIN_TILE = 16
 _CPU_BATCH_PIXELS = 64 * 32 * 32
@@ -56,6 +56,8 @@ class Predictor:
         min_score: float | None = None,
         nms_iou: float | None = None,
         tile: int | None = None,
+        embeddings: bool = False,
+        probability_maps: bool = False,
         on_error: Callable[[Exception], object] | None = None,
     ) -> list[Any]:
         """A result for each image: a `Prediction`, a `Segmented` or a `Detections`, by the task.
@@ -69,9 +71,22 @@ class Predictor:
             nms_iou: a detector drops each box whose IoU with a better one of its class is above this; 0.6 unless set.
             tile: segment or detect in overlapping tiles whose longer side is this many of the image's pixels. A model
                 that was trained on patches always works in tiles, by default of their size, and resizes none.
+            embeddings: also give each image's class capsules, or a CNN's last features.
+            probability_maps: also give a segmenter's probabilities for each pixel.
             on_error: is given the error of each image that cannot be read, which is then passed over and not raised.
         """
-        return list(self.stream(images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, on_error=on_error))
+        return list(
+            self.stream(
+                images,
+                out=out,
+                min_score=min_score,
+                nms_iou=nms_iou,
+                tile=tile,
+                embeddings=embeddings,
+                probability_maps=probability_maps,
+                on_error=on_error,
+            )
+        )
 
     def stream(
         self,
@@ -81,16 +96,21 @@ class Predictor:
         min_score: float | None = None,
         nms_iou: float | None = None,
         tile: int | None = None,
+        embeddings: bool = False,
+        probability_maps: bool = False,
         on_error: Callable[[Exception], object] | None = None,
     ) -> Iterator[Any]:
         """As `predict`, but yielding results as they come."""
-        self._check_options(out, tile, min_score=min_score, nms_iou=nms_iou)
+        flags = {"embeddings": embeddings or None, "probability_maps": probability_maps or None}
+        self._check_options({"out": out, **flags}, tile, min_score=min_score, nms_iou=nms_iou)
         channels, image_format = self.preprocessing.channels, self.preprocessing.image_format
         inputs = expand_inputs(images, channels)
         folder = None if out is None else PictureFolder(Path(out).expanduser(), inputs)
-        options = PostprocessOptions(self.classes, self.preprocessing.size, min_score, nms_iou)
-        in_tiles = tile or self.preprocessing.tiled
-        results = self._predict_in_tiles(inputs, tile, options) if in_tiles else self._predict_whole(inputs, options)
+        options = PostprocessOptions(self.classes, self.preprocessing.size, min_score, nms_iou, probability_maps)
+        if tile or self.preprocessing.tiled:
+            results = self._predict_in_tiles(inputs, tile, options)
+        else:
+            results = self._predict_whole(inputs, options, embeddings)
         for index, (image, result) in enumerate(zip(inputs, results, strict=True)):
             if isinstance(result, Exception):
                 if on_error is None:
@@ -147,8 +167,14 @@ class Predictor:
         outputs = self._inference(self.preprocessing.normalize(images.to(device_of(self.model))))
         return self.model.to_logits(outputs).to(images.device)
 
-    def _check_options(self, out: object, tile: int | None, **fractions: float | None) -> None:
-        for name, value in {"out": out, "tile": tile, **fractions}.items():
+    @torch.no_grad()
+    def _embed(self, images: Tensor) -> np.ndarray:
+        with evaluating(self.model):
+            inputs = self.preprocessing.normalize(images.to(device_of(self.model)))
+            return self.task.embed(self.model, inputs).float().cpu().numpy()
+
+    def _check_options(self, others: dict[str, Any], tile: int | None, **fractions: float | None) -> None:
+        for name, value in {**others, "tile": tile, **fractions}.items():
             if value is not None and name not in self.task.predict_options:
                 raise ValueError(f"This model is for {self.task.name}, whose predictions take no {name}.")
         for name, fraction in fractions.items():
@@ -157,13 +183,16 @@ class Predictor:
         if tile is not None and tile < _MIN_TILE:
             raise ValueError(f"tile must be at least {_MIN_TILE}, but got {tile}.")
 
-    def _predict_whole(self, inputs: list[Any], options: PostprocessOptions) -> Iterator[Any]:
+    def _predict_whole(self, inputs: list[Any], options: PostprocessOptions, embeddings: bool) -> Iterator[Any]:
         """A result or an error for each input."""
         size = self.batch_size
         batches = [inputs[start : start + size] for start in range(0, len(inputs), size)]
         map_batches = threaded_map if len(batches) > 1 else map  # threads pay only if there is a batch to read ahead
         for pixels, outcomes in map_batches(self._read, batches):
             readable = [outcome for outcome in outcomes if isinstance(outcome, ImageInfo)]
+            if embeddings and pixels is not None:
+                embedded = zip(readable, self._embed(pixels), strict=True)
+                readable = [image._replace(embedding=embedding) for image, embedding in embedded]
             results = iter(() if pixels is None else self.task.postprocess(self._score(pixels), readable, options))
             yield from (next(results) if isinstance(outcome, ImageInfo) else outcome for outcome in outcomes)
 

@@ -57,6 +57,8 @@ def describe(predictor: Predictor) -> dict[str, Any]:
     }
     if predictor.seed is not None:
         description["seed"] = predictor.seed
+    if predictor.task.calibration:
+        description["calibration"] = dict(predictor.task.calibration)
     if isinstance(predictor.record, Format1Record):
         description["holdout"] = predictor.record._asdict()
     return json.loads(json.dumps(description))
@@ -147,7 +149,8 @@ def tile_size_of_run(run: str | os.PathLike[str]) -> tuple[int, int] | None:
 
 def _stored_task(description: dict[str, Any]) -> Task:
     """Files that name no task are of a registered model, which has one."""
-    return get_task(description.get("task") or model_info(description["model"]).task)
+    task = get_task(description.get("task") or model_info(description["model"]).task)
+    return task.replace(calibration=description["calibration"]) if "calibration" in description else task
 
 
 @contextmanager

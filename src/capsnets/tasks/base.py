@@ -1,11 +1,13 @@
 """What the trainer, the predictor, the exporter and the command line ask of a task."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -16,7 +18,9 @@ from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.models import ModelInfo, Problem
 from capsnets.settings import AugmentationSettings, TrainConfig
+from capsnets.tasks.intervals import Statistic, confidence_intervals
 from capsnets.tasks.report import ReportInputs, ReportSection
+from capsnets.utils.text import percent
 
 
 class ChoiceInputs(NamedTuple):
@@ -75,6 +79,8 @@ class ImageInfo(NamedTuple):
     """`None` if it was not given as a file."""
     shape: tuple[int, ...]
     """Its height and width before it was resized."""
+    embedding: np.ndarray | None = None
+    """What `Task.embed` gave for it, if the user asked for that."""
 
 
 class PostprocessOptions(NamedTuple):
@@ -86,6 +92,8 @@ class PostprocessOptions(NamedTuple):
     min_score: float | None = None
     """The user's, if any, like `nms_iou`."""
     nms_iou: float | None = None
+    probability_maps: bool = False
+    """Whether the user wants each pixel's probabilities."""
 
 
 class Task(ABC):
@@ -100,6 +108,8 @@ class Task(ABC):
     """The task whose models it trains: its own name, or that of a task with the same outputs."""
     metrics: ClassVar[dict[str, str]]
     """The keys and titles of two or more fractions, of which more is better. The first two are recorded each epoch."""
+    other_metrics: ClassVar[dict[str, str]] = {}
+    """The keys and titles of further metrics to show, which may be on any scale."""
     class_metrics: ClassVar[dict[str, str]] = {}
     """The keys and titles of the entries in the metrics' `per_class`, if they have that."""
     losses: ClassVar[tuple[str, ...]]
@@ -114,11 +124,29 @@ class Task(ABC):
     letterbox: ClassVar[bool] = False
     """Whether resizing keeps an image's proportions."""
     predict_options: ClassVar[tuple[str, ...]] = ()
-    """Which of "out", "min_score", "nms_iou" and "tile" its predictor takes."""
+    """Which of "out", "min_score", "nms_iou", "tile", "embeddings" and "probability_maps" its predictor takes."""
     results_need_files: ClassVar[bool] = False
     """Whether a result printed as JSON or CSV is incomplete without the pictures of `draw`."""
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
     """Of an exported model."""
+
+    calibration: Mapping[str, Any] = {}
+    """What `calibrate` found for the predictor that holds this task. It is empty in training, without a validation
+    split, and for weights that store none."""
+    brief: bool = False
+    """True after each epoch, when only the first two `metrics`, the `loss` and what `is_best` reads are needed."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with another `calibration` or `brief`."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and (type(self), self.calibration) == (type(other), other.calibration)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     # Training
 
@@ -190,6 +218,45 @@ class Task(ABC):
     def compute_metrics(self, batches: list[Any], classes: tuple[str, ...]) -> dict[str, Any]:
         """From all results of `evaluate_batch`: the values of `metrics`, a mean `loss`, and the `count` of images."""
 
+    def calibrate(self, batches: list[Any], classes: tuple[str, ...], config: TrainConfig) -> dict[str, Any]:
+        """Fit the `calibration`, in the types of JSON, to the chosen epoch's `batches` of the validation split.
+
+        The same batches are then measured with it, so the results of `evaluate_batch` must not depend on it.
+        """
+        return {}
+
+    def statistic(self, batches: list[Any], classes: tuple[str, ...]) -> Statistic | None:
+        """The metrics that get an interval, as a function of the images that count.
+
+        By default they are `metrics`, provided that `evaluate_batch` gives a tensor with a row for each image, or a
+        plain tuple of such tensors.
+        """
+        is_tuple = type(batches[0]) is tuple
+        columns = list(zip(*batches, strict=True)) if is_tuple else [tuple(batches)]
+        if not all(isinstance(column[0], Tensor) and column[0].ndim for column in columns):
+            return None
+        joined = list(map(torch.cat, columns))
+        if {len(column) for column in joined} != {self.compute_metrics(batches, classes)["count"]}:
+            return None
+
+        def compute(indices: np.ndarray) -> dict[str, float | None]:
+            batch = tuple(column[torch.from_numpy(indices)] for column in joined)
+            metrics = self.compute_metrics([batch if is_tuple else batch[0]], classes)
+            return {key: metrics[key] for key in self.metrics}
+
+        return Statistic(compute)
+
+    def compute_intervals(
+        self, batches: list[Any], classes: tuple[str, ...], groups: np.ndarray
+    ) -> dict[str, list[float]]:
+        """The metrics' `intervals`, given each image's group `[images]` as `Split.groups` names it."""
+        statistic = self.statistic(batches, classes)
+        return {} if statistic is None else confidence_intervals(statistic, groups)
+
+    def measure(self, batches: list[Any], classes: tuple[str, ...], groups: np.ndarray) -> dict[str, Any]:
+        """A split's entry in `metrics.json`: `compute_metrics`, with the `intervals`."""
+        return self.compute_metrics(batches, classes) | {"intervals": self.compute_intervals(batches, classes, groups)}
+
     def deciding_metric(self, config: TrainConfig) -> str:
         """The one of the first two `metrics` by which the epoch is chosen."""
         return next(iter(self.metrics))
@@ -209,6 +276,10 @@ class Task(ABC):
     def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Any]:
         """A result for each image: a named tuple whose first field is the `path`."""
 
+    def embed(self, model: Any, inputs: Tensor) -> Tensor:
+        """For the option "embeddings": `[batch, ...]`, from normalized `inputs` `[batch, channels, H, W]`."""
+        raise NotImplementedError
+
     def predict_in_tiles(
         self,
         image: np.ndarray,
@@ -221,10 +292,12 @@ class Task(ABC):
         """For the option "tile": the result for `image` `[H, W, channels]`, given how to `score` a batch of tiles."""
         raise NotImplementedError
 
-    def draw(self, result: Any, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
+    def draw(
+        self, result: Any, picture: Image.Image, classes: tuple[str, ...]
+    ) -> Mapping[str, Image.Image | np.ndarray]:
         """For the option "out": pictures of a result, by kind. The result has a field `files` for their paths.
 
-        The kind "overlay" is saved as JPEG, and any other as PNG.
+        The kind "overlay" is saved as JPEG, any other picture as PNG, and an array in NumPy's format.
         """
         raise NotImplementedError
 
@@ -233,6 +306,14 @@ class Task(ABC):
         return (logits,)
 
     # Printing
+
+    def format_metric(self, key: str, value: float | None, decimals: int = 2) -> str:
+        """A metric or a bound of its interval, as it is shown. `decimals` are those of a percentage."""
+        return percent(value, decimals)
+
+    def remarks(self, metrics: dict[str, Any]) -> list[str]:
+        """Sentences that a reader of these `metrics` needs, such as which threshold they were measured at."""
+        return []
 
     def to_json(self, result: Any) -> dict[str, Any]:
         """A result in the types of JSON."""

@@ -1,6 +1,6 @@
 """What a task is given for its part of a run's report, and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,8 +36,8 @@ class ReportInputs(NamedTuple):
 
 
 class ReportSection(NamedTuple):
-    table: list[tuple[Any, ...]]
-    """For `test_predictions.csv`: a header, and a row for each test image."""
+    table: Iterable[Sequence[Any]]
+    """For `test_predictions.csv`: a header that starts with "image", and a row for each test image, in order."""
     values: dict[str, Any]
     """The variables of the task's `pages/report.html`."""
 

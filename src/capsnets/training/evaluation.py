@@ -1,6 +1,7 @@
 """Measuring a trained model."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ def evaluate(
     options = {name: value for name, value in given.items() if value is not None}
     check_settings(options)
     chosen = open_split(run, predictor, data, split, include_trained, **options)
-    return evaluate_split(predictor, chosen, Cluster(torch.device("cpu")))
+    batches = evaluate_batches(predictor, chosen, Cluster(torch.device("cpu")))
+    return predictor.task.measure(batches, predictor.classes, chosen.groups())
 
 
 def open_split(
@@ -129,7 +131,8 @@ def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, S
 
 
 def evaluate_split(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
-    """The task's metrics."""
+    """Those of the task's metrics that are needed after each epoch."""
+    predictor = replace(predictor, task=predictor.task.replace(brief=True))
     return predictor.task.compute_metrics(evaluate_batches(predictor, split, cluster), predictor.classes)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,10 +10,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from capsnets.data.splits import Split
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import ModelInfo
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.ops.cpu.host import HAS_BFLOAT16
 from capsnets.settings.duration import to_seconds
@@ -53,7 +52,7 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
     prepared = prepare(request, saved, cluster, say)
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
-    config, source, splits, predictor, checkpoint, _, info, needs_probe = prepared
+    config, source, splits, predictor, checkpoint, _, _, needs_probe = prepared
     teacher = None if request.teacher is None else frozen_teacher(request.teacher, predictor, cluster.device)
     objective = _make_objective(prepared, cluster, request.loss_function, teacher)
     limit = None
@@ -93,7 +92,7 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display, needs_probe)
             if limit and loop.steps_done == loop.total_steps and loop.timeline.share_done < _NEARLY_DONE:
                 display.say("The run's time ended before its schedule did. Give it a longer time limit.")
-        _test_and_report(folder, info, splits.test, checkpoint, cluster)
+        _test_and_report(folder, prepared, cluster)
     return folder
 
 
@@ -138,14 +137,21 @@ def _write_skipped(folder: Path, skipped: dict[str, str]) -> None:
     write_atomically(folder / SKIPPED_FILE, "".join(lines).encode())
 
 
-def _test_and_report(
-    folder: Path, info: ModelInfo, test: Split | None, checkpoint: Checkpoint, cluster: Cluster
-) -> None:
-    chosen = weights.load(folder, str(cluster.device), model=info)
+def _test_and_report(folder: Path, prepared: Preparation, cluster: Cluster) -> None:
+    """Calibrate the chosen epoch on the validation split, and measure it on both splits."""
+    checkpoint, validation, test = prepared.checkpoint, prepared.splits.validation, prepared.splits.test
+    chosen = weights.load(folder, str(cluster.device), model=prepared.info)
     metrics, tested = checkpoint.best | {"test": None}, None
+    if validation is not None:
+        batches = evaluate_batches(chosen, validation, cluster)
+        task = prepared.predictor.task  # that of the weights is calibrated already if the run stopped here before
+        if calibration := task.calibrate(batches, chosen.classes, prepared.config):
+            chosen = replace(chosen, task=task.replace(calibration=calibration))
+            cluster.on_first(partial(weights.save, chosen, folder / weights.WEIGHTS_FILE))
+        metrics["validation"] = chosen.task.measure(batches, chosen.classes, validation.groups())
     if test is not None:
         batches = evaluate_batches(chosen, test, cluster)
-        metrics["test"] = chosen.task.compute_metrics(batches, chosen.classes)
+        metrics["test"] = chosen.task.measure(batches, chosen.classes, test.groups())
         tested = ReportInputs(test, batches, chosen.classes, chosen.preprocessing.image_format, chosen.predict)
     cluster.on_first(partial(write_report, folder, checkpoint, metrics, chosen, tested))
     # Last, since it marks the run as finished.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_FORMULA = re.compile(r"(?!-\d+$)\s*[=+@-]")
+_FORMULA = re.compile(r"(?!-\d+$)'*\s*[=+@-]")
 
 
 def printable(text: str) -> str:
@@ -26,6 +26,11 @@ def _safe_cell(cell: str | float) -> str | float:
     if not isinstance(cell, str):
         return cell
     return f"'{printable(cell)}" if _FORMULA.match(cell) else printable(cell)
+
+
+def from_csv_cell(cell: str) -> str:
+    """Take off the apostrophe that `csv_line` put in front."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def percent(fraction: float | None, decimals: int = 2) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from capsnets.deploy.predictor import Predictor
+from capsnets.tasks.predictions import with_identities, write_predictions
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.utils.files import write_atomically
 from capsnets.utils.html import figure_url, render
-from capsnets.utils.text import csv_line
 
 REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
 
@@ -27,9 +27,8 @@ def write_report(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
         section = None if tested is None else task.report(tested)
-    if section:
-        content = "".join(map(csv_line, section.table)).encode("utf-8-sig", "backslashreplace")
-        write_atomically(folder / PREDICTIONS_FILE, content)
+    if section and tested:
+        write_predictions(folder / PREDICTIONS_FILE, with_identities(section.table, tested.split))
     template, packages = "run.html", ["capsnets.tasks"]
     if section and task.package:
         template, packages = "report.html", [task.package, *packages]
