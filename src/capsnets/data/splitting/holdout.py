@@ -99,8 +99,8 @@ def divide_training_rows(
     all_fingerprints = fingerprints_of(train)
     all_units = find_units(train._replace(fingerprints=all_fingerprints))
     _, units, sizes = np.unique(all_units[rows], return_inverse=True, return_counts=True)
-    keys = _min_by_unit(all_fingerprints[rows], units)
-    strata = _min_by_unit(_rank_by_rarity(train.labels[rows]), units)  # A unit counts for its rarest class.
+    keys = min_by_unit(all_fingerprints[rows], units)
+    strata = min_by_unit(rank_by_rarity(train.labels[rows]), units)  # A unit counts for its rarest class.
     order = np.lexsort((keys, strata))
     by_stratum = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
 
@@ -131,13 +131,15 @@ def _excluded_fingerprints(earlier: TrainingRecord, split: str) -> np.ndarray:
     return earlier.seen if split == "test" else earlier.trained
 
 
-def _min_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+def min_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return the least of the int64 `values` in each unit. The units are numbered from 0."""
     least = np.full(units.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(least, units, values)
     return least
 
 
-def _rank_by_rarity(labels: np.ndarray) -> np.ndarray:
+def rank_by_rarity(labels: np.ndarray) -> np.ndarray:
+    """Return each label's class as a number, from 0 for the rarest."""
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return counts.argsort(kind="stable").argsort()[classes]
 

@@ -14,16 +14,21 @@ def overview(prepared: Preparation) -> str:
     color = {1: "grey", 3: "colour"}.get(channels, f"with {channels} channels")
     sizes = some_of((f"{name} ({count:,})" for name, count in zip(splits.classes, counts, strict=True)), 12)
     samples = "patches" if splits.image_format.tiled else "images"
+    fold = f", fold {config.fold} of {config.folds}" if config.fold else ""
     lines = [
-        f"{source.name}: {len(splits.classes)} classes, {height}x{width} {color}; "
+        f"{source.name}{fold}: {len(splits.classes)} classes, {height}x{width} {color}; "
         f"{len(splits.train):,} {samples} to train, {len(splits.validation or ()):,} to validate, "
         f"{len(splits.test or ()):,} to test",
         f"classes{unit}: {sizes}",
     ]
+    if config.fold and config.fold > 1:  # the first has said the rest
+        return printable(lines[0])
     if splits.validation is None or not config.holdout:
         lines.append("No validation split chooses the epoch, so the last one is kept.")
     held_out = [split for split in ("validation", "test") if split not in source.splits and getattr(splits, split)]
-    if held_out:
+    if config.fold and config.holdout:
+        lines.append(f"Each fold holds out {config.holdout:.0%} of its training part for validation.")
+    elif held_out and not config.fold:
         pool = "the training images" if unit else "each training class"
         lines.append(f"Holding out {config.holdout:.0%} of {pool} for {' and '.join(held_out)}.")
     if skipped := source.bad.skipped:

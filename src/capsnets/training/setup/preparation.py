@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from capsnets.data.source import Source, open_source
 from capsnets.data.splits import Split
 from capsnets.data.splitting import format_1
 from capsnets.data.splitting.holdout import divide, with_test_split
+from capsnets.data.splitting.pooling import with_validation_pooled
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
@@ -27,6 +28,7 @@ from capsnets.ops.checks import as_pair
 from capsnets.settings import TrainConfig
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.fine_tuning import copy_weights
+from capsnets.training.setup.fold_data import FoldData, load_fold_data
 from capsnets.training.setup.memory import check_step_fits, within_memory
 from capsnets.training.setup.model_choice import choose_model, with_choice
 from capsnets.training.setup.recipes import apply_recipe
@@ -51,6 +53,8 @@ class Preparation(NamedTuple):
     info: ModelInfo
     needs_probe: bool = False
     """Whether the head is still to be fitted as a linear probe."""
+    fold_data: FoldData | None = None
+    """In a fold of a cross-validation, the data of all folds."""
 
 
 def prepare(
@@ -64,6 +68,45 @@ def prepare(
         say: is given the messages that should not wait for the result.
     """
     return _resume(request, checkpoint) if checkpoint else _start(request, cluster, say)
+
+
+def settings_to_store(request: Request, config: TrainConfig) -> dict[str, Any]:
+    """What `config.yaml` holds of the filled-in `config`.
+
+    It may be used elsewhere, so the settings that depend on the data or the machine stay as they were given.
+    """
+    as_given = ["flip", "background"] if config.time_limit is None else ["flip", "background", "epochs"]
+    return config.to_dict() | {name: request.given.get(name) for name in as_given} | {"devices": None}
+
+
+def _open(request: Request, settings: TrainConfig) -> Source:
+    if request.fold_data:
+        return request.fold_data.as_given
+    return open_source(request.data, request.task.reader, settings, request.groups)
+
+
+def _arrange_splits(as_given: Source, config: TrainConfig) -> Source:
+    source = with_test_split(as_given)
+    return with_validation_pooled(source) if config.folds else source
+
+
+def _load(
+    request: Request,
+    as_given: Source,
+    config: TrainConfig,
+    loading: LoadOptions,
+    earlier: TrainingRecord,
+    before_decoding: Callable[[ImageFormat, int], object] = lambda *_: None,
+) -> tuple[TrainingData, FoldData | None]:
+    """The run's splits and, if it is a fold, the data of all folds."""
+    source = _arrange_splits(as_given, config)
+    if config.fold is None:
+        divide_source = partial(divide, earlier=earlier)
+        return load_training_data(source, config.holdout, loading, divide_source, before_decoding), None
+    data = request.fold_data or load_fold_data(as_given, source, config, loading, earlier, before_decoding)
+    if not np.array_equal(data.earlier.seen, earlier.seen):
+        raise ValueError("The weights or the teacher have changed since the first fold started. Start a new run.")
+    return data.splits_of(config.fold), data
 
 
 def _configure(request: Request, source: Source) -> tuple[TrainConfig, LoadOptions]:
@@ -93,7 +136,8 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
         try_model(predictor, request.info)
     is_format_1 = isinstance(predictor.record, format_1.Format1Record)
     asked = replace(request.config, **format_1.DATA_SETTINGS) if is_format_1 else request.config
-    source = open_source(request.data, request.task.reader, asked, request.groups)
+    source = _open(request, asked)
+    fold_data = None
     config, loading = _configure(request, source)
     loading = loading._replace(image_format=predictor.preprocessing.image_format)
     if is_format_1:
@@ -102,8 +146,8 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
         checksum = format_1.checksum(splits)
     else:
         earlier = TrainingRecord.from_tensors(checkpoint.earlier_record)
-        source = with_test_split(source)
-        splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier))
+        splits, fold_data = _load(request, source, config, loading, earlier)
+        source = _arrange_splits(source, config)
         checksum = splits.checksum()
         predictor = replace(predictor, record=splits.record(earlier))
         splits = splits.with_training_samples(config.max_images, loading)
@@ -112,12 +156,13 @@ def _resume(request: Request, checkpoint: Checkpoint) -> Preparation:
             f"{source.location} is not the data that the run in {config.out} started on, or has changed since. "
             "Give that data, with any groups, or give the run as the weights of a new one."
         )
-    return Preparation(config, source, splits, predictor, checkpoint, [*source.notes, *splits.notes], request.info)
+    notes = [*source.notes, *splits.notes]
+    return Preparation(config, source, splits, predictor, checkpoint, notes, request.info, fold_data=fold_data)
 
 
 def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> Preparation:
-    as_given = open_source(request.data, request.task.reader, request.config, request.groups)
-    source = with_test_split(as_given)
+    as_given = _open(request, request.config)
+    source = _arrange_splits(as_given, request.config)
     notes = list(source.notes)
     if request.chooses_model and "train" in source.splits:
         choice = cluster.on_first(partial(choose_model, request, source, cluster.size))
@@ -128,7 +173,7 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     config, loading = _configure(request, source)
     predecessors = [network for network in (base, request.teacher) if isinstance(network, Predictor)]
     earlier, is_complete = _seen_by(predecessors, as_given)
-    if not is_complete and config.holdout and "test" not in source.splits:
+    if not is_complete and (config.folds or (config.holdout and "test" not in source.splits)):
         notes.append(f"{format_1.NO_RECORD} Any of them among these may be tested on.")
     origin = predecessors[0] if predecessors else None
     if origin:
@@ -145,7 +190,7 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
         nonlocal saved_bytes
         saved_bytes = check_step_fits(info, config, given.get("batch_size"), image_format, classes, say)
 
-    splits = load_training_data(source, config.holdout, loading, partial(divide, earlier=earlier), check_memory)
+    splits, fold_data = _load(request, as_given, config, loading, earlier, check_memory)
     checksum = splits.checksum()
     record = splits.record(earlier)
     splits = splits.with_training_samples(config.max_images, loading)
@@ -179,7 +224,7 @@ def _start(request: Request, cluster: Cluster, say: Callable[[str], object]) -> 
     checkpoint = Checkpoint(
         config.to_dict(), checksum, weights.describe(predictor), earlier_record=earlier.to_tensors()
     )
-    return Preparation(config, source, splits, predictor, checkpoint, notes, info, needs_probe)
+    return Preparation(config, source, splits, predictor, checkpoint, notes, info, needs_probe, fold_data)
 
 
 def _seen_by(networks: list[Predictor], source: Source) -> tuple[TrainingRecord, bool]:

@@ -18,6 +18,7 @@ from capsnets.settings import SETTINGS, TrainConfig, check_settings, declaration
 from capsnets.tasks import Task, get_task
 from capsnets.training.setup.config_file import combine_settings
 from capsnets.training.setup.fine_tuning import inherit_settings
+from capsnets.training.setup.fold_data import FoldData
 from capsnets.training.setup.recipes import find_recipe
 from capsnets.training.setup.teacher import TeacherSource, open_teacher, teacher_name, with_teachers_size
 from capsnets.training.storage.resuming import resumed_settings
@@ -47,6 +48,8 @@ class Request:
     """Whether the data is still to choose the model or, for a given backbone, its settings.
 
     Until then, `info` is the task's default."""
+    fold_data: FoldData | None = None
+    """The data of a cross-validation, once it has been read."""
 
     @property
     def config(self) -> TrainConfig:
@@ -103,6 +106,7 @@ def make_request(
     request = Request(given, task, info, data, groups, teacher, loss_function, resumed is not None, chooses_model)
     find_recipe(task, info.name, request.config.recipe)
     info.resolve_options(request.config.options)
+    _check_fold(request.config)
     _check_loss(request)
     _check_task_settings(request)
     return request
@@ -160,6 +164,11 @@ def _default_model(task: Task, has_backbone: bool) -> ModelInfo:
     if name is None:
         raise ValueError(f"The task {task.name} has no default model. Give one.")
     return model_info(name)
+
+
+def _check_fold(config: TrainConfig) -> None:
+    if config.fold is not None and config.fold > (config.folds or 0):
+        raise ValueError(f"fold {config.fold} is one fold of a cross-validation. Give folds too, at least as many.")
 
 
 def _check_loss(request: Request) -> None:
