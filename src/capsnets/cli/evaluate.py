@@ -19,9 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_flag(parser, "ignore_label", type=int, help="In masks. By default as in training.")
     parser.add_argument("--images", help="With --masks, in place of --data: any folder of images.")
     parser.add_argument("--masks", help="Any folder of those images' masks.")
-    add_flag(parser, "group_column", help="Leave out the groups of training images too.")
+    add_flag(parser, "group_column", help="Leave out training images' groups; give intervals by group.")
     add_flag(parser, "skip_bad", action="store_true", help="Go on without unreadable files.")
     add_flag(parser, "include_trained", action="store_true", help="Count images that were trained on too.")
+    parser.add_argument("--predictions", help="A new CSV file for each image's prediction.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON.")
 
 
@@ -33,7 +34,7 @@ def run(json: bool, **arguments: Any) -> None:
         print(dumps(metrics))
         return
     task = task_of_run(arguments["run"])
-    line = headline(metrics, task.metrics)
+    line = headline(metrics, dict(list(task.metrics.items())[:2]))
     first_word = line.split()[0]
     if first_word.islower():  # but not such as "mIoU"
         line = line[0].upper() + line[1:]

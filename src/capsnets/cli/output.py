@@ -25,8 +25,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
 
 
 def headline(metrics: dict[str, Any], titles: dict[str, str]) -> str:
-    """Such as "accuracy 91.20%, balanced 90.10%"."""
-    return ", ".join(f"{title} {percent(metrics[name])}" for name, title in titles.items() if metrics[name] is not None)
+    """Such as "accuracy 91.20% (95% interval 89.28% to 92.80%), balanced 90.10%". Older runs lack some of them."""
+    parts = {key: f"{title} {percent(metrics[key])}" for key, title in titles.items() if metrics.get(key) is not None}
+    first = next(iter(titles))
+    if bounds := metrics.get("intervals", {}).get(first):
+        parts[first] += f" (95% interval {' to '.join(map(percent, bounds))})"
+    return ", ".join(parts.values())
 
 
 def print_metrics(metrics: dict[str, Any], task: "Task") -> None:

@@ -67,7 +67,14 @@ def run(
 
 
 def _print_csv(path: str, header: Sequence[str], rows: list[tuple[Any, ...]], with_header: bool) -> None:
+    from capsnets.tasks.predictions import EMBEDDING_PREFIX, PROBABILITY_PREFIX
+
     if with_header:
         print(csv_line(["path", *header]), end="")
+    are_exact = [title.startswith((PROBABILITY_PREFIX, EMBEDDING_PREFIX)) for title in header]
     for row in rows:
-        print(csv_line([path, *(round(cell, 4) if isinstance(cell, float) else cell for cell in row)]), end="")
+        cells = (
+            round(cell, 4) if isinstance(cell, float) and not is_exact else cell
+            for cell, is_exact in zip(row, are_exact, strict=True)
+        )
+        print(csv_line([path, *cells]), end="")

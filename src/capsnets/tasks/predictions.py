@@ -11,7 +11,7 @@ from capsnets.data.splits import Split
 from capsnets.utils.files import write_atomically
 from capsnets.utils.text import csv_line, from_csv_cell
 
-PROBABILITY_PREFIX = "probability_"
+PROBABILITY_PREFIX, EMBEDDING_PREFIX = "probability_", "embedding_"
 _MAX_EXACT_CLASSES = 100
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
 from capsnets.settings import DataSettings, check_settings
+from capsnets.tasks.predictions import with_identities, write_predictions
+from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.config_file import move_images_to_data
 from capsnets.training.storage.folder import CONFIG_FILE, read_config
@@ -45,9 +48,11 @@ def evaluate(
     group_column: str | None = None,
     skip_bad: bool = False,
     include_trained: bool = False,
+    groups: Any = None,
+    predictions: str | os.PathLike[str] | None = None,
     model: ModelSource | None = None,
 ) -> dict[str, Any]:
-    """Metrics, overall and per class, in the form that `metrics.json` gives each split.
+    """Metrics, overall and per class and with intervals, in the form that `metrics.json` gives each split.
 
     Args:
         run: a run folder or a weights file.
@@ -58,18 +63,33 @@ def evaluate(
         label_column: as `train` takes it, like `ignore_label`, `images`, `masks`, `group_column` and `skip_bad`; by
             default as in training.
         include_trained: count every image of the split's files.
+        groups: as `train` takes them. A run does not store them, so give them again for intervals by whole groups.
+        predictions: a new CSV file to write, in the form of a run's `test_predictions.csv`.
         model: your own network, as `load` takes it.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
+    path = None if predictions is None else Path(predictions).expanduser()
+    if path and path.exists():
+        raise FileExistsError(f"{path} exists already. Give a new file for the predictions.")
     data = move_images_to_data({"data": data, "images": images, "masks": masks})["data"]
     predictor = weights.load(run, device, model=model)
     given: dict[str, Any] = {"label_column": label_column, "ignore_label": ignore_label, "group_column": group_column}
     given |= {"masks": masks and os.fspath(masks), "skip_bad": skip_bad or None}
     options = {name: value for name, value in given.items() if value is not None}
     check_settings(options)
-    chosen = open_split(run, predictor, data, split, include_trained, **options)
+    chosen = open_split(run, predictor, data, split, include_trained, groups, **options)
     batches = evaluate_batches(predictor, chosen, Cluster(torch.device("cpu")))
+    if path:
+        section = predictor.task.report(report_inputs(predictor, chosen, batches))
+        if section is None:
+            raise ValueError(f"The task {predictor.task.name} has no table of predictions to write.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_predictions(path, with_identities(section.table, chosen))
     return predictor.task.measure(batches, predictor.classes, chosen.groups())
+
+
+def report_inputs(predictor: Predictor, split: Split, batches: list[Any]) -> ReportInputs:
+    return ReportInputs(split, batches, predictor.classes, predictor.preprocessing.image_format, predictor.predict)
 
 
 def open_split(
@@ -78,6 +98,7 @@ def open_split(
     data: Any = None,
     split: str | None = None,
     include_trained: bool = False,
+    groups: Any = None,
     **options: Any,
 ) -> Split:
     """The images that `evaluate` measures `run` on, read as its `predictor` takes them.
@@ -92,7 +113,8 @@ def open_split(
     options = {name: trained[name] for name in inherited if trained.get(name) is not None} | options
     if isinstance(record, format_1.Format1Record):
         options |= format_1.DATA_SETTINGS
-    source = open_source(trained["data"] if data is None else data, predictor.task.reader, DataSettings(**options))
+    settings = DataSettings(**options)
+    source = open_source(trained["data"] if data is None else data, predictor.task.reader, settings, groups)
     is_training_data = source.location == trained.get("data") and source.location != IN_PYTHON
     is_annotated = any(records.annotations for records in source.splits.values())
     notes = list(source.notes) if data is not None and is_annotated else []  # such as how new masks were read

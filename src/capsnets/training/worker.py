@@ -15,7 +15,6 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.ops.cpu.host import HAS_BFLOAT16
 from capsnets.settings.duration import to_seconds
-from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
@@ -23,7 +22,7 @@ from capsnets.training.engine.probing import start_as_probe
 from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.engine.time_limit import TimeLimit
 from capsnets.training.engine.trainer import Trainer
-from capsnets.training.evaluation import evaluate_batches, evaluate_split
+from capsnets.training.evaluation import evaluate_batches, evaluate_split, report_inputs
 from capsnets.training.setup.overview import overview
 from capsnets.training.setup.preparation import Preparation, prepare
 from capsnets.training.setup.request import LossFunction, Request
@@ -152,7 +151,7 @@ def _test_and_report(folder: Path, prepared: Preparation, cluster: Cluster) -> N
     if test is not None:
         batches = evaluate_batches(chosen, test, cluster)
         metrics["test"] = chosen.task.measure(batches, chosen.classes, test.groups())
-        tested = ReportInputs(test, batches, chosen.classes, chosen.preprocessing.image_format, chosen.predict)
+        tested = report_inputs(chosen, test, batches)
     cluster.on_first(partial(write_report, folder, checkpoint, metrics, chosen, tested))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))

@@ -36,8 +36,11 @@ def picture_url(picture: Image.Image, kind: str = "jpeg") -> str:
 
 def figure_url(figure: Any) -> str:
     """For a Matplotlib figure."""
+    from matplotlib import rc_context  # slow to import
+
     content = io.BytesIO()
-    figure.savefig(content, format="svg")
+    with rc_context({"svg.fonttype": "none"}):  # as text, names in any script get the browser's fonts
+        figure.savefig(content, format="svg")
     return _data_url("image/svg+xml", content.getvalue())
 
 

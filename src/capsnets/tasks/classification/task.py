@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capsnets.data.readers.classification.reader import ClassificationReader
@@ -13,29 +15,60 @@ from capsnets.models.base.classifier import TrainOutput
 from capsnets.models.classification.pooled_head import PooledClassifier
 from capsnets.settings import TrainConfig
 from capsnets.tasks.base import ChoiceInputs, ImageInfo, LossContext, ModelChoice, PostprocessOptions, ProbeInputs, Task
+from capsnets.tasks.classification.calibration import fit_temperature, to_probabilities
 from capsnets.tasks.classification.choice import choose_classifier, enlarge_for_backbone
+from capsnets.tasks.classification.embeddings import embed
 from capsnets.tasks.classification.loss import LOSSES, image_losses
-from capsnets.tasks.classification.metrics import classification_metrics, is_within_noise_of_best
+from capsnets.tasks.classification.metrics import (
+    classification_intervals,
+    classification_statistic,
+    is_within_noise_of_best,
+    label_metrics,
+    probability_metrics,
+)
 from capsnets.tasks.classification.probe import MIN_VALIDATION_IMAGES, Samples, fit_probe
 from capsnets.tasks.classification.report import report_section
 from capsnets.tasks.classification.results import Prediction
+from capsnets.tasks.intervals import Statistic
+from capsnets.tasks.predictions import EMBEDDING_PREFIX, probability_cells, probability_titles
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
 
 _MAX_PROBE_IMAGES = 50_000
+Batches = list[tuple[Tensor, Tensor]]
+"""The logits `[batch, classes]` and the labels `[batch]` of each batch."""
 
 
 @register_task
 class Classification(Task):
     name = model_task = "classification"
     reader = ClassificationReader()
-    metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
-    class_metrics = {"precision": "precision", "recall": "recall", "count": "images"}
+    metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "auc": "AUC", "f1": "F1"}
+    other_metrics = {
+        "sensitivity": "sensitivity",
+        "specificity": "specificity",
+        "kappa": "kappa",
+        "ece": "calibration error",
+    }
+    class_metrics = {
+        "auc": "AUC",
+        "f1": "F1",
+        "specificity": "specificity",
+        "precision": "precision",
+        "recall": "recall",
+        "count": "images",
+    }
     losses = LOSSES
     settings = ("class_weights", "erase", "label_column", "label_smoothing", "reconstruction", "reflect", "teacher")
     default_model = "pt_small"
     backbone_model = "capsule_head"
     package = __package__
+    predict_options = ("embeddings",)
+
+    @property
+    def temperature(self) -> float:
+        """What the logits are divided by before the softmax."""
+        return self.calibration.get("temperature", 1.0)
 
     def choose_model(self, inputs: ChoiceInputs) -> ModelChoice:
         return choose_classifier(inputs, self.default_model, self.backbone_model)
@@ -82,9 +115,29 @@ class Classification(Task):
     ) -> tuple[Tensor, Tensor]:
         return logits, targets
 
-    def compute_metrics(self, batches: list[tuple[Tensor, Tensor]], classes: tuple[str, ...]) -> dict[str, Any]:
-        logits, labels = map(torch.cat, zip(*batches, strict=True))
-        return classification_metrics(logits, labels, classes)
+    def compute_metrics(self, batches: Batches, classes: tuple[str, ...]) -> dict[str, Any]:
+        logits, labels = _join(batches)
+        if self.brief:
+            metrics = label_metrics(logits.argmax(1).numpy(), labels.numpy(), classes)
+        else:
+            metrics = probability_metrics(to_probabilities(logits, self.temperature), labels.numpy(), classes)
+        per_class = metrics.pop("per_class")
+        return metrics | {"loss": F.cross_entropy(logits.float(), labels).item(), "per_class": per_class}
+
+    def calibrate(self, batches: Batches, classes: tuple[str, ...], config: TrainConfig) -> dict[str, Any]:
+        return {"temperature": fit_temperature(*_join(batches))}
+
+    def statistic(self, batches: Batches, classes: tuple[str, ...]) -> Statistic:
+        return classification_statistic(*self._probabilities_and_labels(batches))
+
+    def compute_intervals(
+        self, batches: Batches, classes: tuple[str, ...], groups: np.ndarray
+    ) -> dict[str, list[float]]:
+        return classification_intervals(*self._probabilities_and_labels(batches), groups)
+
+    def _probabilities_and_labels(self, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
+        logits, labels = _join(batches)
+        return to_probabilities(logits, self.temperature), labels.numpy()
 
     def deciding_metric(self, config: TrainConfig) -> str:
         return "accuracy" if config.class_weights is None else "balanced_accuracy"
@@ -93,11 +146,43 @@ class Classification(Task):
         return is_within_noise_of_best(metrics, earlier, balanced=config.class_weights is not None)
 
     def report(self, inputs: ReportInputs) -> ReportSection:
-        return report_section(inputs)
+        return report_section(inputs, *self._probabilities_and_labels(inputs.batches))
 
     def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Prediction]:
-        scores, labels = logits.float().softmax(1).max(1)
         return [
-            Prediction(image.path, options.classes[label], score)
-            for image, label, score in zip(images, labels.tolist(), scores.tolist(), strict=True)
+            Prediction.from_probabilities(image.path, probabilities, options.classes, image.embedding)
+            for image, probabilities in zip(images, to_probabilities(logits, self.temperature), strict=True)
         ]
+
+    def embed(self, model: Classifier, inputs: Tensor) -> Tensor:
+        return embed(model, inputs)
+
+    def export_outputs(self, logits: Tensor) -> tuple[Tensor, ...]:
+        """Logits whose softmax is the calibrated probabilities."""
+        return (logits / self.temperature,)
+
+    def format_metric(self, key: str, value: float | None, decimals: int = 2) -> str:
+        return f"{value:.3f}" if key == "kappa" and value is not None else super().format_metric(key, value, decimals)
+
+    def remarks(self, metrics: dict[str, Any]) -> list[str]:
+        if (positive := metrics.get("positive_class")) is None:
+            return ["The AUC, F1, sensitivity and specificity are means over the classes, each against the rest."]
+        return [f'The positive class is "{positive}". For the other, sensitivity and specificity change places.']
+
+    def to_json(self, result: Prediction) -> dict[str, Any]:
+        embedding = {} if result.embedding is None else {"embedding": result.embedding.tolist()}
+        return result._asdict() | {"probabilities": result.probabilities} | embedding
+
+    def to_table(self, result: Prediction) -> tuple[Sequence[str], list[tuple[Any, ...]]]:
+        probabilities = result.probabilities
+        header = ["label", "score", *probability_titles(probabilities)]
+        row = [result.label, result.score, *probability_cells(np.array(list(probabilities.values())))]
+        if result.embedding is not None:
+            header += [f"{EMBEDDING_PREFIX}{index}" for index in range(result.embedding.size)]
+            row += result.embedding.ravel().tolist()
+        return header, [tuple(row)]
+
+
+def _join(batches: Batches) -> tuple[Tensor, Tensor]:
+    logits, labels = zip(*batches, strict=True)
+    return torch.cat(logits), torch.cat(labels)

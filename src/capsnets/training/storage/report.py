@@ -50,7 +50,8 @@ def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) ->
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure = Figure((9, 3), layout="constrained")
+    figure = Figure((9, 3))
+    figure.subplots_adjust(0.07, 0.16, 0.99, 0.9)  # a layout engine would draw it twice
     epochs = [record.epoch for record in history]
     panels = {
         "Loss": {"training": "train_loss", "validation": "validation_loss"},

@@ -1,0 +1,40 @@
+"""What a classifier knows of an image just before it gives the scores."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from torch import Tensor, nn
+
+from capsnets.models import Classifier
+from capsnets.nn.layer import Layer
+from capsnets.utils.modules import first_tensor
+
+
+def embed(model: Classifier, inputs: Tensor) -> Tensor:
+    """Class capsules `[batch, classes, dim]` or features `[batch, features]`, of normalized `[batch, channels, H, W]`.
+
+    Without a read-out, the last layer that runs decides. A capsule layer gives its output. A linear layer or a
+    convolution gives its input, which for a convolution is averaged over the map.
+    """
+    if model.readout is not None:
+        return model.class_capsules(inputs).poses
+    last: list[Tensor] = []
+
+    def keep(layer: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
+        if isinstance(layer, Layer):
+            if next(layer.parameters(), None) is not None:
+                last[:] = [first_tensor(output)]
+        elif arguments:
+            last[:] = [arguments[0].flatten(1) if isinstance(layer, nn.Linear) else arguments[0].mean((-2, -1))]
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, Layer | nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(keep))
+        model(inputs)
+    if not last or len(last[0]) != len(inputs):
+        raise ValueError(
+            f"{model.problem.model_name} has no embeddings, since it ends in no capsule layer, linear layer or "
+            "convolution with a row for each image."
+        )
+    return last[0]
