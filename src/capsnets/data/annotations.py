@@ -1,4 +1,4 @@
-"""What segmentation and detection have in place of one label per image."""
+"""Masks, boxes or tags, which a task may have in place of one label per image."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,11 +12,13 @@ from capsnets.utils.text import some_of
 
 
 class Annotations(ABC):
-    """One split's masks or boxes, in their images' own pixels."""
+    """One split's tags, or its masks or boxes in their images' own pixels."""
 
     classes: tuple[str, ...]
     unit: str
     """What `count` counts, such as "pixels" or "boxes"."""
+    columns: tuple[str, ...] = ()
+    """The columns of a table that they were read from."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,11 +33,11 @@ class Annotations(ABC):
 
     @abstractmethod
     def fingerprints(self, rows: list[int]) -> list[int]:
-        """For each of these images, a hash of its mask or its boxes."""
+        """For each of these images, a hash of its mask, its boxes or its tags."""
 
     @abstractmethod
     def count(self, rows: list[int]) -> np.ndarray:
-        """Return the number of pixels or boxes of each class in the images at `rows`: `[classes]`."""
+        """Return the number of pixels, boxes or images of each class in the images at `rows`: `[classes]`."""
 
 
 def find_class_indices(names: Iterable[str], classes: tuple[str, ...]) -> list[int | None]:

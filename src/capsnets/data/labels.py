@@ -6,6 +6,7 @@ from torch import Tensor
 
 from capsnets.data.annotations import find_class_indices
 from capsnets.data.files.names import name_key, plain_number
+from capsnets.data.readers.multilabel.tags import Tags
 from capsnets.data.records import Records
 from capsnets.data.source import Source
 from capsnets.utils.text import some_of
@@ -14,13 +15,18 @@ from capsnets.utils.text import some_of
 def find_classes(source: Source) -> tuple[str, ...]:
     """Return the classes that the files name, or else the training split's distinct labels, sorted."""
     train = source.splits["train"]
-    if train.annotations:
+    if isinstance(train.annotations, Tags):
+        classes, are_names = train.annotations.classes, True
+    elif train.annotations:
         return train.annotations.classes
-    classes = _class_names(source, train) or tuple(str(label) for label in np.unique(train.labels))
+    else:
+        classes = _class_names(source, train) or tuple(str(label) for label in np.unique(train.labels))
+        are_names = train.labels.dtype.kind == "U"
     if len(classes) < 2:
-        raise ValueError(f"{source.location} has the one class {classes[0]!r}, but training takes at least two.")
+        found = f"the one class {classes[0]!r}" if classes else "no class"
+        raise ValueError(f"{source.location} has {found}, but training takes at least two.")
     # In a column of names, "Cat" beside "cat" or "01" beside "1" is more often a slip than a class.
-    spellings = [plain_number(name_key(name)) if train.labels.dtype.kind == "U" else name for name in classes]
+    spellings = [plain_number(name_key(name)) if are_names else name for name in classes]
     first_seen: dict[str, str] = {}
     for name, spelling in zip(classes, spellings, strict=True):
         if spelling in first_seen:

@@ -25,7 +25,7 @@ class Records(NamedTuple):
     names_file: Path | None = None
     """The text file that `names` came from, if any."""
     annotations: Annotations | None = None
-    """The masks or the boxes, in segmentation and detection."""
+    """The masks, the boxes or the tags, where an image does not have one label."""
     groups: Mapping[str, np.ndarray] = MappingProxyType({})
     """Each image's group `[count]`, by the name of the column. It is empty text for an image in no group."""
     fingerprints: np.ndarray | None = None

@@ -57,6 +57,7 @@ def open_source(data: Any, reader: Reader, settings: DataSettings, groups: Any =
             splits, group_notes = with_groups_of_files(splits, path, settings.group_column)
             notes += group_notes
             if not settings.group_column:
+                splits = {split: _without_tag_columns(records) for split, records in splits.items()}
                 splits = without_class_columns(splits)
     else:
         location = IN_PYTHON
@@ -86,6 +87,14 @@ def _locate(data: str | os.PathLike[str], reader: Reader) -> tuple[Path, NamedDa
         return path, None
     named = reader.find_named(text)
     return fetch(named), named
+
+
+def _without_tag_columns(records: Records) -> Records:
+    """A column such as `lesion` gives no groups if it gives tags."""
+    taken = set(map(column_key, records.annotations.columns if records.annotations else ()))
+    return records._replace(
+        groups={name: cells for name, cells in records.groups.items() if column_key(name) not in taken}
+    )
 
 
 def _describe_groups(location: str, splits: dict[str, Records], group_column: str | None) -> list[str]:

@@ -22,6 +22,7 @@ LABEL_COLUMNS = {
 }
 """The names of label columns in every format. Where a parquet file has several, the lowest rank wins."""
 _PARQUET_IMAGE_COLUMNS = ("image", "img")
+_TAG_COLUMN = re.compile(r"tags|classes|categories|targets|diagnoses|finding(s|labels)|attribute(s|ids)|genres")
 _FILE_COLUMN = re.compile(r"(image|img|file|photo)(s|id|name|path|file)?|path")
 _GROUP_COLUMN = re.compile(r"(patient|subject|participant|lesion|case|video)s?(u?id|no|nr|num|number|name|code|key)?")
 _PIXEL_COLUMN = re.compile(r"(pixel|px)\d+|\d+x\d+")
@@ -43,6 +44,11 @@ def is_label_column(name: str) -> bool:
     """
     key = column_key(name)
     return key in _LABEL_RANKS and key != "finelabel"
+
+
+def is_tag_column(name: str) -> bool:
+    """Whether the name shows that a column lists tags. A label column may do so too."""
+    return bool(_TAG_COLUMN.fullmatch(column_key(name)))
 
 
 def is_file_column(name: str) -> bool:
@@ -79,7 +85,8 @@ def choose_label_column(path: Path, header: list[str], candidates: list[int], la
     if len(matches) == 1:
         return matches[0]
     columns = some_of((repr(header[column]) for column in matches or candidates), 20)
-    raise ValueError(f"{problem} in {path}. Give one of {columns} as --label-column.")
+    advice = " If several hold an image's tags, give --task multilabel." if label_column is None else ""
+    raise ValueError(f"{problem} in {path}. Give one of {columns} as --label-column.{advice}")
 
 
 def find_parquet_columns(path: Path, names: list[str], label_column: str | None) -> tuple[str, str]:
@@ -98,7 +105,8 @@ def find_parquet_columns(path: Path, names: list[str], label_column: str | None)
     if label_column:
         requested = label_column.strip().lower()
         return images, require_one([columns[requested]] if requested in columns else [], [requested])
-    return images, require_one(best_label_columns(list(columns.values())), LABEL_COLUMNS)
+    labels = best_label_columns(list(columns.values())) or list(filter(is_tag_column, columns.values()))
+    return images, require_one(labels, LABEL_COLUMNS)
 
 
 def is_group_column(name: str, group_column: str | None) -> bool:

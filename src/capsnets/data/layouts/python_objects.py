@@ -1,5 +1,6 @@
 """Telling the form of data that is given as Python objects: a pair of sequences, or a Dataset."""
 
+import math
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils.data import IterableDataset
 
 IN_PYTHON = "<python>"
 """The location of data that was given as objects."""
+_SAMPLED_ITEMS = 200
 
 
 def first_target(data: Any) -> Any:
@@ -19,6 +21,25 @@ def first_target(data: Any) -> Any:
     if is_map_style_dataset(split) and hasattr(split, "__len__") and len(split):
         return image_and_target(split[0], "the data")[1]
     return None
+
+
+def sample_targets(split: Any) -> Any:
+    """Return all targets of a pair, or an even sample of a Dataset's. Of one that can be read only once, none."""
+    if is_pair_of_sequences(split):
+        array = as_array(split[1])
+        return list(split[1]) if array is None else array
+    first = first_target(split)
+    if first is None or isinstance(first, int) or getattr(first, "shape", None) == ():
+        return []  # A number is one label, and each item costs an image.
+    rows = range(0, len(split), math.ceil(len(split) / _SAMPLED_ITEMS))
+    return [image_and_target(split[row], "the data")[1] for row in rows]
+
+
+def as_array(targets: Any) -> np.ndarray | None:
+    """Return an array, a tensor or a pandas table as a NumPy array, and `None` for anything else."""
+    if isinstance(targets, Tensor):
+        return targets.numpy(force=True)
+    return np.asarray(targets) if isinstance(targets, np.ndarray) or hasattr(targets, "columns") else None
 
 
 def is_pair_of_sequences(data: Any) -> bool:
@@ -36,7 +57,7 @@ def image_and_target(item: Any, name: str) -> tuple[Any, Any]:
     if isinstance(item, Mapping) and "image" in item:
         if "boxes" in item:
             return item["image"], item
-        if key := next((key for key in ("label", "mask") if key in item), None):
+        if key := next((key for key in ("label", "mask", "labels", "tags") if key in item), None):
             return item["image"], item[key]
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise ValueError(f"Each item of {name} must be a pair (image, label), or a dict with those keys.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from capsnets.data.files.listing import is_image_name
 from capsnets.data.files.tables import WORKBOOK_SUFFIXES, Row, row_readers
-from capsnets.data.layouts.column_names import column_key, is_file_column, is_label_column
+from capsnets.data.layouts.column_names import column_key, is_file_column, is_label_column, is_tag_column
 from capsnets.data.layouts.image_finder import ImageFinder
 from capsnets.data.layouts.split_names import splits_mentioned
 from capsnets.utils.text import some_of
@@ -53,7 +53,7 @@ def read_sheet(path: Path, finder: ImageFinder, required: bool, may_label: bool 
     if path.suffix.lower() in WORKBOOK_SUFFIXES and len(naming := [key for key in readers if rank(key)[1]]) > 1:
         raise ValueError(f"The sheets {some_of(naming)} of {path} all name images. Keep the labels on one.")
     header, rows = _split_header(list(readers[separator](None)), finder)
-    width = len(header) or len(rows[0][1])
+    width = len(header) or max(len(rows[0][1]), 2)  # The first image may have no tag.
     for line, cells in rows:
         if len(cells) > width:
             raise ValueError(
@@ -111,4 +111,4 @@ def _find_file_column(path: Path, header: list[str], rows: list[Row], finder: Im
 
 
 def _is_known_title(cell: str) -> bool:
-    return is_label_column(cell) or is_file_column(cell)
+    return is_label_column(cell) or is_tag_column(cell) or is_file_column(cell)

@@ -1,5 +1,6 @@
 """Telling from their names and cells which columns of a table give the labels and the splits."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,29 +24,34 @@ class Columns(NamedTuple):
 
 def find_columns(sheet: Sheet, label_column: str | None) -> Columns:
     """Find the columns of the labels and of the split. `label_column` is the name that the user gave, if any."""
-    split = _find_split_column(sheet, label_column)
-    candidates = [column for column in _filled_columns(sheet) if column != split]
-    if not candidates or (label_column is None and all(_is_group_id(sheet, column) for column in candidates)):
+    split = find_split_column(sheet, label_column)
+    candidates = [column for column in filled_columns(sheet) if column != split]
+    if not candidates or (label_column is None and all(is_group_id(sheet, column) for column in candidates)):
         raise ValueError(f"{sheet.path} names images but has no labels. Add a label column, or move the file away.")
     if label_column is None and not any(is_label_column(sheet.header[column]) for column in candidates):
         if one_hot := _one_hot_columns(sheet, candidates):
             return Columns(one_hot, split)
-        candidates = [column for column in candidates if not _is_group_id(sheet, column)]
+        candidates = [column for column in candidates if not is_group_id(sheet, column)]
     return Columns([choose_label_column(sheet.path, sheet.header, candidates, label_column)], split)
 
 
-def sheets_without_labels(sheets: list[Sheet], label_column: str | None, group_column: str | None) -> list[Sheet]:
-    """Return the tables that only give groups, and a competition's test table, which lacks the label column."""
+def sheets_without_labels(
+    sheets: list[Sheet], label_column: str | None, group_column: str | None, find_labels: Callable[[Sheet], list[int]]
+) -> list[Sheet]:
+    """Return the tables that only give groups, and a competition's test table, which lacks the label column.
+
+    `find_labels` gives a table's label columns.
+    """
     unlabeled = []
     if label_column is None:
         unlabeled = [sheet for sheet in sheets if _has_only_groups(sheet, group_column)]
     train = next((sheet for sheet in sheets if sheet.split == "train"), None)
     test = next((sheet for sheet in sheets if sheet.split == "test" and sheet not in unlabeled), None)
     if train and test and any(train.keys):
-        test_keys = {test.keys[column] for column in _filled_columns(test)}
-        train_keys = {train.keys[column] for column in _filled_columns(train)}
+        test_keys = {test.keys[column] for column in filled_columns(test)}
+        train_keys = {train.keys[column] for column in filled_columns(train)}
         if test_keys < train_keys:
-            label_keys = {train.keys[column] for column in find_columns(train, label_column).labels}
+            label_keys = {train.keys[column] for column in find_labels(train)}
             if test_keys.isdisjoint(label_keys):
                 unlabeled.append(test)
     return unlabeled
@@ -62,7 +68,7 @@ def parse_split_cell(key: str, cell: str) -> str | None:
     return _FASTAI_IS_VALID_CELLS.get(cell.lower()) if key == "isvalid" else split_named(cell)
 
 
-def _find_split_column(sheet: Sheet, label_column: str | None) -> int | None:
+def find_split_column(sheet: Sheet, label_column: str | None) -> int | None:
     """Find a column that is called `split`, or that holds both "train" and other splits."""
     for column, key in enumerate(sheet.keys):
         splits = {parse_split_cell(key, cell) for cell in {cells[column] for _, cells in sheet.rows}} - {None}
@@ -73,20 +79,21 @@ def _find_split_column(sheet: Sheet, label_column: str | None) -> int | None:
     return None
 
 
-def _filled_columns(sheet: Sheet) -> list[int]:
+def filled_columns(sheet: Sheet) -> list[int]:
     """Return the columns that are not empty, except the one that names the images."""
     filled = (column for column in range(len(sheet.header)) if any(cells[column] for _, cells in sheet.rows))
     return [column for column in filled if column != sheet.file_column]
 
 
-def _is_group_id(sheet: Sheet, column: int) -> bool:
+def is_group_id(sheet: Sheet, column: int) -> bool:
+    """Whether a column's name shows that it gives groups, and no labels."""
     return is_group_column(sheet.header[column], None) and not may_be_label(sheet.header[column])
 
 
 def _has_only_groups(sheet: Sheet, group_column: str | None) -> bool:
-    columns = _filled_columns(sheet)
+    columns = filled_columns(sheet)
     return bool(columns) and all(
-        _is_group_id(sheet, column) or (group_column and is_group_column(sheet.header[column], group_column))
+        is_group_id(sheet, column) or (group_column and is_group_column(sheet.header[column], group_column))
         for column in columns
     )
 

@@ -1,4 +1,4 @@
-"""Guessing a data set's task, for a run that names no model."""
+"""Guessing a data set's task, for a run that names none."""
 
 import os
 from collections.abc import Mapping
@@ -13,6 +13,13 @@ from capsnets.data.layouts.label_tables import has_label_table
 from capsnets.data.layouts.mask_pairs import has_masks
 from capsnets.data.layouts.python_objects import IN_PYTHON, first_target
 from capsnets.data.layouts.yolo_config import YAML_SUFFIXES
+from capsnets.data.readers.multilabel.guess import has_tags
+from capsnets.settings import DataSettings
+
+
+def refine_task(task: str, data: Any, settings: DataSettings) -> str:
+    """Return "multilabel" in place of "classification" for data with tags, and otherwise `task`."""
+    return "multilabel" if task == "classification" and has_tags(data, settings) else task
 
 
 def find_task(data: Any, masks: str | None = None) -> str:

@@ -1,6 +1,6 @@
 """Checking what a registered format returns, so that its author's mistakes get clear errors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from capsnets.utils.text import did_you_mean
 
 
 def checked_splits(splits: Any, origin: str) -> dict[str, Records]:
-    """Return a format's splits with their labels as arrays, or raise an error that starts with `origin`."""
+    """Return a format's splits with their images ready for use, or raise an error that starts with `origin`."""
     if not isinstance(splits, Mapping) or not all(isinstance(records, Records) for records in splits.values()):
         raise ValueError(f'{origin} must return Records by split, such as {{"train": Records(images, labels)}}.')
     checked = {}
@@ -22,11 +22,19 @@ def checked_splits(splits: Any, origin: str) -> dict[str, Records]:
             advice = did_you_mean(split_named(str(split)) or str(split), SPLITS)
             raise ValueError(f"{origin} returned the split {split!r}, but the splits are {', '.join(SPLITS)}.{advice}")
         images = _checked_images(records.images, f"{origin} returned {split} images")
-        labels = _checked_labels(records.labels, f"{origin} returned {split} labels")
-        if len(images) != len(labels):
-            raise ValueError(f"{origin} returned {len(images):,} {split} images but {len(labels):,} labels.")
-        checked[split] = records._replace(images=images, labels=labels)
+        count = len(records.labels) if isinstance(records.labels, Sized) else 0
+        if len(images) != count:
+            raise ValueError(f"{origin} returned {len(images):,} {split} images but {count:,} labels.")
+        checked[split] = records._replace(images=images)
     return checked
+
+
+def with_checked_labels(splits: dict[str, Records], origin: str) -> dict[str, Records]:
+    """Return the splits with an array of one label for each image, or raise an error that starts with `origin`."""
+    return {
+        split: records._replace(labels=_checked_labels(records.labels, f"{origin} returned {split} labels"))
+        for split, records in splits.items()
+    }
 
 
 def _checked_images(images: Any, subject: str) -> Images:

@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 
 from capsnets.data.images.arrays import as_image
 from capsnets.data.images.stores import ImageFiles, ImageStore, SpooledImages
-from capsnets.data.layouts.python_objects import image_and_target, is_map_style_dataset, is_pair_of_sequences
+from capsnets.data.layouts.python_objects import as_array, image_and_target, is_map_style_dataset, is_pair_of_sequences
 from capsnets.data.layouts.split_names import split_named
 from capsnets.data.records import Images, Records
 
@@ -31,6 +31,8 @@ class Items(NamedTuple):
     target: Callable[[int], Any]
     """Returns a row's label, mask or boxes, as they were given."""
     classes: tuple[str, ...] | None = None
+    array: np.ndarray | None = None
+    """All targets, if they were given as one array."""
 
 
 def read_objects(data: Any) -> dict[str, Records]:
@@ -77,13 +79,16 @@ class _IndexedImages(ImageStore):
 
 def _read_split(data: Any, name: str) -> Items:
     if is_pair_of_sequences(data):
+        array, columns = as_array(data[1]), getattr(data[1], "columns", ())
+        titles = tuple(map(str, columns)) if len(columns) > 1 else None
         # A pandas Series is indexed by label, so it becomes a list.
         images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)
+        targets = array if len(columns) else targets
         if len(images) != len(targets):
             raise ValueError(f"There are {len(images)} images but {len(targets)} labels in {name}.")
         if len(images) and isinstance(images[0], str | os.PathLike):
-            return Items(name, ImageFiles(Path(), list(map(os.fspath, images))), targets.__getitem__)
-        return Items(name, _IndexedImages(images, lambda image: image, name), targets.__getitem__)
+            return Items(name, ImageFiles(Path(), list(map(os.fspath, images))), targets.__getitem__, titles, array)
+        return Items(name, _IndexedImages(images, lambda image: image, name), targets.__getitem__, titles, array)
     names = getattr(data, "classes", None)
     names = tuple(map(str, names)) if isinstance(names, list | tuple) else None
     if isinstance(data, IterableDataset):
@@ -126,7 +131,10 @@ def _as_labels(labels: Iterable[Any], name: str) -> np.ndarray:
         if isinstance(value, int | float) and float(value).is_integer():
             value = int(value)
         elif not isinstance(value, str) or not value.strip():
-            raise ValueError(f"Label {len(values)} of {name} must be one whole number or a name, but is {value!r}.")
+            advice = ' If an image has several tags, give task="multilabel".' if np.iterable(value) else ""
+            raise ValueError(
+                f"Label {len(values)} of {name} must be one whole number or a name, but is {value!r}.{advice}"
+            )
         values.append(value)
     return np.array(values)
 

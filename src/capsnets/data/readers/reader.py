@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.named import NamedData
-from capsnets.data.readers.format_checks import checked_splits
+from capsnets.data.readers.format_checks import checked_splits, with_checked_labels
 from capsnets.data.records import Records
 from capsnets.settings import DataSettings
 
@@ -62,7 +62,12 @@ class Reader(ABC):
             return self.read_files(path, settings, bad)
         if len(matches) > 1:
             raise ValueError(f"{path} holds both {' and '.join(matches)} files. Give the folder of one data set.")
-        return Contents(checked_splits(by_format[matches[0]], f"The format {matches[0]!r}, reading {path},"), [])
+        origin = f"The format {matches[0]!r}, reading {path},"
+        return Contents(self.from_format(checked_splits(by_format[matches[0]], origin), origin), [])
+
+    def from_format(self, splits: dict[str, Records], origin: str) -> dict[str, Records]:
+        """Check and convert the labels that a registered format has read. `origin` starts any error."""
+        return with_checked_labels(splits, origin)
 
     @abstractmethod
     def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from capsnets.data.files.bad_files import BadFiles
+from capsnets.data.files.listing import Listing
 from capsnets.data.files.tables import is_table_name
 from capsnets.data.images.stores import ImageFiles
 from capsnets.data.layouts.class_folders import class_folders_disagree
@@ -40,12 +41,24 @@ def read_image_folder(
     for records in splits.values():
         assert isinstance(records.images, ImageFiles)
         labels.update(zip(records.images.names, records.labels.tolist(), strict=True))
-    if path.is_dir() and label_column is None and class_folders_disagree(folder, labels):
+    is_chosen = not path.is_dir() or label_column is not None
+    return splits, notes + check_tables_label_folder(folder, listing, tables, labels, is_chosen, bad)
+
+
+def check_tables_label_folder(
+    folder: Path, listing: Listing, tables: list[Path], labels: dict[str, object], is_chosen: bool, bad: BadFiles
+) -> list[str]:
+    """Refuse tables that contradict class folders, and return a note on any images that they leave out.
+
+    Args:
+        labels: what the tables say of each image.
+        is_chosen: the user named the table or its column, which then wins over the folders.
+    """
+    if not is_chosen and class_folders_disagree(folder, labels):
         raise ValueError(
             f"{folder} has what look like class folders, but {some_of(table.name for table in tables)} labels their "
             "images otherwise. Give the table as the data to use its labels. To use the folders', keep only its "
             "columns of images and groups or, if it has no groups, move it away."
         )
-    if unlisted := [name for name in listing.images if name not in labels and name not in bad.skipped]:
-        notes.append(f"Images that no row names, and that are not used: {some_of(unlisted, 2)}.")
-    return splits, notes
+    unlisted = [name for name in listing.images if name not in labels and name not in bad.skipped]
+    return [f"Images that no row names, and that are not used: {some_of(unlisted, 2)}."] if unlisted else []

@@ -9,7 +9,7 @@ from capsnets.data.files.tables import is_table_name
 from capsnets.data.layouts.label_tables import is_pixel_table
 from capsnets.data.named import NAMED_DATA, NamedData, find_named, recognize
 from capsnets.data.readers.classification.image_folder import read_image_folder
-from capsnets.data.readers.classification.npz import read_npz
+from capsnets.data.readers.classification.npz import find_archive, read_npz
 from capsnets.data.readers.classification.pixel_table import read_pixel_tables
 from capsnets.data.readers.objects import read_objects
 from capsnets.data.readers.reader import Contents, Reader
@@ -41,9 +41,8 @@ class ClassificationReader(Reader):
             return contents
         if tables := list(filter(is_pixel_table, find_files(path, is_table_name))):
             return Contents(*read_pixel_tables(tables, *columns))
-        archives = find_files(path, lambda name: name.endswith(".npz"))
-        if len(archives) == 1:
-            return Contents(read_npz(archives[0]), [])
+        if archive := find_archive(path):
+            return Contents(read_npz(archive), [])
         raise FileNotFoundError(
             f"{path} holds no data set. It needs a folder of images per class, images and a table of labels, a table "
             "of pixels, one .npz file, parquet files, IDX files (train-images-idx3-ubyte.gz and so on), or a CIFAR "

@@ -1,0 +1,1 @@
+"""Readers of images with any number of tags each."""

@@ -1,0 +1,134 @@
+"""Telling tags from single labels, for a run that names no task."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from capsnets.data.files.tables import is_table_name
+from capsnets.data.layouts.image_finder import ImageFinder
+from capsnets.data.layouts.label_tables import find_label_tables, locate_images
+from capsnets.data.layouts.python_objects import IN_PYTHON, sample_targets
+from capsnets.data.layouts.sheet import Sheet
+from capsnets.data.layouts.table_columns import find_columns
+from capsnets.data.layouts.tag_cells import as_marks, judge_cells, split_cell
+from capsnets.data.layouts.tag_columns import find_tag_columns, read_marks
+from capsnets.data.readers.classification.npz import find_archive, read_arrays
+from capsnets.data.readers.classification.parquet import find_shards, read_label_cells
+from capsnets.data.readers.multilabel.table import read_tag_sheets
+from capsnets.data.readers.multilabel.values import are_vectors, plain_values
+from capsnets.settings import DataSettings
+
+_MIN_SHARE, _MIN_IMAGES = 0.05, 2  # Where fewer images have several tags, those may be slips.
+
+
+class _Guess(NamedTuple):
+    has_tags: bool = False
+    unclear_cell: str | None = None
+    """One that would pass for a class, but may join tags."""
+
+
+def has_tags(data: Any, settings: DataSettings) -> bool:
+    """Whether the data plainly gives its images several tags each.
+
+    Raises `ValueError` for labels that may be either classes or joined tags. Other doubts and faults are left to
+    the reader of single labels, which refuses several for one image.
+    """
+    guess = _Guess()
+    is_path = isinstance(data, str | os.PathLike)
+    with suppress(ValueError, OSError):
+        if not is_path:
+            guess = _guess_values([sample_targets(part) for part in _splits_of(data)])
+        elif data != IN_PYTHON and os.fspath(data) and Path(data).expanduser().exists():
+            guess = _guess_path(Path(data).expanduser(), settings)
+    if guess.unclear_cell is not None:
+        raise ValueError(
+            f"{data if is_path else 'The data'} has labels such as {guess.unclear_cell!r}, which may be one class or "
+            "several tags. Give --task classification for the one, or --task multilabel for the other."
+        )
+    return guess.has_tags
+
+
+def _splits_of(data: Any) -> Iterable[Any]:
+    return data.values() if isinstance(data, Mapping) else [data]
+
+
+def _guess_path(path: Path, settings: DataSettings) -> _Guess:
+    if shards := find_shards(path):
+        files = [file for split in shards.values() for file in split]
+        return _guess_values([read_label_cells(file, settings.label_column) for file in files])
+    if path.is_dir() or is_table_name(path.name):
+        folder, listing = locate_images(path)
+        tables = find_label_tables(folder, listing) if path.is_dir() else [path]
+        if tables and listing.images:
+            sheets, _ = read_tag_sheets(tables, ImageFinder(folder, listing.images), settings, not path.is_dir())
+            return _guess_sheets(sheets, settings)
+    archive = find_archive(path)
+    return _guess_values([split["labels"] for split in read_arrays(archive, ["labels"]).values()] if archive else [])
+
+
+def _guess_sheets(sheets: list[Sheet], settings: DataSettings) -> _Guess:
+    cells_by_image: defaultdict[tuple[Any, ...], list[str]] = defaultdict(list)
+    mark_counts = []
+    for sheet in sheets:
+        columns, split = _label_columns(sheet, settings)
+        if len(columns) > 1:
+            marks = read_marks(sheet, columns)
+            mark_counts += [sum(bool(marks[row[column]]) for column in columns) for _, row in sheet.rows]
+        elif columns:
+            for _, row in sheet.rows:
+                image = sheet.path, row[sheet.file_column], split is not None and row[split]
+                cells_by_image[image].append(row[columns[0]])
+    if mark_counts:
+        return _Guess(_are_many(mark_counts))
+    images = cells_by_image.values()
+    # Several raters of one image often agree, but nobody lists its tag twice.
+    if _are_many([len(cells) for cells in images]) and all(len(set(cells)) == len(cells) for cells in images):
+        return _Guess(True)
+    return _guess_cells([cell for cells in images for cell in cells])
+
+
+def _label_columns(sheet: Sheet, settings: DataSettings) -> tuple[list[int], int | None]:
+    """Return the columns that a classifier would read or else those of plain tags, if any, and that of the split."""
+    with suppress(ValueError):
+        return find_columns(sheet, settings.label_column)
+    found = find_tag_columns(sheet, settings.label_column, settings.group_column)
+    # Beside other columns, a few of yes and no may be facts about the image.
+    is_plain = not found.others if found.are_marks else len(found.labels) == 1
+    return found.labels if is_plain else [], found.split
+
+
+def _guess_values(parts: Sequence[Any]) -> _Guess:
+    counts: list[int] = []
+    cells = []
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf" and part.size == len(part):
+            continue
+        values = plain_values(part, "the data")
+        if are_vectors(values):
+            counts += np.count_nonzero(values, axis=-1).tolist() if len(values) else []
+        else:
+            cells += [value for value in values if isinstance(value, str)]
+            counts += [len(value) if isinstance(value, list) else 1 for value in values]
+    return _Guess(True) if _are_many(counts) else _guess_cells(cells)
+
+
+def _guess_cells(cells: list[str]) -> _Guess:
+    rows = Counter(cells)
+    verdict, separators = judge_cells(rows)
+    if verdict == "classes":
+        return _Guess()
+    lists = [split_cell(cell, separators) for cell in rows]
+    marks = as_marks(lists)
+    sizes = dict(zip(rows, map(sum, marks) if marks else map(len, lists), strict=True))
+    if verdict == "tags" and _are_many([sizes[cell] for cell in cells]):
+        return _Guess(True)
+    return _Guess(unclear_cell=max(rows, key=lambda cell: (sizes[cell] > 1, rows[cell])))
+
+
+def _are_many(tags_per_image: list[int]) -> bool:
+    return sum(count > 1 for count in tags_per_image) >= max(_MIN_IMAGES, _MIN_SHARE * len(tags_per_image))
