@@ -7,6 +7,7 @@ from capsnets.tasks.registry import get_task, list_tasks, register_task
 # Last, so that a task's file can import the names above from here.
 from capsnets.tasks import classification as classification
 from capsnets.tasks import detection as detection
+from capsnets.tasks import multilabel as multilabel
 from capsnets.tasks import segmentation as segmentation
 
 __all__ = [

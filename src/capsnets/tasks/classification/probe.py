@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsnets.data.readers.multilabel.tags import rarest_tags
+
 # What the summed loss counts for against half the squared weights, as scikit-learn's C does.
 INVERSE_PENALTIES = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
 MIN_VALIDATION_IMAGES = 200
@@ -17,7 +19,7 @@ class Samples(NamedTuple):
     features: Tensor
     """`[count, channels]`, standardized."""
     labels: Tensor
-    """`[count]`."""
+    """Class indices `[count]`, or the tags as bool `[count, tags]`."""
 
     def select(self, mask: Tensor) -> "Samples":
         return Samples(self.features[mask], self.labels[mask])
@@ -31,8 +33,10 @@ class Probe(NamedTuple):
     inverse_penalty: float
 
     def loss(self, samples: Samples, class_weights: Tensor) -> Tensor:
-        """The sum of the weighted cross-entropies."""
+        """The sum of the weighted cross-entropies: of a softmax for classes, and of a sigmoid for each tag."""
         logits = F.linear(samples.features, self.weight, self.bias)
+        if samples.labels.ndim == 2:
+            return F.binary_cross_entropy_with_logits(logits, samples.labels.float(), class_weights, reduction="sum")
         return F.cross_entropy(logits, samples.labels, class_weights, reduction="sum")
 
 
@@ -44,7 +48,8 @@ def fit_probe(train: Samples, validation: Samples | None, class_weights: Tensor)
     """
     if validation is not None:
         return min(_fit_each(train, class_weights), key=lambda probe: float(probe.loss(validation, class_weights)))
-    folds = _draw_folds(train.labels)
+    labels = train.labels
+    folds = _draw_folds(labels if labels.ndim == 1 else torch.from_numpy(rarest_tags(labels.numpy())))
     losses = torch.zeros(len(INVERSE_PENALTIES))
     for fold in folds.unique():
         is_held_out = folds == fold

@@ -73,10 +73,8 @@ class Tags(Annotations):
         return len(self.marks)
 
     def records(self, images: Images) -> Records:
-        """Return the records, in which an image's stratum is its rarest tag. Images with no tag have their own."""
-        rarest_first = self.marks.sum(0).argsort(kind="stable")
-        with_none = np.column_stack([self.marks[:, rarest_first], np.ones(len(self), bool)])
-        return Records(images, np.append(rarest_first, -1)[with_none.argmax(1)], annotations=self)
+        """Return the records, in which an image's stratum is its rarest tag."""
+        return Records(images, rarest_tags(self.marks), annotations=self)
 
     def with_classes(self, classes: tuple[str, ...]) -> Self:
         if classes == self.classes:
@@ -122,6 +120,13 @@ class Tags(Annotations):
         covered = set(map(name_key, self.covered))
         if not self.are_numbered and (missing := [name for name in classes if name_key(name) not in covered]):
             raise ValueError(f"{self.origin} has no column for the model's tags {some_of(missing, 10)}.")
+
+
+def rarest_tags(marks: np.ndarray) -> np.ndarray:
+    """Return the index of each image's rarest tag, or -1 if it has none, from bool `[count, tags]`."""
+    rarest_first = marks.sum(0).argsort(kind="stable")
+    with_none = np.column_stack([marks[:, rarest_first], np.ones(len(marks), bool)])
+    return np.append(rarest_first, -1)[with_none.argmax(1)]
 
 
 def describe_tags(splits: Iterable[Records]) -> str:
