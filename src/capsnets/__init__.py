@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from capsnets.models.tools.routing import trace_routing
     from capsnets.models.tools.summary import summary
     from capsnets.studies import study
+    from capsnets.studies.comparison import compare
     from capsnets.training.evaluation import evaluate
     from capsnets.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
     "capsulize",
+    "compare",
     "create_model",
     "evaluate",
     "explain",
@@ -37,6 +39,7 @@ __all__ = [
 
 _MODULE_OF = {
     "capsulize": "models.tools.capsulize",
+    "compare": "studies.comparison",
     "create_model": "models",
     "evaluate": "training.evaluation",
     "explain": "explaining",

@@ -10,12 +10,13 @@ from typing import NoReturn
 from jsonargparse import ArgumentParser
 
 import capsnets
-from capsnets.cli import evaluate, explain, export, models, predict, study, summary, train
+from capsnets.cli import compare, evaluate, explain, export, models, predict, study, summary, train
 from capsnets.utils.text import printable
 
 _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "compare": compare,
     "predict": predict,
     "export": export,
     "explain": explain,

@@ -1,6 +1,7 @@
 """Run one of the papers' experiments, going on from the cells that are finished."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from jsonargparse import ArgumentParser
 
@@ -8,6 +9,9 @@ import capsnets
 from capsnets.cli.arguments import add_device, add_flag
 from capsnets.cli.output import print_table
 from capsnets.utils.text import printable
+
+if TYPE_CHECKING:
+    from capsnets.studies.tables import Table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,19 +32,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, help="For every run.")
     add_flag(parser, "max_images", type=int, help="Train on at most this many.")
     add_flag(parser, "batch_sizes", type=int, nargs="+", help="For memory; one for compare.")
+    parser.add_argument("--folds", type=int, help="For compare: cross-validate each model in this many folds.")
+    add_flag(parser, "group_column", help="For compare: rows that agree in this column stay in one split.")
     parser.add_argument("--run", help="For affine: test this run, and train nothing.")
     add_device(parser)
     add_flag(parser, "dry_run", action="store_true", help="Only state the cost.")
+
+
+def print_tables(tables: Iterable["Table"]) -> None:
+    for table in tables:
+        print(printable(table.title))
+        print_table(table.header, table.rows, table.text_columns)
+        if table.note:
+            print(printable(table.note))
+        print()
 
 
 def run(name: str, **arguments: Any) -> None:
     from capsnets.studies import folder_of
 
     tables = capsnets.study(name, **arguments)
-    for table in tables:
-        print(printable(table.title))
-        print_table(table.header, table.rows, table.text_columns)
-        print()
+    print_tables(tables)
     if tables:
         print(
             f"Saved in {printable(str(folder_of(name, arguments['out'], arguments['run'])))}; open results.html there."

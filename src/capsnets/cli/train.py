@@ -1,15 +1,18 @@
 """Train a model. With no arguments, on a sample of Fashion-MNIST."""
 
 from dataclasses import Field, fields
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from jsonargparse import ArgumentParser
 
 import capsnets
 from capsnets.cli.arguments import add_flag
-from capsnets.cli.output import headline
+from capsnets.cli.output import headline, print_metrics, print_table
 from capsnets.settings import GROUPS, declaration_of
 from capsnets.utils.text import printable
+
+if TYPE_CHECKING:
+    from capsnets.training.run import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -47,8 +50,33 @@ def run(quiet: bool, **settings: Any) -> None:
     finished = capsnets.train(progress=not quiet, **settings)
     if not is_first_process():
         return
+    if finished.folds:
+        _print_folds(finished)
+    else:
+        _print_run(finished)
+    print(f"Saved in {printable(str(finished.folder))}; open report.html there.")
+
+
+def _print_run(finished: "Run") -> None:
     epoch, validation, test = (finished.metrics[name] for name in ("epoch", "validation", "test"))
     titles = finished.predictor.task.metrics
+    if test:
+        print_metrics(test, finished.predictor.task)
     chosen = f"epoch {epoch}" + (f", validation {validation[next(iter(titles))]:.2%}" if validation else "")
     print(f"Test {headline(test, titles)} ({chosen})." if test else f"Nothing was held out to test on ({chosen}).")
-    print(f"Saved in {printable(str(finished.folder))}; open report.html there.")
+
+
+def _print_folds(finished: "Run") -> None:
+    metrics, task = finished.metrics, finished.predictor.task
+    pooled = metrics["out_of_fold"]
+    by_fold = {str(fold): results["test"] for fold, results in enumerate(metrics["folds"], 1)}
+    rows = [
+        (name, *(task.format_metric(key, scores[key]) for key in task.metrics))
+        for name, scores in (by_fold | {"mean": metrics["mean"], "deviation": metrics["std"]}).items()
+    ]
+    print_table(("fold", *task.metrics.values()), rows)
+    print()
+    print_metrics(pooled, task)
+    print(f"Out-of-fold {headline(pooled, task.metrics)}, on {pooled['count']:,} images.")
+    if metrics["test"] != pooled:
+        print(f"Test {headline(metrics['test'], task.metrics)}, from the average of the {len(by_fold)} models.")

@@ -11,6 +11,7 @@ from capsnets.studies.presets import find_preset
 from capsnets.studies.tables import Table, write_tables
 
 _STUDIES = {"ablation": ablation, "affine": affine, "compare": compare, "memory": memory}
+_ONLY_FOR_COMPARE = ("folds", "group_column")
 
 
 def study(
@@ -26,11 +27,13 @@ def study(
     max_images: int | None = None,
     run: str | os.PathLike[str] | None = None,
     batch_sizes: Sequence[int] | None = None,
+    folds: int | None = None,
+    group_column: str | None = None,
     device: str = "auto",
     dry_run: bool = False,
     progress: bool = True,
 ) -> list[Table]:
-    """Run "ablation", "affine", "compare" or "memory", and write `results.csv`, `.md` and `.html` into `out`.
+    """Run "ablation", "affine", "compare" or "memory", and write its `results` files into `out`.
 
     Cells that `out` holds already are not run again. What is left unset comes from the `protocol`, "short" or "paper".
 
@@ -44,6 +47,7 @@ def study(
         epochs: for every run.
         max_images: train on at most this many.
         batch_sizes: for "memory"; or one for "compare".
+        folds: for "compare", cross-validate each model. Like `group_column`, it is as `train` takes it.
         device: "auto", "cpu", "cuda" or "cuda:1".
         progress: say on standard error which cell is running.
         run: for "affine", a trained classifier to test in place of training any. If it is your own network,
@@ -68,11 +72,11 @@ def study(
             raise ValueError(f"The data set of the table {table} cannot be downloaded. Give its folder as the data.")
     run_path = os.fspath(run) if run else None
     arguments = StudyArguments(
-        protocol, data_sets, model_names, seeds, epochs, max_images, run_path, batch_sizes, device
+        protocol, data_sets, model_names, seeds, epochs, max_images, run_path, batch_sizes, device, folds, group_column
     )
     module = _STUDIES[name]
     folder = folder_of(name, out, run)
-    for setting in module.REFUSED_ARGUMENTS:
+    for setting in module.REFUSED_ARGUMENTS + (() if module is compare else _ONLY_FOR_COMPARE):
         if getattr(arguments, setting) is not None:
             raise ValueError(f"The {name} study has no setting {setting}.")
     rows = run_cells(f"{name} of a run" if run else name, module.cells(arguments), folder, device, dry_run, progress)
@@ -80,6 +84,9 @@ def study(
         return []
     tables: list[Table] = module.tables(rows)
     write_tables(folder, str(module.__doc__), protocol, rows, tables)
+    if module is compare:  # afterwards, so that the scores are there even if the runs cannot be paired
+        tables += compare.paired_tables(rows, folder, device)
+        write_tables(folder, str(module.__doc__), protocol, rows, tables)
     return tables
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -43,6 +44,8 @@ class StudyArguments(NamedTuple):
     run: str | None
     batch_sizes: Sequence[int] | None
     device: str
+    folds: int | None = None
+    group_column: str | None = None
 
     @property
     def is_short(self) -> bool:
@@ -133,13 +136,16 @@ def fingerprint(data: str) -> int:
 
 
 def training_columns(run: Run) -> Row:
+    """A cross-validation has the network of one fold, and the mean of the folds' epochs and times."""
+    trained = run.folds or [run]
+    predictor = trained[0].predictor
     defaults = json.loads(json.dumps(run.info.default_options))
-    changed = {name: value for name, value in run.predictor.options.items() if value != defaults.get(name)}
+    changed = {name: value for name, value in predictor.options.items() if value != defaults.get(name)}
     return {
         "options": json.dumps(changed).replace('"', "") if changed else "",
-        "parameters": count_parameters(run.predictor.model),
-        "epochs": len(run.history),
-        "seconds": round(sum(record.seconds for record in run.history), 1),
+        "parameters": count_parameters(predictor.model),
+        "epochs": statistics.mean(len(fold.history) for fold in trained),
+        "seconds": round(sum(record.seconds for fold in trained for record in fold.history) / len(trained), 1),
     }
 
 
@@ -167,7 +173,9 @@ def run_cells(study: str, cells: list[Cell], folder: Path, device: str, dry_run:
         console.print(printable(f"{number}/{len(pending)}  {labels}"))
         write_atomically(home / f"{name}.json", json.dumps(_run(cell, home / name, device)).encode())
     return [
-        cell.labels | row for name, cell in by_name.items() for row in json.loads((home / f"{name}.json").read_bytes())
+        cell.labels | row | ({"run": f"{CELLS_FOLDER}/{name}"} if cell.settings else {})
+        for name, cell in by_name.items()
+        for row in json.loads((home / f"{name}.json").read_bytes())
     ]
 
 

@@ -1,10 +1,12 @@
 """PT-CapsNet's Tables 3-7 and MixCaps' Tables II-V: models side by side on one data set."""
 
 from itertools import product
+from pathlib import Path
 
 from capsnets.deploy.devices import choose_device
 from capsnets.models.tools.summary import summary
-from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, training_columns
+from capsnets.studies.cells import Cell, Row, StudyArguments, read_data, split_model, training_columns
+from capsnets.studies.comparison import compare
 from capsnets.studies.costs import peak_megabytes
 from capsnets.studies.tables import Table, column_mean, grouped, mean_and_deviation, model_title
 from capsnets.training.run import Run
@@ -28,6 +30,8 @@ def cells(arguments: StudyArguments) -> list[Cell]:
         raise ValueError("This study takes one batch size, for all models.")
     settings = arguments.budget(2, None) | {"data": data}
     settings |= {"batch_size": arguments.batch_sizes[0]} if arguments.batch_sizes else {}
+    splitting = {"folds": arguments.folds, "group_column": arguments.group_column}
+    settings |= {name: value for name, value in splitting.items() if value is not None}
     return [
         Cell(
             {"model": text, "seed": seed},
@@ -40,9 +44,10 @@ def cells(arguments: StudyArguments) -> list[Cell]:
 
 
 def _measure(run: Run) -> list[Row]:
-    predictor = run.predictor
+    predictor = (run.folds or [run])[0].predictor
     macs = summary(predictor.model, batch_size=2).total.paper_macs
-    scores = {title: run.metrics["test"][name] for name, title in predictor.task.metrics.items()}
+    metrics = run.metrics["out_of_fold" if run.folds else "test"]
+    scores = {title: metrics[name] for name, title in predictor.task.metrics.items()}
     costs = {"MACs": macs, "peak MB": peak_megabytes(copy_model(predictor.model), _MEMORY_BATCH)}
     return [
         training_columns(run) | costs | {f"test {title}": score for title, score in scores.items() if score is not None}
@@ -66,3 +71,20 @@ def tables(rows: list[Row]) -> list[Table]:
             "Test scores, %, and costs", ["model", *(column.removeprefix("test ") for column in scores), *costs], lines
         )
     ]
+
+
+def paired_tables(rows: list[Row], folder: Path, device: str) -> list[Table]:
+    """Each model against the first, over the runs in the study's `folder` that did not fail."""
+    finished = [row for row in rows if "failure" not in row]
+    by_model = grouped(finished, "model")
+    if len(by_model) < 2:
+        return []
+    order = [model for (model,) in grouped(rows, "model")]
+    finished.sort(key=lambda row: order.index(row["model"]))
+    comparison = compare(
+        [folder / row["run"] for row in finished],
+        names=[row["model"] for row in finished],
+        models=[split_model(row["model"])[0] for row in finished],
+        device=device,
+    )
+    return [comparison.to_table()]

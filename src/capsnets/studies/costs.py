@@ -25,7 +25,8 @@ def estimate_seconds(runs: list[dict[str, Any]]) -> float:
 
     @cache
     def seconds(settings: str) -> float:
-        request = make_request(**json.loads(settings))
+        given = json.loads(settings)
+        request = make_request(**given, fold=1 if "folds" in given else None)
         cluster = Cluster(choose_device(request.config.device))
         loop = make_loop(prepare(request, None, cluster), cluster)
         ends = []
@@ -34,7 +35,7 @@ def estimate_seconds(runs: list[dict[str, Any]]) -> float:
                 loss.item()
                 ends.append(time.perf_counter())
         # The first step compiles, and is left out.
-        return loop.total_steps * (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
+        return given.get("folds", 1) * loop.total_steps * (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
 
     alike = ({name: value for name, value in run.items() if name not in ("seed", "shift", "rotate")} for run in runs)
     return sum(seconds(json.dumps(run, sort_keys=True)) for run in alike)

@@ -23,7 +23,7 @@ from capsnets.tasks import Task
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine import time_limit
-from capsnets.training.evaluation import evaluate_batches
+from capsnets.training.evaluation import evaluate_batches, report_inputs
 from capsnets.training.setup.preparation import prepare, settings_to_store
 from capsnets.training.setup.request import Request
 from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
@@ -63,7 +63,8 @@ def cross_validate(request: Request, progress: bool, cluster: Cluster) -> Path:
         )
         folds = []
         for fold in range(1, settings["folds"] + 1):
-            of_fold = _request_of_fold(request, *cluster.on_first(partial(_settings_of_fold, folder, fold)))
+            given, resuming = cluster.on_first(partial(_settings_of_fold, folder, fold))
+            of_fold = replace(request, given=given, resuming=resuming)
             folds.append(train_in_process(of_fold, progress, time_limit.now(), cluster))
         _pool_and_report(folder, folds, request, cluster)
     return folder
@@ -79,10 +80,6 @@ def _settings_of_fold(folder: Path, fold: int) -> tuple[dict[str, Any], bool]:
     return resumed or given, resumed is not None
 
 
-def _request_of_fold(request: Request, given: dict[str, Any], resuming: bool) -> Request:
-    return replace(request, given=given, resuming=resuming)
-
-
 def evaluate_out_of_fold(
     members: Sequence[Predictor], pool: Split, cluster: Cluster
 ) -> tuple[Task, list[Split], list[Any]]:
@@ -93,12 +90,9 @@ def evaluate_out_of_fold(
     """
     ensembling = members[0].task.ensembling([member.task.calibration for member in members])
     splits = [pool.select(torch.from_numpy(np.isin(pool.fingerprints, held_out(member)))) for member in members]
-    batches = [
-        ensembling.pool(batch, member.task.calibration)
-        for member, split in zip(members, splits, strict=True)
-        for batch in evaluate_batches(member, split, cluster)
-    ]
-    return members[0].task.replace(calibration=ensembling.calibration), splits, batches
+    by_fold = [evaluate_batches(member, split, cluster) for member, split in zip(members, splits, strict=True)]
+    batches, calibration = ensembling.pool(by_fold)
+    return members[0].task.replace(calibration=calibration), splits, batches
 
 
 def held_out(member: Predictor) -> np.ndarray:
@@ -129,14 +123,14 @@ def _pool_and_report(folder: Path, folds: list[Path], request: Request, cluster:
     out_of_fold = task.measure(batches, whole.classes, pooled.split.groups())
     out_of_fold["loss"] = statistics.fmean([test["loss"] for test in tests], [test["count"] for test in tests])
     metrics = {"epoch": None, "validation": None, "test": out_of_fold, "out_of_fold": out_of_fold}
-    tested = None
+    sections = [(task, pooled)]
     if whole.test is not None:
         ensemble = combine(members)
         batches = evaluate_batches(ensemble, whole.test, cluster)
-        metrics["test"] = task.measure(batches, whole.classes, whole.test.groups())
-        tested = ReportInputs(whole.test, batches, whole.classes, whole.image_format, ensemble.predict)
+        metrics["test"] = ensemble.task.measure(batches, whole.classes, whole.test.groups())
+        sections.append((ensemble.task, report_inputs(ensemble, whole.test, batches)))
     results = metrics | _mean_and_deviation(tests, [*task.metrics, *task.other_metrics]) | {"folds": by_fold}
-    cluster.on_first(partial(write_folds_report, folder, task, results, pooled, tested))
+    cluster.on_first(partial(write_folds_report, folder, results, sections))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(results, indent=2)}\n".encode()))
 

@@ -4,16 +4,18 @@ import json
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from capsnets.data.images.inputs import ImageInput
 from capsnets.deploy import weights
+from capsnets.deploy.ensemble import combine, find_folds
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource, model_info
 from capsnets.settings import TrainConfig
+from capsnets.training.cross_validation import cross_validate
 from capsnets.training.distributed.cluster import launch
 from capsnets.training.engine import time_limit
 from capsnets.training.setup.request import LossFunction, make_request
@@ -32,12 +34,19 @@ class Run(weights.RunFolder):
     metrics: dict[str, Any]
     """As in `metrics.json`: the chosen `epoch`, and its `validation` and `test` metrics, which may be `None`."""
     history: list[EpochRecord]
+    """Empty in a cross-validation, whose `folds` have their own."""
     predictor: Predictor
+    """In a cross-validation, the average of the folds' models."""
+    folds: tuple["Run", ...] = ()
+    """In a cross-validation, the run of each fold."""
 
     @classmethod
     def open(cls, folder: Path, device: str, info: ModelInfo) -> Self:
-        checkpoint = Checkpoint.load(folder)
         metrics = json.loads((folder / METRICS_FILE).read_bytes())
+        if folds := tuple(cls.open(fold, device, info.without_side_effects()) for fold in find_folds(folder)):
+            config = replace(folds[0].config, out=str(folder), fold=None, time_limit=read_config(folder)["time_limit"])
+            return cls(folder, folds[0].info, config, metrics, [], combine([fold.predictor for fold in folds]), folds)
+        checkpoint = Checkpoint.load(folder)
         predictor = weights.load(folder, device, model=info)
         config = TrainConfig(**checkpoint.settings)
         return cls(folder, info.without_side_effects(), config, metrics, checkpoint.history, predictor)
@@ -50,11 +59,13 @@ class Run(weights.RunFolder):
         min_score: float | None = None,
         nms_iou: float | None = None,
         tile: int | None = None,
+        embeddings: bool = False,
+        probability_maps: bool = False,
         on_error: Callable[[Exception], object] | None = None,
     ) -> list[Any]:
         """See `Predictor.predict`."""
         return self.predictor.predict(
-            images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, on_error=on_error
+            images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, embeddings=embeddings, probability_maps=probability_maps, on_error=on_error,
         )
 
 
@@ -70,12 +81,13 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train a model, choose an epoch on the validation split, and test that one.
+    """Train a model, choose an epoch on the validation split, and test that one. With `folds`, do so for each.
 
     Args:
         data: a name or a path; a pair `(images, targets)` or a Dataset; or a dict of those two by split.
         model: a registered name; a builder, which takes a `Problem`, or its import path `package.module:builder`; or
             any `torch.nn.Module`, which is trained in place and ends with the chosen epoch's weights.
+            With `folds`, each fold trains a copy of it.
         loss: the name of one of the task's losses; or a function of the model's outputs and the targets, or its
             import path. If the function has an argument `images`, it is also given the images, from 0 to 1.
         teacher: a network whose outputs the model learns too, and which is left as it is. A run, its folder or its
@@ -96,7 +108,10 @@ def train(
     # The library's models and losses use every parameter, which spares DDP a search for those that have no gradient.
     find_unused = not request.info.is_builtin or request.loss_function is not None
     with nullcontext() if request.info.module is None else keeping_modes(request.info.module):
-        folder = launch(partial(train_in_process, request, progress, started), device, devices, find_unused)
+        if request.config.folds and request.config.fold is None:
+            folder = launch(partial(cross_validate, request, progress), device, devices, find_unused)
+        else:
+            folder = launch(partial(train_in_process, request, progress, started), device, devices, find_unused)
         info = (
             request.task.bind_model(model_info(read_config(folder)["model"])) if request.chooses_model else request.info
         )

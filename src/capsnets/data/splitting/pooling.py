@@ -9,6 +9,7 @@ from capsnets.data.annotations import Annotations
 from capsnets.data.images.stores import ImageFiles, ImageStore
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.readers.detection.boxes import Boxes
+from capsnets.data.readers.multilabel.tags import Tags
 from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.records import Images, Records
 from capsnets.data.source import Source
@@ -51,8 +52,11 @@ def with_validation_pooled(source: Source) -> Source:
         column: np.concatenate([part.groups.get(column, np.full(len(part.labels), "")) for part in (train, validation)])
         for column in {**train.groups, **validation.groups}
     }
-    if train.annotations and validation.annotations:
-        annotations = _join_annotations(train.annotations, validation.annotations.with_classes(classes))
+    if isinstance(train.annotations, Tags) and isinstance(validation.annotations, Tags):
+        marks = [part.with_classes(classes).marks for part in (train.annotations, validation.annotations)]
+        pooled = Tags(np.concatenate(marks), classes, train.annotations.origin).records(images)
+    elif train.annotations and validation.annotations:
+        annotations = _join_annotations(*(part.with_classes(classes) for part in (train.annotations, validation.annotations)))
         pooled = Records(images, np.concatenate([train.labels, validation.labels]), annotations=annotations)
     else:
         pooled = Records(images, np.concatenate([index_labels(source, split, classes) for split in _POOLED]), classes)

@@ -52,7 +52,8 @@ def _recorded_rows(
         if np.isin(fingerprints, record.trained).any():
             raise ValueError(
                 f"{source.location} has no {split} files, and no images that the model held out for that. "
-                "Give other data, or ask for the split train."
+                "Give other data, or ask for the split train. A cross-validation has its out-of-fold scores in "
+                "metrics.json."
             )
         raise ValueError(
             f"{source.location} has no {split} files, and is not the data that the model was trained on. "

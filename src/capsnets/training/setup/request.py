@@ -144,7 +144,7 @@ def _check_signature(name: str, function: LossFunction) -> None:
 def _load_base(given: dict[str, Any], info: ModelInfo | None) -> Predictor:
     """The model that is fine-tuned. A registered name must be that model's."""
     users_model = info.without_side_effects() if info is not None and is_user_code(info.name) else None
-    base = weights.load(given["weights"], "cpu", model=users_model)
+    base = weights.load(weights.find_weights(given["weights"]), "cpu", model=users_model)
     name = base.model.problem.model_name
     if given.get("model", name) != name:
         raise ValueError(f"The weights {given['weights']} are a {name}'s, so they cannot start a {given['model']}.")

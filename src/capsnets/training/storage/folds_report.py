@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from capsnets.data.files.listing import OUTPUT_MARK
 from capsnets.data.splits import Split
 from capsnets.deploy.ensemble import fold_folder
 from capsnets.tasks import Task
@@ -18,24 +19,24 @@ from capsnets.utils.files import write_atomically
 from capsnets.utils.html import figure_url, render
 
 
-def write_folds_report(
-    folder: Path, task: Task, metrics: dict[str, Any], pooled: ReportInputs, tested: ReportInputs | None
-) -> None:
+def write_folds_report(folder: Path, metrics: dict[str, Any], tested: list[tuple[Task, ReportInputs]]) -> None:
     """Write both files.
 
     Args:
         metrics: as in `metrics.json`.
-        pooled: the folds' test splits, one after another.
-        tested: the average of the models on the data's own test split, if it has one.
+        tested: the folds' test splits, one after another; then any test split that the data has of its own.
     """
+    task, pooled = tested[0]
+    (folder / OUTPUT_MARK).touch()  # so that its table is never taken for labels
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
-        section, test_section = task.report(pooled), tested and task.report(tested)
-    if section:
+        sections = [task.report(inputs) for task, inputs in tested]
+    if section := sections[0]:
         folds = [fold for fold, results in enumerate(metrics["folds"], 1) for _ in range(results["test"]["count"])]
         tables = [_with_folds(section.table, pooled.split, folds)]
-        if tested and test_section:
-            tables.append(_with_folds(test_section.table, tested.split, ["test"] * len(tested.split)))
+        if len(tested) > 1 and sections[1]:
+            split = tested[1][1].split
+            tables.append(_with_folds(sections[1].table, split, ["test"] * len(split)))
         write_predictions(folder / PREDICTIONS_FILE, _one_after_another(tables))
 
     histories = [Checkpoint.load(fold_folder(folder, fold + 1)).history for fold in range(len(metrics["folds"]))]
@@ -47,7 +48,7 @@ def write_folds_report(
         settings={name: value for name, value in read_config(folder).items() if value is not None},
         task=task,
         results=metrics,
-        has_test=tested is not None,
+        has_test=len(tested) > 1,
         group_columns=list(pooled.split.group_columns),
         group_count=number_groups(pooled.split.groups()).max() + 1,
         metrics={"test": metrics["out_of_fold"]},
