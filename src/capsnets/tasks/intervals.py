@@ -7,7 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 _TAIL = 0.025
-_PRIOR_ERRORS = 1.0
+_MAX_LOG_FACTOR = 100.0  # keeps a bound finite, which JSON needs
+_PRIOR_ERRORS = 0.25
+"""The groups' sizes alone count for as much, in the variance, as this many groups that are wrong."""
+_FEW_EVENTS = 3
+_ROUNDING_VARIANCE = 1e-20
 
 
 class Statistic(NamedTuple):
@@ -85,29 +89,49 @@ def confidence_intervals(statistic: Statistic, groups: np.ndarray) -> dict[str, 
 
 
 def wilson_interval(fraction: float, size: float) -> tuple[float, float]:
-    """For a `fraction` of `size` independent trials."""
-    from scipy.special import ndtri
+    """For a `fraction` of `size` independent trials.
 
+    With up to three successes or failures the near end is Poisson's (Brown, Cai and DasGupta, 2001). Wilson's own
+    would hold a fraction close to 0 or 1 as seldom as 84% of the time.
+    """
+    return _wilson_low(fraction, size), 1 - _wilson_low(1 - fraction, size)
+
+
+def _wilson_low(fraction: float, size: float) -> float:
+    from scipy.special import gammaincinv, ndtri  # slow to import
+
+    if fraction <= 0:
+        return 0.0
     extra = float(ndtri(_TAIL)) ** 2 / size
     half = math.sqrt(extra * (fraction * (1 - fraction) + extra / 4))
-    return max(0.0, (fraction + extra / 2 - half) / (1 + extra)), min(1.0, (fraction + extra / 2 + half) / (1 + extra))
+    low = fraction**2 / (fraction + extra / 2 + half)
+    if round(fraction * size, 6) <= _FEW_EVENTS:
+        return min(low, float(gammaincinv(fraction * size, 2 * _TAIL)) / size)
+    return low
 
 
-def student_quantile(count: int) -> float:
+def student_quantile(count: float) -> float:
     """The half-width of a 95% interval, in standard errors, for a mean of `count` values."""
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # slow to import
 
     return float(stdtrit(count - 1, 1 - _TAIL))
 
 
 def _effective_size(estimate: Estimate, weights: np.ndarray | None, numbers: np.ndarray) -> float:
+    """The number of independent trials whose fraction would vary as much. For a plain share of images it is theirs."""
     fraction, variance, parts = estimate
     spread = fraction * (1 - fraction)
-    if weights is None:
-        return spread / variance * (1.96 / student_quantile(parts)) ** 2 if variance > 1e-18 < spread else parts
+    if weights is None or not weights.any():
+        if min(spread, variance) < _ROUNDING_VARIANCE:
+            return int(numbers.max()) + 1
+        return spread / variance * (student_quantile(math.inf) / student_quantile(parts)) ** 2
     shares = np.bincount(numbers, weights) / weights.sum()
-    least = 1 / float(shares @ shares)
-    return (spread + _PRIOR_ERRORS / least) / (variance * (parts - 1) / parts + _PRIOR_ERRORS / least**2)
+    group_share = float(shares @ shares)  # with equal groups, one over their number
+    prior = _PRIOR_ERRORS * group_share
+    size = (spread + prior) / (variance * (parts - 1) / parts + prior * group_share)
+    # Where a few images weigh much, as those of a rare class do, the variance itself is unsure (Satterthwaite).
+    degrees = group_share**2 / float((shares**4).sum())
+    return size * (student_quantile(1 + int(np.count_nonzero(shares))) / student_quantile(1 + degrees)) ** 2
 
 
 def _unbounded_interval(estimate: Estimate, least: float) -> list[float]:
@@ -115,5 +139,5 @@ def _unbounded_interval(estimate: Estimate, least: float) -> list[float]:
     distance = estimate.value - least
     if not 0 < distance < math.inf:
         return [max(least, estimate.value - half), estimate.value + half]
-    factor = math.exp(half / distance)
+    factor = math.exp(min(half / distance, _MAX_LOG_FACTOR))
     return [least + distance / factor, least + distance * factor]
