@@ -35,7 +35,11 @@ def test_evaluate(run, capsys):
     main(["evaluate", str(run.folder), "--json"])
     assert json.loads(capsys.readouterr().out) == run.metrics["test"]
     main(["evaluate", str(run.folder), "--split", "validation"])
-    assert re.search(r"Accuracy 100.00%.* on 15 images.*\n2 +100.00% +100.00% +5\n", capsys.readouterr().out, re.DOTALL)
+    assert re.search(
+        r"Accuracy 100.00% \(95% interval 79.61% to 100.00%\).* on 15 images.*\n2( +100.00%){5} +5\n",
+        capsys.readouterr().out,
+        re.DOTALL,
+    )
 
 
 def test_predict_prints_json_lines(run, capsys):

@@ -51,7 +51,8 @@ def test_transparent_parts_are_white(run):
 def test_scores_are_the_models_on_normalized_images(run):
     predictor = capsnets.load(run, "cpu")
     (mean,), (std,) = predictor.preprocessing.mean, predictor.preprocessing.std
-    expected = predictor.model((torch.from_numpy(IMAGES[0])[None, None] / 255 - mean) / std).softmax(1).max()
+    logits = predictor.model((torch.from_numpy(IMAGES[0])[None, None] / 255 - mean) / std)
+    expected = (logits / predictor.task.calibration["temperature"]).softmax(1).max()
     assert predictor.predict(IMAGES[0])[0].score == pytest.approx(expected.item(), abs=1e-5)
 
 

@@ -7,7 +7,6 @@ from capsnets.models.base.classifier import Classifier
 from capsnets.models.base.network import Problem
 from capsnets.tasks import ImageInfo, PostprocessOptions, get_task
 from capsnets.tasks.classification.loss import image_losses
-from capsnets.tasks.classification.metrics import classification_metrics
 
 
 def classifier(score_kind):
@@ -16,18 +15,16 @@ def classifier(score_kind):
 
 def test_metrics_of_a_worked_example():
     predicted, labels = torch.tensor([0, 0, 0, 1, 0, 0]), torch.tensor([0, 0, 0, 0, 1, 2])
-    metrics = classification_metrics(math.log(7) * torch.eye(4)[predicted], labels, "abcd")
-    assert metrics == {
-        "accuracy": 0.5,
-        "balanced_accuracy": 0.25,
-        "loss": pytest.approx(-(math.log(0.7) + math.log(0.1)) / 2),
-        "count": 6,
-        "per_class": {
-            "a": {"precision": 0.6, "recall": 0.75, "count": 4},
-            "b": {"precision": 0.0, "recall": 0.0, "count": 1},
-            "c": {"precision": None, "recall": 0.0, "count": 1},
-            "d": {"precision": None, "recall": None, "count": 0},
-        },
+    batches = [(math.log(7) * torch.eye(4)[predicted], labels)]
+    metrics = get_task("classification").compute_metrics(batches, tuple("abcd"))
+    assert [metrics[key] for key in ("accuracy", "balanced_accuracy", "count")] == [0.5, 0.25, 6]
+    assert metrics["loss"] == pytest.approx(-(math.log(0.7) + math.log(0.1)) / 2)
+    assert metrics["ece"] == pytest.approx(0.7 - 0.5)
+    assert metrics["per_class"] == {
+        "a": {"precision": 0.6, "recall": 0.75, "specificity": 0.0, "f1": 2 / 3, "auc": 0.375, "count": 4},
+        "b": {"precision": 0.0, "recall": 0.0, "specificity": 0.8, "f1": 0.0, "auc": pytest.approx(0.4), "count": 1},
+        "c": {"precision": None, "recall": 0.0, "specificity": 1.0, "f1": 0.0, "auc": 0.5, "count": 1},
+        "d": {"precision": None, "recall": None, "specificity": 1.0, "f1": None, "auc": None, "count": 0},
     }
 
 

@@ -3,6 +3,7 @@ import csv
 import io
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 from PIL import Image
@@ -43,14 +44,16 @@ def test_the_page_stands_alone_shows_the_mistakes_and_keeps_names_as_text(tiny, 
     run = capsnets.train(**tiny | {"data": "photos", "epochs": 10})
 
     page = Page(run.folder / "report.html")
-    curves, mistake = page.sources
+    roc, mistake, curves = page.sources
     assert curves.startswith("data:image/svg+xml;base64,")
+    figure = ElementTree.fromstring(base64.b64decode(roc.removeprefix("data:image/svg+xml;base64,")))
+    assert any(text.startswith(f"{NAMES[1]} (AUC ") for text in figure.itertext())
     assert np.array_equal(
         Image.open(io.BytesIO(base64.b64decode(mistake.removeprefix("data:image/png;base64,")))).convert("L"), images[4]
     )
     assert f"test/{NAMES[0]}/004.png" in page.text
     _, classes, matrix, _ = page.tables
-    assert classes[1:] == [
+    assert [[name, *cells] for name, _, _, _, *cells in classes[1:]] == [
         [NAMES[0], "100.0%", "75.0%", "4"],
         [NAMES[1], "66.7%", "100.0%", "2"],
         [NAMES[2], "100.0%", "100.0%", "3"],

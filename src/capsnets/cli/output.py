@@ -46,5 +46,7 @@ def print_metrics(metrics: dict[str, Any], task: "Task") -> None:
         if metrics.get(key) is not None
     ]
     print_table(("metric", "value", "95% interval"), rows)
+    if intervals and metrics.get("groups", metrics["count"]) < metrics["count"]:
+        print(f"The intervals count whole groups, of which there are {metrics['groups']:,}.")
     for remark in task.remarks(metrics):
         print(printable(remark))

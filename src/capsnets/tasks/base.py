@@ -18,7 +18,7 @@ from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.models import ModelInfo, Problem
 from capsnets.settings import AugmentationSettings, TrainConfig
-from capsnets.tasks.intervals import Statistic, confidence_intervals
+from capsnets.tasks.intervals import Statistic, confidence_intervals, number_groups
 from capsnets.tasks.report import ReportInputs, ReportSection
 from capsnets.utils.text import percent
 
@@ -254,8 +254,11 @@ class Task(ABC):
         return {} if statistic is None else confidence_intervals(statistic, groups)
 
     def measure(self, batches: list[Any], classes: tuple[str, ...], groups: np.ndarray) -> dict[str, Any]:
-        """A split's entry in `metrics.json`: `compute_metrics`, with the `intervals`."""
-        return self.compute_metrics(batches, classes) | {"intervals": self.compute_intervals(batches, classes, groups)}
+        """A split's entry in `metrics.json`: `compute_metrics`, with the number of `groups` and the `intervals`."""
+        return self.compute_metrics(batches, classes) | {
+            "groups": int(number_groups(groups).max()) + 1,
+            "intervals": self.compute_intervals(batches, classes, groups),
+        }
 
     def deciding_metric(self, config: TrainConfig) -> str:
         """The one of the first two `metrics` by which the epoch is chosen."""

@@ -166,8 +166,11 @@ class Classification(Task):
 
     def remarks(self, metrics: dict[str, Any]) -> list[str]:
         if (positive := metrics.get("positive_class")) is None:
-            return ["The AUC, F1, sensitivity and specificity are means over the classes, each against the rest."]
-        return [f'The positive class is "{positive}". For the other, sensitivity and specificity change places.']
+            return ["Balanced accuracy, AUC, F1, sensitivity and specificity are means over the classes."]
+        return [
+            "Balanced accuracy and F1 are means over both classes.",
+            f'The positive class is "{positive}". For the other, sensitivity and specificity change places.',
+        ]
 
     def to_json(self, result: Prediction) -> dict[str, Any]:
         embedding = {} if result.embedding is None else {"embedding": result.embedding.tolist()}

@@ -1,5 +1,6 @@
 """What a person looks at after a run: one self-contained page, and a table of the test images."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -39,11 +40,18 @@ def write_report(
         task=task,
         metrics=metrics,
         history=checkpoint.history,
-        curves=_curves(checkpoint.history, metrics["epoch"], list(task.metrics.values())),
+        curves=_curves(_from_probe(checkpoint, list(task.metrics)), metrics["epoch"], list(task.metrics.values())),
         classes=predictor.classes,
         **(section.values if section else {}),
     )
     write_atomically(folder / REPORT_FILE, page.encode())
+
+
+def _from_probe(checkpoint: Checkpoint, keys: list[str]) -> list[EpochRecord]:
+    """The history, after epoch 0 if the run started as a linear probe."""
+    if not (probe := checkpoint.probe):
+        return checkpoint.history
+    return [EpochRecord(0, math.nan, probe["loss"], probe[keys[0]], probe[keys[1]], 0.0), *checkpoint.history]
 
 
 def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) -> str:
@@ -51,7 +59,7 @@ def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) ->
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     figure = Figure((9, 3))
-    figure.subplots_adjust(0.07, 0.16, 0.99, 0.9)  # a layout engine would draw it twice
+    figure.subplots_adjust(0.07, 0.16, 0.99, 0.9, 0.24)  # a layout engine would draw it twice
     epochs = [record.epoch for record in history]
     panels = {
         "Loss": {"training": "train_loss", "validation": "validation_loss"},
