@@ -22,7 +22,7 @@ from capsnets.models import ModelSource
 from capsnets.settings import DataSettings
 from capsnets.studies.comparison.paired import Scores
 from capsnets.tasks import Task
-from capsnets.tasks.predictions import fingerprint_cells, read_predictions
+from capsnets.tasks.predictions import read_predictions
 from capsnets.training.cross_validation import evaluate_out_of_fold, held_out, join_splits
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.evaluation import decode_split, evaluate_batches, open_split
@@ -95,8 +95,9 @@ def _recorded_groups(run: str | os.PathLike[str], fingerprints: np.ndarray) -> n
     """The run's predictions file keeps the groups that were given in Python, which its data does not have."""
     path = Path(run).expanduser() / PREDICTIONS_FILE
     columns = read_predictions(path).columns if path.is_file() else {}
-    group_of = dict(zip(columns.get("fingerprint", ()), columns.get("group", ()), strict=False))
-    return np.array([group_of.get(cell, "") for cell in fingerprint_cells(fingerprints)], str)
+    rows = zip(columns.get("fingerprint", ()), columns.get("group", ()), strict=False)
+    group_of = {int(cell.removeprefix("x"), 16): group for cell, group in rows}
+    return np.array([group_of.get(value, "") for value in fingerprints.view(np.uint64).tolist()], str)
 
 
 def shared_groups(runs: Sequence[Tested]) -> np.ndarray:
