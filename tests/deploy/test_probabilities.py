@@ -57,7 +57,7 @@ def test_the_file_gives_the_metrics_again_and_has_the_groups(run):
 def test_copies_of_an_image_are_one_group(run):
     rows = [0, 1, 0, 2]
     assert capsnets.evaluate(run, {"test": (IMAGES[rows], LABELS[rows])}, predictions="copies.csv")["groups"] == 3
-    assert read_predictions(Path("copies.csv")).groups.tolist() == ["image 0", "", "image 0", ""]
+    assert read_predictions(Path("copies.csv")).groups.tolist() == ["item 0 of the test data", ""] * 2
 
 
 def test_the_command_prints_probabilities_and_embeddings(run, capsys):

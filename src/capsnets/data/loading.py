@@ -17,6 +17,7 @@ from capsnets.data.images.survey import choose_levels, survey
 from capsnets.data.labels import find_classes, index_labels
 from capsnets.data.limits import check_image_size
 from capsnets.data.patches import cut_patches
+from capsnets.data.readers.multilabel.tags import Tags
 from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.data.records import Records
 from capsnets.data.source import Source
@@ -154,7 +155,7 @@ def load_split(
     """
     records = source.splits[split]
     whole = _decode(records, targets, image_format, in_memory, workers, source.bad)
-    if in_memory and isinstance(whole.annotations, Masks) and not image_format.tiled:
+    if in_memory and isinstance(whole.annotations, Masks | Tags) and not image_format.tiled:
         whole = _holding_masks(whole)
     records = records._replace(fingerprints=whole.all_fingerprints)
     return source._replace(splits=source.splits | {split: records}), whole

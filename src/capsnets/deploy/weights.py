@@ -19,6 +19,7 @@ from capsnets.data.images.preprocessing import Preprocessing
 from capsnets.data.splitting.format_1 import Format1Record
 from capsnets.data.splitting.training_record import TrainingRecord
 from capsnets.deploy.devices import choose_device
+from capsnets.deploy.ensemble import combine, find_folds
 from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelInfo, ModelSource, model_info, resolve_model
 from capsnets.models.limits import TooLargeError, limit_parameters
@@ -98,10 +99,13 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
     """Open a trained model. Loading runs no code from the file, and imports nothing that the file names.
 
     Args:
-        run: a run folder, a weights file, or the name of a shipped model.
+        run: a run folder, a weights file, or the name of a shipped model. A cross-validation gives the average of its
+            folds' models.
         device: "auto", "cpu", "cuda" or "cuda:1".
         model: if the network is your own, its builder, that builder's import path, or a module to load into.
     """
+    if members := load_folds(run, device, model=model):
+        return combine(members)
     target = choose_device(device)
     path = find_weights(run)
     if model is None and isinstance(run, RunFolder):
@@ -126,6 +130,15 @@ def load(run: str | os.PathLike[str], device: str = "auto", *, model: ModelSourc
     return predictor
 
 
+def load_folds(run: str | os.PathLike[str], device: str, *, model: ModelSource | None = None) -> list[Predictor]:
+    """The model of each fold of a cross-validation, or none for any other `run`. A given module is copied."""
+    if not (folds := find_folds(run)):
+        return []
+    model = run.info if model is None and isinstance(run, RunFolder) else model
+    info = None if model is None else resolve_model(model).without_side_effects()
+    return [load(fold, device, model=info) for fold in folds]
+
+
 def _check_shapes(model: nn.Module, tensors: dict[str, Tensor]) -> None:
     """`load_state_dict` would overwrite all the user's weights that fit before it raised for the others."""
     state = model.state_dict(keep_vars=True)
@@ -138,12 +151,12 @@ def _check_shapes(model: nn.Module, tensors: dict[str, Tensor]) -> None:
 
 def task_of_run(run: str | os.PathLike[str]) -> Task:
     """The task of a run that `load` can open, without building its model."""
-    return _stored_task(_read_description(find_weights(run)))
+    return _stored_task(_read_description(find_weights(run, any_fold=True)))
 
 
 def tile_size_of_run(run: str | os.PathLike[str]) -> tuple[int, int] | None:
     """The height and width of the patches on which a run was trained, or `None` if its images were resized."""
-    preprocessing = Preprocessing.from_json(_read_description(find_weights(run))["preprocessing"])
+    preprocessing = Preprocessing.from_json(_read_description(find_weights(run, any_fold=True))["preprocessing"])
     return preprocessing.size if preprocessing.tiled else None
 
 
@@ -202,8 +215,12 @@ def checksum_of(description: dict[str, Any], tensors: dict[str, Tensor]) -> int:
     return checksum
 
 
-def find_weights(run: str | os.PathLike[str]) -> Path:
-    path = Path(run).expanduser()
+def find_weights(run: str | os.PathLike[str], any_fold: bool = False) -> Path:
+    """A run's weights file. A cross-validation has several, and is refused unless `any_fold` will do."""
+    folds = find_folds(run)
+    if folds and not any_fold:
+        raise ValueError(f"{os.fspath(run)} has a model for each fold, but this takes one. Give such as {folds[0]}.")
+    path = folds[0] if folds else Path(run).expanduser()
     shipped = {file.stem: file for file in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
     if not path.exists() and os.fspath(run) in shipped:
         return shipped[os.fspath(run)]

@@ -18,6 +18,7 @@ from capsnets.data.source import Source
 from capsnets.data.splits import Split
 from capsnets.models import ModelInfo, Problem
 from capsnets.settings import AugmentationSettings, TrainConfig
+from capsnets.tasks.ensembling import Ensembling
 from capsnets.tasks.intervals import Statistic, confidence_intervals, number_groups
 from capsnets.tasks.report import ReportInputs, ReportSection
 from capsnets.utils.text import percent
@@ -129,6 +130,8 @@ class Task(ABC):
     """Whether a result printed as JSON or CSV is incomplete without the pictures of `draw`."""
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
     """Of an exported model."""
+    ensembling: ClassVar[type[Ensembling]] = Ensembling
+    """How the models of a cross-validation are averaged, and their results pooled."""
 
     calibration: Mapping[str, Any] = {}
     """What `calibrate` found for the predictor that holds this task. It is empty in training, without a validation
@@ -245,6 +248,13 @@ class Task(ABC):
             return {key: metrics[key] for key in self.metrics}
 
         return Statistic(compute)
+
+    def hits(self, batches: list[Any]) -> dict[str, np.ndarray]:
+        """For each metric that is the share of the images that are right, which those are: bool `[images]`.
+
+        A comparison of runs has an exact test for such a metric.
+        """
+        return {}
 
     def compute_intervals(
         self, batches: list[Any], classes: tuple[str, ...], groups: np.ndarray

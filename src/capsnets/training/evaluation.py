@@ -105,7 +105,7 @@ def open_split(
 
     `options` are `DataSettings`.
     """
-    trained = read_config(weights.find_weights(run).parent)
+    trained = read_config(weights.find_weights(run, any_fold=True).parent)
     record = predictor.record
     if data is None and not isinstance(trained.get("data"), str):
         raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
@@ -121,11 +121,11 @@ def open_split(
 
     if isinstance(record, format_1.Format1Record) and not include_trained:
         (files, rows), row_notes = format_1.choose_part(source, split, record, is_training_data)
-        source, whole = _decode(source, files, predictor)
+        source, whole = decode_split(source, files, predictor)
     else:
         as_given, source = source, with_test_split(source)
         files = choose_files(source, split)
-        source, whole = _decode(source, files, predictor)
+        source, whole = decode_split(source, files, predictor)
         has_validated_images = (
             isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
         )
@@ -134,7 +134,7 @@ def open_split(
         asks_for_renamed_split = split in as_given.splits and split not in source.splits
         if asks_for_renamed_split and (include_trained or not has_validated_images):
             files = "validation"
-            source, whole = _decode(as_given, files, predictor)
+            source, whole = decode_split(as_given, files, predictor)
         rows = np.arange(len(whole))
         row_notes = []
         if isinstance(record, TrainingRecord) and not include_trained:
@@ -145,7 +145,7 @@ def open_split(
     return whole.select(torch.from_numpy(rows[whole.fingerprints[rows] != UNREADABLE]))
 
 
-def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
+def decode_split(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
     image_format = predictor.preprocessing.image_format
     count = len(source.splits[files].labels)
     holds = image_format.bytes_of(count) <= _HELD_BYTES

@@ -24,7 +24,7 @@ from capsnets.training.engine.time_limit import TimeLimit
 from capsnets.training.engine.trainer import Trainer
 from capsnets.training.evaluation import evaluate_batches, evaluate_split, report_inputs
 from capsnets.training.setup.overview import overview
-from capsnets.training.setup.preparation import Preparation, prepare
+from capsnets.training.setup.preparation import Preparation, prepare, settings_to_store
 from capsnets.training.setup.request import LossFunction, Request
 from capsnets.training.setup.teacher import frozen_teacher
 from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
@@ -51,18 +51,16 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
     prepared = prepare(request, saved, cluster, say)
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
-    config, source, splits, predictor, checkpoint, _, _, needs_probe = prepared
+    config, source, splits, predictor, checkpoint, _, _, needs_probe, _ = prepared
     teacher = None if request.teacher is None else frozen_teacher(request.teacher, predictor, cluster.device)
     objective = _make_objective(prepared, cluster, request.loss_function, teacher)
     limit = None
     if config.time_limit is not None:
         limit = TimeLimit(to_seconds(config.time_limit), started, may_lengthen="epochs" not in request.given)
 
-    # These depend on the data or the machine, so they are stored as they were given: the config may be used elsewhere.
-    as_given = {"flip": request.given.get("flip"), "background": request.given.get("background"), "devices": None}
     if limit and limit.may_lengthen:
-        as_given["epochs"] = checkpoint.settings["epochs"] = None
-    claim = claim_folder(config.to_dict() | as_given, source.name, request.resuming)
+        checkpoint.settings["epochs"] = None
+    claim = claim_folder(settings_to_store(request, config), source.name, request.resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
         if source.bad.skipped:

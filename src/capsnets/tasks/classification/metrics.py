@@ -123,14 +123,15 @@ def _linearized_auc(probabilities: np.ndarray, labels: np.ndarray) -> Callable[[
         shares = placements(class_scores(probabilities, index), is_positive)
         areas.append(shares[is_positive].mean())
         as_positive[is_positive] = shares[is_positive] - areas[-1]
-        as_negative += np.where(is_positive, 0, shares - areas[-1])
+        as_negative += np.where(is_positive, 0, shares - areas[-1]) / (~is_positive).sum()
     area = statistics.fmean(areas)
 
     def auc_of(indices: np.ndarray) -> float:
         kept = labels[indices]
-        sizes = np.bincount(kept)[kept]  # an image is a negative of the other classes, which are taken to be alike
-        negatives = len(kept) - (len(kept) - sizes) / (len(present) - 1)
-        return area + float((as_positive[indices] / sizes + as_negative[indices] / negatives).sum()) / len(present)
+        of_positives = (as_positive[indices] / np.bincount(kept)[kept]).sum()
+        if probabilities.shape[1] == 2:  # each class's positives are the other's negatives
+            return area + float(of_positives)
+        return area + float(of_positives + as_negative[indices].sum() * len(labels) / len(kept)) / len(present)
 
     return auc_of
 
