@@ -18,8 +18,9 @@ import capsnets
 from capsnets.cli import main
 from capsnets.models import Classifier, Problem
 from capsnets.tasks.classification.embeddings import embed
-from capsnets.tasks.predictions import probability_titles, read_predictions, write_predictions
+from capsnets.tasks.predictions import probability_cells, probability_titles, read_predictions, write_predictions
 from tests.files import stripes
+from tests.forms import SMALL
 
 IMAGES, LABELS = stripes(30, seed=1)  # the test split of `run`
 PIXELS = torch.from_numpy(IMAGES)[:, None].float()
@@ -98,6 +99,20 @@ def test_a_cnns_embedding_is_what_its_last_layer_is_given(end):
     torch.testing.assert_close(embed(model, PIXELS), network[:2](PIXELS).mean((2, 3)))
 
 
+@pytest.mark.parametrize(("name", "shape"), [("gcaps", (3, 2)), ("sr_capsnet", (4, 16)), ("fastnet", (12,))])
+def test_models_whose_ends_are_unusual_have_embeddings(name, shape):
+    model = capsnets.create_model(name, num_classes=3, in_channels=3, image_size=32, **SMALL[name]).eval()
+    with torch.no_grad(), capsnets.ops.use_kernels(False):
+        assert embed(model, torch.randn(2, 3, 32, 32)).shape == (2, *shape)
+
+
+@pytest.mark.slow
+def test_an_export_gives_the_probabilities_of_predict(run):
+    capsnets.export(run, "model.pt2")
+    exported = torch.export.load("model.pt2").module()(PIXELS).softmax(1).detach().numpy()
+    assert exported == pytest.approx(read_predictions(run.folder / "test_predictions.csv").probabilities, abs=1e-5)
+
+
 def test_older_weights_are_not_calibrated():
     predictor = capsnets.load(Path(__file__).with_name("version_2"))
     expected = predictor.scores(PIXELS[:1]).softmax(1).max().item()
@@ -115,6 +130,11 @@ def test_without_a_validation_split_nothing_is_calibrated_or_inherited(run, tiny
     tuned = capsnets.train(**tiny | {"weights": run.folder, "holdout": 0, "epochs": 1})
     assert (tuned.predictor.task.calibration, tuned.metrics["validation"]) == ({}, None)
     assert "not calibrated" in (tuned.folder / "report.html").read_text("utf-8")
+
+
+def test_the_probabilities_of_many_classes_keep_six_digits():
+    probabilities = np.append(np.random.default_rng(0).random(200) ** 9, [0, 1])
+    assert probability_cells(probabilities) == pytest.approx([float(f"{cell:.6g}") for cell in probabilities], 1e-12, 0)
 
 
 def test_odd_names_come_back_from_a_predictions_file():

@@ -37,8 +37,10 @@ def probability_titles(classes: Iterable[str]) -> list[str]:
 
 def probability_cells(probabilities: np.ndarray) -> list[float]:
     """One image's, from `[classes]`. They are exact, unless they are so many that six digits save much space."""
-    cells = probabilities.tolist()
-    return cells if len(cells) <= _MAX_EXACT_CLASSES else [float(f"{cell:.6g}") for cell in cells]
+    if len(probabilities) <= _MAX_EXACT_CLASSES:
+        return probabilities.tolist()
+    scales = 10 ** (5 - np.floor(np.log10(probabilities.clip(min=1e-300))))
+    return ((probabilities * scales).round() / scales).tolist()
 
 
 def with_identities(table: Iterable[Sequence[Any]], split: Split) -> Iterator[Sequence[Any]]:

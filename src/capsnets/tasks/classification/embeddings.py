@@ -7,17 +7,23 @@ from torch import Tensor, nn
 
 from capsnets.models import Classifier
 from capsnets.nn.layer import Layer
-from capsnets.utils.modules import first_tensor
+from capsnets.utils.modules import first_tensor, overrides
 
 
 def embed(model: Classifier, inputs: Tensor) -> Tensor:
     """Class capsules `[batch, classes, dim]` or features `[batch, features]`, of normalized `[batch, channels, H, W]`.
 
-    Without a read-out, the last layer that runs decides. A capsule layer gives its output. A linear layer or a
-    convolution gives its input, which for a convolution is averaged over the map.
+    Class capsules that have no poses give way to the capsules `[batch, capsules, dim]` that vote for them, averaged
+    over the map. In a model without class capsules, the last layer that runs decides. A capsule layer gives its
+    output. A linear layer gives its input, and a convolution the mean of its input over the map.
     """
-    if model.readout is not None:
-        return model.class_capsules(inputs).poses
+    if model.readout is None and not overrides(model, Classifier, "class_capsules"):
+        return _at_last_layer(model, inputs)
+    poses = model.class_capsules(inputs).poses
+    return poses if poses.shape[2] else first_tensor(model.features(inputs)).flatten(3).mean(3)
+
+
+def _at_last_layer(model: Classifier, inputs: Tensor) -> Tensor:
     last: list[Tensor] = []
 
     def keep(layer: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
