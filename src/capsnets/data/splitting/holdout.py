@@ -84,12 +84,12 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
 
 
 def divide_training_rows(
-    source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SEEN, rows: np.ndarray | None = None
+    source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SEEN, rows: np.ndarray | None = None, draw: int = 0
 ) -> dict[str, np.ndarray]:
     """Return the training files' `rows`, by default all, for "train" and for each split that the files lack.
 
     Whole units are drawn, in the order of their fingerprints. So the draw depends on no seed, name or order of files,
-    and a new image moves hardly any other.
+    and a new image moves hardly any other. Each number `draw` gives another order.
     """
     train = source.splits["train"]
     rows = np.arange(len(train.labels)) if rows is None else rows
@@ -99,7 +99,7 @@ def divide_training_rows(
     all_fingerprints = fingerprints_of(train)
     all_units = find_units(train._replace(fingerprints=all_fingerprints))
     _, units, sizes = np.unique(all_units[rows], return_inverse=True, return_counts=True)
-    keys = min_by_unit(all_fingerprints[rows], units)
+    keys = min_by_unit(all_fingerprints[rows] * (2 * draw + 1), units)  # An odd factor permutes them, as it overflows.
     strata = min_by_unit(rank_by_rarity(train.labels[rows]), units)  # A unit counts for its rarest class.
     order = np.lexsort((keys, strata))
     by_stratum = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
