@@ -6,10 +6,13 @@ from capsnets.data import source
 from capsnets.data.loading import LoadOptions, load_training_data
 from capsnets.data.readers.classification.reader import ClassificationReader
 from capsnets.data.readers.detection.reader import DetectionReader
+from capsnets.data.readers.multilabel.reader import MultilabelReader
 from capsnets.data.readers.segmentation.reader import SegmentationReader
 from capsnets.settings import DataSettings
 
-READERS = {reader.task: reader() for reader in (ClassificationReader, SegmentationReader, DetectionReader)}
+READERS = {
+    reader.task: reader() for reader in (ClassificationReader, MultilabelReader, SegmentationReader, DetectionReader)
+}
 
 
 def open_source(data, label_column=None, task="classification", groups=None, **settings):
