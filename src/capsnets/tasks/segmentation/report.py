@@ -1,29 +1,29 @@
 """A segmenter's best and worst cases."""
 
 import cv2
-import numpy as np
 
 from capsnets.data.readers.segmentation.masks import Masks
 from capsnets.tasks.drawing import class_color
 from capsnets.tasks.report import ReportInputs, ReportSection, worst_and_best_cases
 from capsnets.tasks.segmentation.drawing import draw_mask
-from capsnets.tasks.segmentation.metrics import image_scores
+from capsnets.tasks.segmentation.metrics import image_scores, join_batches, mean_distances
 from capsnets.utils.html import picture_url
 
 CASES = 8
 
 
 def report_section(inputs: ReportInputs) -> ReportSection:
-    overlaps = np.concatenate([batch.overlaps for batch in inputs.batches])
-    first_class = inputs.batches[0].first_class
+    overlaps, distances, _, _, first_class = join_batches(inputs.batches)
     scores = image_scores(overlaps, first_class)
     has_foreground = overlaps[:, 2, first_class:].sum(1) > 0  # an empty mask that is left empty shows nothing
     values = {
         "cases": worst_and_best_cases(inputs, scores, has_foreground, CASES, _draw_pair),
         "colors": [(name, class_color(index)) for index, name in enumerate(inputs.classes)][1:],
     }
-    rows = zip(inputs.split.origins(), scores.round(4).tolist(), strict=True)
-    return ReportSection([("image", "iou"), *rows], values)
+    dices = image_scores(overlaps, first_class, dice=True)
+    hd95s = ["" if distance is None else round(distance, 2) for distance in mean_distances(distances.T)]
+    rows = zip(inputs.split.origins(), scores.round(4).tolist(), dices.round(4).tolist(), hd95s, strict=True)
+    return ReportSection([("image", "iou", "dice", "hd95"), *rows], values)
 
 
 def _draw_pair(inputs: ReportInputs, index: int) -> list[str]:
