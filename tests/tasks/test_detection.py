@@ -9,17 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from sklearn.metrics import precision_recall_fscore_support
 from torchvision import ops
 
 import capsnets
 from capsnets.data.augment import draw_color_jitter, draw_warps, jitter_colors
 from capsnets.data.readers.detection.boxes import ImageBoxes
 from capsnets.settings import AugmentationSettings
-from capsnets.tasks import get_task
+from capsnets.tasks import ImageInfo, PostprocessOptions, get_task
 from capsnets.tasks.detection import anchors
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.detection.metrics import ScoredBoxes, box_metrics, match_boxes
+from capsnets.tasks.detection.matching import BatchMatches, MatchedBoxes, ScoredBoxes, match_boxes
+from capsnets.tasks.detection.metrics import RankedBoxes, box_metrics
 from capsnets.tasks.detection.results import non_max_suppression
+from capsnets.tasks.detection.threshold import best_threshold
 from tests.forms import SMALL
 
 
@@ -62,6 +65,9 @@ def test_average_precision_equals_pycocotools(seed):
         stage()
     metrics = box_metrics(judged, "abcd")
     assert [metrics["map"], metrics["map50"]] == pytest.approx(oracle.stats[:2], abs=1e-9)
+    part = box_metrics([judged[index] for index in (0, 2, 5)], "abcd")
+    computed = RankedBoxes(judged, 4).statistic().compute(np.array([0, 2, 5]))
+    assert computed == {key: part[key] for key in computed}
 
 
 def test_precision_and_recall_by_hand():
@@ -70,6 +76,64 @@ def test_precision_and_recall_by_hand():
     found = ScoredBoxes(corners[[0, 0, 3, 1]], np.array([0.9, 0.8, 0.7, 0.05]), np.zeros(4, int))
     metrics = box_metrics([match_boxes(found, truth)], "a")
     assert (metrics["precision"], metrics["recall"], metrics["per_class"]["a"]["count"]) == (1 / 2, 1 / 3, 3)
+
+
+def random_matches(generator, images=6):
+    """With tied scores, ignored detections, and a class that has no boxes."""
+    matches = []
+    for count in generator.integers(0, 9, images):
+        labels, outcomes = generator.integers(4, size=count), generator.choice([-1, 0, 1, 1], count)
+        outcomes[labels == 3] = -1
+        scores = (0.1 + 0.6 * generator.random(count) + 0.2 * (outcomes > 0)).round(1).astype(np.float32)
+        actual = np.r_[labels[outcomes > 0], generator.integers(3, size=1)]
+        matches.append(MatchedBoxes(scores, labels, np.tile(outcomes[:, None], 10), actual))
+    return matches
+
+
+def scikit_learns_scores(images, threshold):
+    """Each box is a sample, and -1 stands for no box."""
+    scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
+    right, wrong = (labels[(scores > threshold) & (outcomes[:, 0] == outcome)] for outcome in (1, -1))
+    missed = np.arange(4).repeat(np.bincount(actual, minlength=4) - np.bincount(right, minlength=4))
+    pair = np.r_[right, -np.ones_like(wrong), missed], np.r_[right, wrong, -np.ones_like(missed)]
+    return precision_recall_fscore_support(*pair, labels=np.unique(actual), average="macro", zero_division=0)[:3]
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**16))
+def test_the_threshold_has_the_best_f1(seed):
+    images = random_matches(np.random.default_rng(seed))
+    threshold = best_threshold(images)
+    metrics = box_metrics(images, "abcd", threshold)
+    found = [metrics[key] for key in ("precision_at_threshold", "recall_at_threshold", "f1")]
+    assert found == pytest.approx(scikit_learns_scores(images, threshold))
+    assert metrics["f1"] == pytest.approx(max(scikit_learns_scores(images, cut)[2] for cut in np.arange(0.05, 1, 0.1)))
+
+
+def test_no_threshold_is_stored_if_nothing_is_found():
+    for count in (0, 2):
+        image = MatchedBoxes(np.full(count, 0.5), np.zeros(count, int), -np.ones((count, 10)), np.zeros(1, int))
+        assert get_task("detection").calibrate([BatchMatches([image], 0.0)], ("a",), None) == {}
+
+
+@pytest.mark.parametrize(
+    ("calibration", "min_score", "count"), [({}, None, 2), ({"threshold": 0.5}, None, 1), ({"threshold": 0.5}, 0, 3)]
+)
+def test_predictions_take_the_stored_threshold_unless_one_is_given(calibration, min_score, count):
+    logits = torch.tensor([[5.0 + 20 * index, 5, 8, 8, 0, 0] for index in range(3)])
+    logits[:, 4] = torch.tensor([0.2, 0.3, 0.6]).logit()
+    task, options = get_task("detection"), PostprocessOptions(("a",), (64, 64), min_score)
+    (result,) = task.replace(calibration=calibration).postprocess(logits[None], [ImageInfo(None, (64, 64))], options)
+    assert len(result.boxes) == count
+
+
+def test_pooled_folds_keep_their_own_thresholds():
+    task, scores = get_task("detection"), np.array([0.6, 0.3], np.float32)
+    image = MatchedBoxes(scores, np.zeros(2, int), np.ones((2, 10)), np.zeros(2, int))
+    ensembling = task.ensembling([{"threshold": 0.5}, {"threshold": 0.2}])
+    batches, calibration = ensembling.pool([[BatchMatches([image], 0.0)]] * 2)
+    metrics = task.replace(calibration=calibration).compute_metrics(batches, ("a",))
+    assert (metrics["recall_at_threshold"], metrics["threshold"], calibration) == (0.75, None, {"threshold": 0.35})
 
 
 def literal_loss(candidates, targets, all_anchors, size):

@@ -79,6 +79,20 @@ def test_a_segmenter_learns_and_writes_masks_at_the_images_own_size(segmenter, c
         segmenter.predict("new", out="predictions")
 
 
+def test_a_segmenter_writes_calibrated_probability_maps(segmenter, capsys):
+    save(IMAGE, Path("a.png"))
+    main(["predict", str(segmenter.folder), "a.png", "--json", "--probability-maps"])
+    maps = np.load(json.loads(capsys.readouterr().out)["probabilities"])
+    predictor = segmenter.predictor
+    logits = predictor.scores(torch.from_numpy(IMAGE).permute(2, 0, 1)[None])[0]
+    np.testing.assert_allclose(maps, (logits / predictor.task.calibration["temperature"]).softmax(0), atol=1e-3)
+    (tiled,) = segmenter.predict(DOUBLED, tile=56, probability_maps=True)
+    assert (tiled.probabilities.argmax(0) == tiled.mask).all()
+    assert segmenter.predict(IMAGE)[0].probabilities is None
+    test = segmenter.metrics["test"]
+    assert all(test["intervals"][key][0] <= test[key] <= test["intervals"][key][1] for key in ("dice", "hd95"))
+
+
 def test_tiles_keep_the_scale_of_a_large_scene(segmenter):
     (result,) = segmenter.predict(np.tile(IMAGE, (5, 4, 1)), tile=56)
     assert (result.mask == np.tile(class_mask(IMAGE, BOXES), (5, 4))).mean() > 0.95
@@ -88,6 +102,8 @@ def test_tiles_keep_the_scale_of_a_large_scene(segmenter):
 def test_a_detector_learns_and_gives_boxes_in_the_images_own_pixels(detector, capsys):
     assert detector.metrics["test"]["map50"] > 0.85
     assert capsnets.evaluate(detector) == detector.metrics["test"]
+    assert detector.metrics["test"]["threshold"] == capsnets.load(detector).task.calibration["threshold"]
+    assert detector.metrics["test"]["intervals"]["f1"][0] < detector.metrics["test"]["f1"] > 0.7
     save(DOUBLED, Path("new.png"))
     main(["predict", str(detector.folder), "new.png", "--json", "--min-score", "0.05", "--out", "drawn"])
     result = json.loads(capsys.readouterr().out)

@@ -1,115 +1,118 @@
-"""Average precision as COCO defines it, with precision and recall at one score."""
+"""Average precision as COCO defines it, with precision, recall and F1 at fixed scores."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from capsnets.data.readers.detection.boxes import ImageBoxes
+from capsnets.tasks.detection.matching import IOU_THRESHOLDS, MIN_SCORE, MatchedBoxes
+from capsnets.tasks.intervals import Statistic
 from capsnets.tasks.metrics import mean_of, ratio
 
-IOU_THRESHOLDS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
-EVALUATION_SCORE = 0.001  # the least of the boxes that count
+RECALLS = np.linspace(0, 1, 101)
 PRECISION_RECALL_SCORE = 0.1  # at which the paper reads precision and recall
+_MAX_PARTS = 50
 
 
-class ScoredBoxes(NamedTuple):
-    """One image's detections, the best first."""
+class RankedBoxes:
+    """The detections of many images, sorted once, so that any part of the images is measured quickly.
 
-    corners: np.ndarray
-    """`[count, 4]`: left, top, right and bottom."""
-    scores: np.ndarray
-    labels: np.ndarray
-
-
-class MatchedBoxes(NamedTuple):
-    """One image's detections, each matched with the true boxes."""
-
-    scores: np.ndarray
-    labels: np.ndarray
-    outcomes: np.ndarray
-    """`[count, thresholds]`: 1 if right, -1 if wrong, and 0 if it found a box that does not count."""
-    actual: np.ndarray
-    """The classes of the boxes that count."""
-
-
-def match_boxes(found: ScoredBoxes, truth: ImageBoxes) -> MatchedBoxes:
-    """At each IoU threshold, each detection in turn takes the free box of its class that it overlaps most.
-
-    Difficult boxes and crowds are taken only if no other is left. A crowd can be taken again and again.
+    Args:
+        thresholds: the score that a detection must exceed to count for F1; one, or one for each image.
     """
-    is_counted = ~(truth.difficult | truth.crowd)
-    overlaps = _overlaps(found.corners, truth.corners, truth.crowd) * (found.labels[:, None] == truth.labels)
-    outcomes = np.full((len(overlaps), len(IOU_THRESHOLDS)), -1, np.int8)
-    free = np.ones((len(IOU_THRESHOLDS), len(is_counted)), bool)
-    for index in np.flatnonzero((overlaps >= IOU_THRESHOLDS[0]).any(1)):
-        is_candidate = free & (overlaps[index] >= IOU_THRESHOLDS[:, None])
-        # Adding 1 ranks the boxes that count above difficult ones and crowds.
-        ranks = np.where(is_candidate, overlaps[index] + is_counted, 0)
-        levels = np.flatnonzero(ranks.any(1))
-        taken = len(is_counted) - 1 - ranks[levels, ::-1].argmax(1)  # of equals the last, as in COCO's own code
-        outcomes[index, levels] = is_counted[taken]
-        free[levels, taken] = truth.crowd[taken]
-    return MatchedBoxes(found.scores, found.labels, outcomes, truth.labels[is_counted])
 
+    def __init__(self, images: Sequence[MatchedBoxes], classes: int, thresholds: ArrayLike = MIN_SCORE) -> None:
+        scores, labels, outcomes, self._actual = map(np.concatenate, zip(*images, strict=True))
+        self._everything = np.arange(len(images))
+        self._classes = classes
+        self._actual_images = self._everything.repeat([len(image.actual) for image in images])
+        order = np.lexsort((-scores, labels))
+        self._images = self._everything.repeat([len(image.scores) for image in images])[order]
+        scores, labels, outcomes = scores[order], labels[order], outcomes[order]
 
-def precision_curves(images: Sequence[MatchedBoxes], classes: int) -> list[np.ndarray | None]:
-    """For each class that has boxes, `[thresholds, recalls]`: the best precision at that recall or a higher one."""
-    scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
-    order = np.lexsort((-scores, labels))
-    curves = []
-    by_class = np.split(outcomes[order], np.bincount(labels, minlength=classes).cumsum()[:-1])
-    for class_outcomes, count in zip(by_class, np.bincount(actual, minlength=classes), strict=True):
-        right = (class_outcomes > 0).cumsum(0).T
-        counted = (class_outcomes != 0).cumsum(0).T
-        best = np.maximum.accumulate(np.pad(right / counted.clip(min=1), ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
-        rows = (row[np.searchsorted(hits / count, RECALLS)] for row, hits in zip(best, right, strict=True))
-        curves.append(np.stack(list(rows)) if count else None)
-    return curves
+        # Most detections are wrong at every IoU. They matter only by how many come before each of the others.
+        self._is_wrong = (outcomes < 0).all(1)
+        self._matched = np.flatnonzero(~self._is_wrong)
+        self._outcomes = np.ascontiguousarray(outcomes[self._matched].T)
+        self._class_starts = np.searchsorted(labels, np.arange(classes + 1))
 
+        limits = np.broadcast_to(np.asarray(thresholds, scores.dtype), len(images))[self._images]
+        self._confident = {}
+        for name, is_confident in (("", scores >= PRECISION_RECALL_SCORE), ("_at_threshold", scores > limits)):
+            rows = np.flatnonzero(is_confident & (outcomes[:, 0] != 0))
+            self._confident[name] = self._images[rows], labels[rows], outcomes[rows, 0] > 0
 
-def box_metrics(images: Sequence[MatchedBoxes], classes: Sequence[str]) -> dict[str, Any]:
-    """The overall scores are means over the classes that have boxes."""
-    scores, labels, outcomes, actual = map(np.concatenate, zip(*images, strict=True))
-    confident = np.where(scores >= PRECISION_RECALL_SCORE, outcomes[:, 0], 0)
-    right, counted, counts = (
-        np.bincount(chosen, minlength=len(classes)).tolist()
-        for chosen in (labels[confident > 0], labels[confident != 0], actual)
-    )
-    per_class = {
-        name: {
-            "map50": None if curve is None else float(curve[0].mean()),
-            "map": None if curve is None else float(curve.mean()),
-            "precision": ratio(hits, guesses),
-            "recall": ratio(hits, count),
-            "count": count,
+    def precision_curves(self, indices: np.ndarray | None = None) -> Iterator[np.ndarray | None]:
+        """For each class that has boxes, `[IoUs, recalls]`: the best precision at that recall or a higher one."""
+        is_kept = self._is_kept(indices)
+        kept = is_kept[self._images]
+        wrong_before = np.r_[0, (kept & self._is_wrong).cumsum()]
+        rows, outcomes = self._matched[kept[self._matched]], self._outcomes[:, kept[self._matched]]
+        starts = np.searchsorted(rows, self._class_starts).tolist()
+        for label, count in enumerate(self._count_boxes(is_kept).tolist()):
+            if not count:
+                yield None
+                continue
+            part = slice(starts[label], starts[label + 1])
+            is_right = outcomes[:, part] > 0
+            right = is_right.cumsum(1)
+            wrong = wrong_before[rows[part]] - wrong_before[self._class_starts[label]]
+            counted = (outcomes[:, part] != 0).cumsum(1) + wrong
+            by_hits = np.zeros((len(IOU_THRESHOLDS), count + 1))
+            by_hits[is_right.nonzero()[0], right[is_right]] = right[is_right] / counted[is_right]
+            best = np.maximum.accumulate(by_hits[:, ::-1], axis=1)[:, ::-1]
+            yield best[:, np.searchsorted(np.arange(count + 1) / count, RECALLS)]
+
+    def by_class(self, indices: np.ndarray | None = None) -> dict[str, list[Any]]:
+        """Each metric's value for each class, and the `count` of its boxes."""
+        is_kept = self._is_kept(indices)
+        counts = self._count_boxes(is_kept).tolist()
+        means = [None if curve is None else curve.mean(1) for curve in self.precision_curves(indices)]
+        columns: dict[str, list[Any]] = {
+            "map50": [None if by_iou is None else float(by_iou[0]) for by_iou in means],
+            "map": [None if by_iou is None else float(by_iou.mean()) for by_iou in means],
         }
-        for name, curve, hits, guesses, count in zip(
-            classes, precision_curves(images, len(classes)), right, counted, counts, strict=True
+        for name, (images, labels, is_right) in self._confident.items():
+            kept = is_kept[images]
+            right = np.bincount(labels[kept & is_right], minlength=self._classes).tolist()
+            guesses = np.bincount(labels[kept], minlength=self._classes).tolist()
+            columns[f"precision{name}"] = list(map(ratio, right, guesses))
+            columns[f"recall{name}"] = list(map(ratio, right, counts))
+            if name:
+                rows = zip(right, guesses, counts, strict=True)
+                columns["f1"] = [ratio(2 * hits, guessed + count) for hits, guessed, count in rows]
+        return columns | {"count": counts}
+
+    def statistic(self) -> Statistic:
+        """An image weighs in the intervals by its boxes, and the more the rarer their classes are."""
+        weights = np.bincount(self._actual_images, 1 / np.bincount(self._actual)[self._actual], len(self._everything))
+        return Statistic(
+            lambda indices: _class_means(self.by_class(indices)),
+            weights={key: weights for key in self.by_class() if key != "count"},
+            max_parts=_MAX_PARTS,
         )
+
+    def _is_kept(self, indices: np.ndarray | None) -> np.ndarray:
+        return np.isin(self._everything, self._everything if indices is None else indices)
+
+    def _count_boxes(self, is_kept: np.ndarray) -> np.ndarray:
+        return np.bincount(self._actual[is_kept[self._actual_images]], minlength=self._classes)
+
+
+def box_metrics(
+    images: Sequence[MatchedBoxes], classes: Sequence[str], thresholds: ArrayLike = MIN_SCORE
+) -> dict[str, Any]:
+    """The overall scores are means over the classes that have boxes. `thresholds` are as `RankedBoxes` takes them."""
+    columns = RankedBoxes(images, len(classes), thresholds).by_class()
+    per_class = {name: {key: values[label] for key, values in columns.items()} for label, name in enumerate(classes)}
+    return _class_means(columns) | {"count": len(images), "per_class": per_class}
+
+
+def _class_means(columns: dict[str, list[Any]]) -> dict[str, float]:
+    return {
+        key: mean_of([value or 0.0 for value in compress(values, columns["count"])]) or 0.0
+        for key, values in columns.items()
+        if key != "count"
     }
-    present = [entry for entry in per_class.values() if entry["count"]]
-    means = {
-        key: mean_of([entry[key] or 0.0 for entry in present]) or 0.0 for key in ("map50", "map", "precision", "recall")
-    }
-    return means | {"count": len(images), "per_class": per_class}
-
-
-def shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The area that each box of `first` `[m, 4]` has in common with each of `second` `[n, 4]`: `[m, n]`."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return sides.clip(min=0).prod(2)
-
-
-def _overlaps(found: np.ndarray, actual: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """IoU `[found, actual]`; with a crowd, the share of the detection that lies in it."""
-    shared = shared_areas(found, actual)
-    areas, actual_areas = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (found, actual))
-    return shared / (areas[:, None] + np.where(crowd, 0, actual_areas - shared)).clip(min=np.finfo(float).tiny)
-
-
-class BatchMatches(NamedTuple):
-    """What the metrics need of one batch. The loss is summed over its images."""
-
-    images: list[MatchedBoxes]
-    loss: float

@@ -6,8 +6,9 @@ import numpy as np
 
 from capsnets.data.readers.detection.boxes import Boxes
 from capsnets.tasks.detection.drawing import draw_boxes
-from capsnets.tasks.detection.metrics import RECALLS, MatchedBoxes, precision_curves
-from capsnets.tasks.detection.results import MIN_SCORE, Detected
+from capsnets.tasks.detection.matching import MatchedBoxes
+from capsnets.tasks.detection.metrics import RECALLS, RankedBoxes
+from capsnets.tasks.detection.results import Detected
 from capsnets.tasks.drawing import class_color
 from capsnets.tasks.report import ReportInputs, ReportSection, worst_and_best_cases
 from capsnets.utils.html import figure_url, picture_url
@@ -16,16 +17,14 @@ from capsnets.utils.text import printable
 CASES, MAX_NAMED_CURVES = 4, 12
 
 
-def report_section(inputs: ReportInputs) -> ReportSection:
-    images = [image for batch in inputs.batches for image in batch.images]
-    outcomes = [image.outcomes[image.scores > MIN_SCORE, 0] for image in images]
+def report_section(inputs: ReportInputs, images: list[MatchedBoxes], thresholds: list[float]) -> ReportSection:
+    outcomes = [image.outcomes[image.scores > limit, 0] for image, limit in zip(images, thresholds, strict=True)]
     right = np.array([(outcome == 1).sum() for outcome in outcomes])
     wrong = np.array([(outcome == -1).sum() for outcome in outcomes])
     missed = np.array([len(image.actual) for image in images]) - right
     f1_scores = np.where(right + wrong + missed, 2 * right / (2 * right + wrong + missed).clip(min=1), 1.0)
     values = {
         "precision_curves": _plot_curves(images, inputs.classes),
-        "min_score": MIN_SCORE,
         "cases": worst_and_best_cases(inputs, f1_scores, right > 0, CASES, _draw_pair),
     }
     rows = zip(inputs.split.origins(), right.tolist(), wrong.tolist(), missed.tolist(), strict=True)
@@ -51,7 +50,7 @@ def _plot_curves(images: list[MatchedBoxes], classes: tuple[str, ...]) -> str:
 
     figure = Figure((9, 4), layout="constrained")
     axes = figure.subplots()
-    by_class = enumerate(precision_curves(images, len(classes)))
+    by_class = enumerate(RankedBoxes(images, len(classes)).precision_curves())
     curves = {index: by_threshold[0] for index, by_threshold in by_class if by_threshold is not None}
     lines = list[Any]()
     names = list[str]()

@@ -8,10 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from capsnets.data.images.resizing import letterbox_scales
-from capsnets.tasks.detection.metrics import ScoredBoxes
+from capsnets.tasks.detection.matching import ScoredBoxes
 
-MIN_SCORE = 0.25
-"""Of the boxes that a user is given, unless they set another."""
 NMS_IOU = 0.6
 """Of the metrics, and of predictions unless the user sets another."""
 MAX_DETECTIONS = 300

@@ -17,16 +17,27 @@ from capsnets.data.readers.detection.boxes import Boxes
 from capsnets.data.readers.detection.reader import DetectionReader
 from capsnets.data.splits import Split
 from capsnets.models import Detector, Problem
-from capsnets.settings import AugmentationSettings
+from capsnets.settings import AugmentationSettings, TrainConfig
 from capsnets.tasks.base import ChoiceInputs, ImageInfo, LossContext, ModelChoice, PostprocessOptions, Task
 from capsnets.tasks.detection.anchors import refit_anchors
 from capsnets.tasks.detection.drawing import draw_boxes
+from capsnets.tasks.detection.ensembling import DetectorEnsembling
 from capsnets.tasks.detection.loss import detection_loss
-from capsnets.tasks.detection.metrics import EVALUATION_SCORE, BatchMatches, ScoredBoxes, box_metrics, match_boxes
+from capsnets.tasks.detection.matching import (
+    EVALUATION_SCORE,
+    MIN_SCORE,
+    BatchMatches,
+    MatchedBoxes,
+    ScoredBoxes,
+    match_boxes,
+)
+from capsnets.tasks.detection.metrics import RankedBoxes, box_metrics
 from capsnets.tasks.detection.report import report_section
-from capsnets.tasks.detection.results import MIN_SCORE, NMS_IOU, Detections, non_max_suppression
+from capsnets.tasks.detection.results import NMS_IOU, Detections, non_max_suppression
+from capsnets.tasks.detection.threshold import best_threshold
 from capsnets.tasks.detection.tiling import join_tiles
 from capsnets.tasks.encoders import ENCODER, ENCODER_REASON, count_images, epochs_to_see, suits_pretrained_encoder
+from capsnets.tasks.intervals import Statistic
 from capsnets.tasks.registry import register_task
 from capsnets.tasks.report import ReportInputs, ReportSection
 
@@ -37,15 +48,39 @@ _IMAGES_SEEN, _LEAST_EPOCHS = 4900, 12  # with a pretrained encoder
 class Detection(Task):
     name = model_task = "detection"
     reader = DetectionReader()
-    metrics = {"map50": "mAP@.5", "map": "mAP@[.5:.95]", "precision": "precision", "recall": "recall"}
-    class_metrics = metrics | {"map50": "AP@.5", "map": "AP@[.5:.95]", "count": "boxes"}
+    metrics = {
+        "map50": "mAP@.5",
+        "map": "mAP@[.5:.95]",
+        "f1": "F1",
+        "precision": "precision at 0.1",
+        "recall": "recall at 0.1",
+    }
+    other_metrics = {
+        "threshold": "threshold",
+        "precision_at_threshold": "precision at the threshold",
+        "recall_at_threshold": "recall at the threshold",
+    }
+    class_metrics = {
+        "map50": "AP@.5",
+        "map": "AP@[.5:.95]",
+        "f1": "F1",
+        "precision_at_threshold": "precision",
+        "recall_at_threshold": "recall",
+        "count": "boxes",
+    }
     losses = ("ciou",)
     settings = ("mosaic",)
     default_model = "pt_yolo"
     package = __package__
+    ensembling = DetectorEnsembling
     letterbox = True
     predict_options = ("out", "min_score", "nms_iou", "tile")
     output_names = ("boxes", "scores")
+
+    @property
+    def threshold(self) -> float:
+        """The score that a box must exceed, unless the user sets another."""
+        return self.calibration.get("threshold", MIN_SCORE)
 
     def choose_model(self, inputs: ChoiceInputs) -> ModelChoice:
         if not suits_pretrained_encoder(inputs):
@@ -91,11 +126,26 @@ class Detection(Task):
         return BatchMatches(images, len(logits) * detection_loss(logits, targets, model.anchors.cpu(), size).item())
 
     def compute_metrics(self, batches: list[BatchMatches], classes: tuple[str, ...]) -> dict[str, Any]:
-        metrics = box_metrics([image for batch in batches for image in batch.images], classes)
-        return {"loss": sum(batch.loss for batch in batches) / metrics["count"]} | metrics
+        images, thresholds = self._join(batches)
+        metrics = box_metrics(images, classes, thresholds)
+        threshold = thresholds[0] if len(set(thresholds)) == 1 else None
+        return {"loss": sum(batch.loss for batch in batches) / len(images), "threshold": threshold} | metrics
+
+    def calibrate(self, batches: list[BatchMatches], classes: tuple[str, ...], config: TrainConfig) -> dict[str, Any]:
+        threshold = best_threshold(self._join(batches)[0])
+        return {} if threshold is None else {"threshold": threshold}
+
+    def statistic(self, batches: list[BatchMatches], classes: tuple[str, ...]) -> Statistic:
+        images, thresholds = self._join(batches)
+        return RankedBoxes(images, len(classes), thresholds).statistic()
 
     def report(self, inputs: ReportInputs) -> ReportSection:
-        return report_section(inputs)
+        return report_section(inputs, *self._join(inputs.batches))
+
+    def _join(self, batches: list[BatchMatches]) -> tuple[list[MatchedBoxes], list[float]]:
+        """All images, and the threshold for each."""
+        images = [image for batch in batches for image in batch.images]
+        return images, [batch.threshold or self.threshold for batch in batches for _ in batch.images]
 
     def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Detections]:
         return [
@@ -121,7 +171,7 @@ class Detection(Task):
     def _find_boxes(self, candidates: Tensor, shape: Sequence[int], options: PostprocessOptions) -> ScoredBoxes:
         """From the `candidates` `[count, 5 + classes]` of an image of `shape`."""
         (boxes,), (scores,) = self.export_outputs(candidates[None])
-        min_score = MIN_SCORE if options.min_score is None else options.min_score
+        min_score = self.threshold if options.min_score is None else options.min_score
         return non_max_suppression(boxes, scores, shape, options.input_size, min_score, _nms_iou(options))
 
     def draw(self, result: Detections, picture: Image.Image, classes: tuple[str, ...]) -> dict[str, Image.Image]:
@@ -132,6 +182,15 @@ class Detection(Task):
         centres, sizes, objectness, classes = logits.split([2, 2, 1, logits.shape[2] - 5], dim=2)
         scores = objectness.sigmoid() * classes.sigmoid() if classes.shape[2] > 1 else objectness.sigmoid()
         return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=2), scores
+
+    def format_metric(self, key: str, value: float | None, decimals: int = 2) -> str:
+        return f"{value:g}" if key == "threshold" and value else super().format_metric(key, value, decimals)
+
+    def remarks(self, metrics: dict[str, Any]) -> list[str]:
+        remarks = ["F1, and each class's precision and recall, are those of the boxes that score above the threshold."]
+        if self.calibration:
+            return [*remarks, "It was chosen for the best F1 on the validation split, whose F1 is therefore too high."]
+        return [*remarks, "No validation split chose it."]
 
     def to_json(self, result: Detections) -> dict[str, Any]:
         return {"path": result.path, "boxes": [box._asdict() for box in result.boxes], **(result.files or {})}

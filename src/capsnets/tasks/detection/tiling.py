@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from capsnets.data.images.tiles import Tile
-from capsnets.tasks.detection.metrics import ScoredBoxes, shared_areas
+from capsnets.tasks.detection.matching import ScoredBoxes, shared_areas
 from capsnets.tasks.detection.results import suppress
 
 _MIN_SHARED = 0.5  # of the smaller of two boxes, within the part of the image that both of their tiles show
