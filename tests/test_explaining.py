@@ -88,10 +88,18 @@ def test_the_complement_counts_every_test_image(tiny):
     assert all(matrix == joined for (matrix, _, joined), _ in complement.count(run.predictor, split).counts)
 
 
-def test_a_cnn_has_nothing_to_explain(tiny):
+def test_a_cnn_has_a_saliency_map_and_no_more(tiny):
     run = capsnets.train(**tiny | {"model": "resnet110", "options": {"depth": 8}, "epochs": 1})
-    with pytest.raises(ValueError, match="has no capsules to explain"):
-        capsnets.explain(run)
+    main(["explain", str(run.folder), "--count", "1", "--label", "2"])
+    assert "What speaks for 2" in (run.folder / "explain/index.html").read_text()
+    assert sorted(file.name for file in run.folder.glob("explain/*.png")) == ["1-original.png", "1-saliency.png"]
+
+
+def test_weights_without_their_data_are_explained_without_the_poses(run):
+    Path("alone.safetensors").write_bytes((run.folder / "model.safetensors").read_bytes())
+    page = capsnets.explain("alone.safetensors", stripes(2, seed=3)[0][1]).read_text()
+    assert "What speaks for 1" in page
+    assert "The poses are not drawn" in page
 
 
 def test_the_shipped_models_are_small_and_know_their_clothes():

@@ -41,10 +41,15 @@ def has_poses(model: Network) -> bool:
         return False
 
 
+def needs_decoder(predictor: Predictor) -> bool:
+    """Whether one must be fitted to draw the class capsules, which takes the training images."""
+    return getattr(predictor.model.decoder, "capsules", None) != len(predictor.classes)
+
+
 def draw(predictor: Predictor, batch: Tensor, training_split: Callable[[], Split]) -> PosePictures:
     """Each component is changed in turn, by `CHANGES` times the root mean square of the pose."""
     model: Any = predictor.model
-    is_fitted = getattr(model.decoder, "capsules", None) != len(predictor.classes)
+    is_fitted = needs_decoder(predictor)
     decoder = _fit_decoder(predictor, training_split()) if is_fitted else model.decoder
     reconstructions, grids = [], []
     with torch.no_grad():
@@ -80,15 +85,18 @@ def _fit_decoder(predictor: Predictor, split: Split) -> nn.Module:
     batches = torch.arange(len(split)).split(predictor.batch_size)
     kept = []
     images = []
+    drawn_labels = []
     size = LinearDecoder.drawn_size_for(predictor.preprocessing.size)
     with torch.no_grad():
         for pixels, labels in zip(split.images(batches), split.targets(batches), strict=True):
-            poses = model.class_capsules(predictor.preprocessing.normalize(pixels.to(device))).poses
-            kept.append(poses[torch.arange(len(poses)), labels])
+            inputs = predictor.preprocessing.normalize(pixels.to(device))
+            poses = model.class_capsules(inputs).poses
+            drawn_labels.append(labels if labels.ndim == 1 else model(inputs).argmax(1))  # of tags, the likeliest
+            kept.append(poses[torch.arange(len(poses)), drawn_labels[-1]])
             images.append(adaptive_mean(pixels.to(device) / 255, size))
     poses = torch.cat(kept)
     targets = torch.cat(images)
-    labels = split.labels.to(device)
+    labels = torch.cat(drawn_labels).to(device)
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
