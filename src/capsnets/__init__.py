@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from capsnets.deploy.predict import predict
     from capsnets.deploy.weights import load
     from capsnets.explaining import explain
+    from capsnets.explaining.saliency import saliency
     from capsnets.models import create_model, list_models
     from capsnets.models.tools.capsulize import capsulize
     from capsnets.models.tools.routing import trace_routing
@@ -31,6 +32,7 @@ __all__ = [
     "nn",
     "ops",
     "predict",
+    "saliency",
     "study",
     "summary",
     "trace_routing",
@@ -47,6 +49,7 @@ _MODULE_OF = {
     "list_models": "models",
     "load": "deploy.weights",
     "predict": "deploy.predict",
+    "saliency": "explaining.saliency",
     "study": "studies",
     "summary": "models.tools.summary",
     "trace_routing": "models.tools.routing",

@@ -10,7 +10,7 @@ import yaml
 from capsnets.data.named import NamedData
 from capsnets.ops.checks import check_choice
 from capsnets.settings import TrainConfig
-from capsnets.tasks import Task
+from capsnets.tasks import Task, get_task
 from capsnets.utils.imports import is_user_code
 
 
@@ -20,9 +20,11 @@ def _read_recipes(package: str) -> dict[str, Any]:
 
 
 def recipes_of(task: Task, model: str) -> dict[str, dict[str, Any]]:
-    """A model's recipes by name, as its task's `recipes.yaml` has them."""
+    """A model's recipes by name, as its task's `recipes.yaml` has them, or else that of its `model_task`."""
     if task.package is None:
         return {"default": {}}
+    if task.name != task.model_task and not resources.files(task.package).joinpath("recipes.yaml").is_file():
+        return recipes_of(get_task(task.model_task), model)
     by_model = _read_recipes(task.package)
     # "unregistered" is for the user's own networks, and "others" for registered models that have no entry.
     return by_model.get(model) or by_model["unregistered" if is_user_code(model) else "others"]

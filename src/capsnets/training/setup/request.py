@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from capsnets.data.layouts.tasks import find_task
+from capsnets.data.layouts.tasks import find_task, refine_task
 from capsnets.data.source import IN_PYTHON
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
@@ -87,6 +87,7 @@ def make_request(
     if resume and "out" not in given and any(is_object_name(given.get(name, "")) for name in ("model", "loss")):
         raise ValueError("A run does not store a module or a function, so it cannot be found by one. Give its out too.")
     resumed = resumed_settings(given) if resume else None
+    names_task = resumed is not None or "task" in given
     if resumed is not None:
         given = resumed
         check_settings(given)
@@ -96,6 +97,8 @@ def make_request(
     if info is None and "model" in given:
         info = model_info(given["model"])
     task = _choose_task(given, info, data)
+    if not names_task:
+        task = get_task(refine_task(task.name, data, TrainConfig(**given)))
     chooses_model = info is None
     info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
     given["model"] = info.name
