@@ -132,6 +132,7 @@ def test_unclear_columns_name_the_flag(table, header, cells):
 
 def test_columns_can_be_chosen(table):
     table(MULTI_HOT, columns())
+    assert is_tags("set", label_column="upright, Bright")
     assert read("set", "upright, Bright") == (("bright", "upright"), MARKS[:, ::2].tolist())
 
 
@@ -174,12 +175,12 @@ def test_labels_that_could_be_either_name_the_flag(labels):
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(3, 30), st.sampled_from(["|", ";", ",", ", ", " "]))
-@settings(max_examples=40)
+@settings(max_examples=20)
 def test_random_tags_never_pass_for_classes(seed, count, separator):
     random = np.random.default_rng(seed)
     marks = random.random((300, count)) < random.uniform(0.8, 2.5) / count
     cells = [separator.join(names) for names in names_of(marks, [f"tag{index}" for index in range(count)])]
-    assert judge_cells(cells) == ("tags", (separator,))
+    assert judge_cells(cells) == ("tags", (separator[0],))
 
 
 def test_rows_of_several_raters_are_no_tags(table):

@@ -29,7 +29,7 @@ def sample_targets(split: Any) -> Any:
         array = as_array(split[1])
         return list(split[1]) if array is None else array
     first = first_target(split)
-    if first is None or isinstance(first, int) or getattr(first, "shape", None) == ():
+    if first is None or isinstance(first, int) or math.prod(getattr(first, "shape", [0])) == 1:
         return []  # A number is one label, and each item costs an image.
     rows = range(0, len(split), math.ceil(len(split) / _SAMPLED_ITEMS))
     return [image_and_target(split[row], "the data")[1] for row in rows]

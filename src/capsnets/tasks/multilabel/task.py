@@ -30,6 +30,7 @@ from capsnets.tasks.multilabel.calibration import (
     fit_tag_temperature,
     to_probabilities,
 )
+from capsnets.tasks.multilabel.ensembling import TagEnsembling
 from capsnets.tasks.multilabel.metrics import TAG_INTERVALS, TagScores
 from capsnets.tasks.multilabel.report import report_section
 from capsnets.tasks.multilabel.results import Tagged
@@ -44,6 +45,7 @@ class Multilabel(ClassifierTask):
 
     name = "multilabel"
     reader = MultilabelReader()
+    class_activation = "sigmoid"
     metrics = {"auc": "AUC", "map": "mAP", "f1": "F1"}
     other_metrics = {"micro_f1": "micro F1"}
     class_metrics = {
@@ -60,6 +62,7 @@ class Multilabel(ClassifierTask):
     losses = ("binary_cross_entropy", "margin", "two_phase_margin")
     settings = ("erase", "label_column", "label_smoothing", "reconstruction", "reflect")
     package = __package__
+    ensembling = TagEnsembling
 
     def thresholds(self, classes: Sequence[str]) -> np.ndarray:
         """The least probability at which each tag is given: `[tags]`."""
@@ -124,7 +127,8 @@ class Multilabel(ClassifierTask):
         """The probabilities, the true tags and the predicted ones, each `[images, tags]`."""
         logits, marks = join_batches(batches)
         probabilities = to_probabilities(logits, self.temperature)
-        return probabilities, marks.numpy(), probabilities >= self.thresholds(classes)
+        thresholds = self.calibration.get("thresholds_by_image", self.thresholds(classes))  # of pooled folds
+        return probabilities, marks.numpy(), probabilities >= thresholds
 
     def postprocess(self, logits: Tensor, images: Sequence[ImageInfo], options: PostprocessOptions) -> list[Tagged]:
         classes, probabilities = options.classes, to_probabilities(logits, self.temperature)

@@ -11,15 +11,15 @@ import numpy as np
 
 from capsnets.data.files.tables import is_table_name
 from capsnets.data.layouts.image_finder import ImageFinder
-from capsnets.data.layouts.label_tables import find_label_tables, locate_images
+from capsnets.data.layouts.label_tables import find_label_tables, is_pixel_table, locate_images
 from capsnets.data.layouts.python_objects import IN_PYTHON, sample_targets
 from capsnets.data.layouts.sheet import Sheet
 from capsnets.data.layouts.table_columns import find_columns
 from capsnets.data.layouts.tag_cells import as_marks, judge_cells, split_cell
 from capsnets.data.layouts.tag_columns import find_tag_columns, read_marks
+from capsnets.data.readers.classification.label_table import read_label_sheets
 from capsnets.data.readers.classification.npz import find_archive, read_arrays
 from capsnets.data.readers.classification.parquet import find_shards, read_label_cells
-from capsnets.data.readers.multilabel.table import read_tag_sheets
 from capsnets.data.readers.multilabel.values import are_vectors, plain_values
 from capsnets.settings import DataSettings
 
@@ -61,11 +61,15 @@ def _guess_path(path: Path, settings: DataSettings) -> _Guess:
     if shards := find_shards(path):
         files = [file for split in shards.values() for file in split]
         return _guess_values([read_label_cells(file, settings.label_column) for file in files])
-    if path.is_dir() or is_table_name(path.name):
+    if path.is_dir() or (is_table_name(path.name) and not is_pixel_table(path)):
         folder, listing = locate_images(path)
-        tables = find_label_tables(folder, listing) if path.is_dir() else [path]
-        if tables and listing.images:
-            sheets, _ = read_tag_sheets(tables, ImageFinder(folder, listing.images), settings, not path.is_dir())
+        if listing.images:
+            tables = find_label_tables(folder, listing) if path.is_dir() else [path]
+            finder = ImageFinder(folder, listing.images if tables else [])
+            columns = settings.label_column, settings.group_column
+            sheets, _ = read_label_sheets(
+                tables, finder, *columns, not path.is_dir(), lambda sheet: _label_columns(sheet, settings)[0]
+            )
             return _guess_sheets(sheets, settings)
     archive = find_archive(path)
     return _guess_values([split["labels"] for split in read_arrays(archive, ["labels"]).values()] if archive else [])
@@ -76,6 +80,8 @@ def _guess_sheets(sheets: list[Sheet], settings: DataSettings) -> _Guess:
     mark_counts = []
     for sheet in sheets:
         columns, split = _label_columns(sheet, settings)
+        if len(columns) > 1 and settings.label_column:
+            return _Guess(True)
         if len(columns) > 1:
             marks = read_marks(sheet, columns)
             mark_counts += [sum(bool(marks[row[column]]) for column in columns) for _, row in sheet.rows]
@@ -99,7 +105,7 @@ def _label_columns(sheet: Sheet, settings: DataSettings) -> tuple[list[int], int
     found = find_tag_columns(sheet, settings.label_column, settings.group_column)
     # Beside other columns, a few of yes and no may be facts about the image.
     is_plain = not found.others if found.are_marks else len(found.labels) == 1
-    return found.labels if is_plain else [], found.split
+    return found.labels if is_plain or settings.label_column else [], found.split
 
 
 def _guess_values(parts: Sequence[Any]) -> _Guess:

@@ -36,10 +36,13 @@ def read_tag_tables(path: Path, settings: DataSettings, bad: BadFiles) -> Conten
     folder, listing = locate_images(path)
     finder = ImageFinder(folder, listing.images)
     tables = find_label_tables(folder, listing) if path.is_dir() else [path]
-    sheets, notes = read_tag_sheets(tables, finder, settings, required=not path.is_dir())
+    given = settings.label_column, settings.group_column
+    sheets, notes = read_label_sheets(
+        tables, finder, *given, not path.is_dir(), lambda sheet: find_tag_columns(sheet, *given).labels
+    )
     if not sheets:
         return Contents({}, [])
-    columns = [find_tag_columns(sheet, settings.label_column, settings.group_column) for sheet in sheets]
+    columns = [find_tag_columns(sheet, *given) for sheet in sheets]
     if len({found.are_marks for found in columns}) > 1:
         raise ValueError(f"{some_of(str(sheet.path) for sheet in sheets)} give their tags in different forms. Use one.")
     images = _read_rows(sheets, columns, finder, bad)
@@ -67,17 +70,6 @@ def read_tag_tables(path: Path, settings: DataSettings, bad: BadFiles) -> Conten
         labels.update(zip(files, (frozenset(images[name].cells) for name in files), strict=True))
     is_chosen = not path.is_dir() or settings.label_column is not None
     return Contents(splits, notes + check_tables_label_folder(folder, listing, tables, labels, is_chosen, bad))
-
-
-def read_tag_sheets(
-    tables: list[Path], finder: ImageFinder, settings: DataSettings, required: bool
-) -> tuple[list[Sheet], list[str]]:
-    """Return the tables that give tags or labels, and notes on the others."""
-
-    def find_labels(sheet: Sheet) -> list[int]:
-        return find_tag_columns(sheet, settings.label_column, settings.group_column).labels
-
-    return read_label_sheets(tables, finder, settings.label_column, settings.group_column, required, find_labels)
 
 
 def _read_rows(

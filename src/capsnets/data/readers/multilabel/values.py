@@ -50,7 +50,7 @@ def plain_values(values: Sequence[Any] | np.ndarray, origin: str) -> list[Any] |
         return values
     plain: list[Any] = []
     for value in values:
-        entries = to_numpy(value).tolist() if hasattr(value, "shape") else value
+        entries = to_numpy(value).tolist() if hasattr(value, "shape") and len(value.shape) < 2 else value
         if isinstance(entries, int | float) and not isinstance(entries, bool) and float(entries).is_integer():
             entries = [entries]
         if not isinstance(entries, str | list | tuple | Set):
