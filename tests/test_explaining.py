@@ -102,6 +102,17 @@ def test_weights_without_their_data_are_explained_without_the_poses(run):
     assert "The poses are not drawn" in page
 
 
+@pytest.mark.slow
+def test_a_page_for_tags_names_no_single_answer(tiny):
+    images, labels = stripes(40)
+    tags = np.stack([labels == 0, labels > 0, labels == 2], 1)
+    run = capsnets.train(**tiny | {"data": (images, tags), "task": "multilabel", "epochs": 1})
+    page = capsnets.explain(run, count=1, label="2", data=(images, tags)).read_text()
+    assert "What speaks for 2" in page
+    assert "The pose" in page
+    assert "taken for" not in page
+
+
 def test_the_shipped_models_are_small_and_know_their_clothes():
     files = sorted(weights.SHIPPED_FOLDER.iterdir())
     assert len(files) == 4

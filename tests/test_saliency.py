@@ -35,7 +35,7 @@ def color_finder(*layers):
     """Its second and third channels are how far red and green lie above blue."""
     finder = nn.Conv2d(3, 3, 1)
     finder.weight.data = torch.tensor([[0.0, 0, 0], [1, 0, -1], [0, 1, -1]]).view(3, 3, 1, 1)
-    finder.bias.data = torch.tensor([1.0, 0, 0])
+    finder.bias.data = torch.tensor([0.2, 0, 0])
     return nn.Sequential(finder, nn.ReLU(inplace=True), *layers)
 
 
@@ -95,6 +95,7 @@ def test_every_model_passes_gradients_to_its_pixels_and_maps(name, monkeypatch):
     assert 0 <= result.map.min() <= result.map.max() <= 1
 
 
+@pytest.mark.slow
 def test_the_maps_are_the_stages_outputs_and_a_transformer_is_occluded():
     resnet, vit = (
         capsnets.create_model("capsule_head", 3, 3, 64, backbone=name).eval() for name in ("test_resnet", "test_vit")

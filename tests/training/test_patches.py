@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 import capsnets
 from capsnets.cli import main
@@ -208,3 +209,10 @@ def test_a_few_large_images_count_for_all_their_patches():
 def test_a_student_takes_over_its_teachers_patches(settings, patched):
     settings = {name: value for name, value in settings.items() if name != "patch_size"}
     assert capsnets.train(**settings | {"epochs": 1}, teacher=patched).config.patch_size == 32
+
+
+def test_explain_shows_a_whole_test_image(patched):
+    page = capsnets.explain(patched, count=1, out="explained")
+    assert "What speaks for foreground" in page.read_text()
+    width, height = Image.open(page.parent / "1-saliency.png").size
+    assert round(width / height, 1) in (1.3, 3.0, 0.7)  # the images' proportions, and not a patch's
