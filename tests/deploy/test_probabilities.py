@@ -151,7 +151,7 @@ def test_odd_names_come_back_from_a_predictions_file():
 
 def test_a_predictions_file_may_have_been_saved_by_a_german_excel():
     Path("saved.csv").write_bytes(
-        "image;label;probability_süß;probability_b\r\na.png;süß;0,75;2,5E-01\r\n".encode("cp1252")
+        "sep=;\r\nimage;label;probability_süß;probability_b\r\na.png;süß;0,75;2,5E-01\r\n".encode("cp1252")
     )
     table = read_predictions(Path("saved.csv"))
     assert (table.classes, table.probabilities.tolist()) == (("süß", "b"), [[0.75, 0.25]])

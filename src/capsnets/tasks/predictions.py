@@ -1,12 +1,13 @@
 """The predictions file, which has a row for each image that was measured."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsnets.data.files.tables import row_readers
+from capsnets.data.files.tables import HEADER_ROWS, row_readers
 from capsnets.data.splits import Split
 from capsnets.utils.files import write_atomically
 from capsnets.utils.text import csv_line, from_csv_cell
@@ -62,8 +63,7 @@ def read_predictions(path: Path) -> PredictionTable:
     """Read what `write_predictions` wrote, also after a spreadsheet has saved it again."""
     for read_rows in row_readers(path).values():
         rows = read_rows(None)
-        _, header = next(rows, (0, []))
-        if "image" in header:
+        if header := next((cells for _, cells in islice(rows, HEADER_ROWS) if "image" in cells), None):
             break
     else:
         raise ValueError(f"{path} is no predictions file, since it has no column named image.")

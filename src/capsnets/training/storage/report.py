@@ -40,14 +40,14 @@ def write_report(
         task=task,
         metrics=metrics,
         history=checkpoint.history,
-        curves=_curves(_from_probe(checkpoint, list(task.metrics)), metrics["epoch"], list(task.metrics.values())),
+        curves=_curves(from_probe(checkpoint, list(task.metrics)), metrics["epoch"], list(task.metrics.values())),
         classes=predictor.classes,
         **(section.values if section else {}),
     )
     write_atomically(folder / REPORT_FILE, page.encode())
 
 
-def _from_probe(checkpoint: Checkpoint, keys: list[str]) -> list[EpochRecord]:
+def from_probe(checkpoint: Checkpoint, keys: list[str]) -> list[EpochRecord]:
     """The history, after epoch 0 if the run started as a linear probe."""
     if not (probe := checkpoint.probe):
         return checkpoint.history
