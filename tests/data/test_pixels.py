@@ -103,7 +103,7 @@ def test_the_window_is_stored_and_applied_everywhere(tiny):
     predictor = capsnets.load("run")
     assert predictor.preprocessing.window == ((-900, 400),)
     windowed = torch.from_numpy((scans[:4, None].clip(-900, 400) + 900) * (255 / 1300)).float()
-    expected = predictor.scores(windowed)
+    expected = predictor.scores(windowed) / predictor.task.temperature
     assert [result.score for result in predictor.predict(scans[:4])] == pytest.approx(
         expected.softmax(1).amax(1).tolist()
     )

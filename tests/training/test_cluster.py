@@ -39,7 +39,9 @@ def assert_same_step(together, alone):
     metrics = json.loads(Path(together, "metrics.json").read_text())
     for split in ("validation", "test"):  # 15 images, which do not halve, and 30
         again = capsnets.evaluate(together, split=split)
-        assert metrics[split] == again | {"loss": pytest.approx(again["loss"], rel=1e-5)}
+        # Other batches round the logits in another way, which only these scores show.
+        again["intervals"]["ece"] = pytest.approx(again["intervals"]["ece"], rel=1e-5)
+        assert metrics[split] == again | {key: pytest.approx(again[key], rel=1e-5) for key in ("loss", "ece")}
 
 
 @pytest.mark.parametrize("model", MODELS)

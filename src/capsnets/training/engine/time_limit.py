@@ -89,6 +89,7 @@ class TimeLimit:
 
         pause = self._pause_seconds * self._slowdown
         free = self.seconds - self.seconds_used - pause - self._test_seconds * self._slowdown - REPORT_SECONDS
+        free -= self._pause_seconds  # the chosen epoch is validated again, to calibrate it
         if free <= 0:
             return 0
         if len(self._step_seconds) < 2:
