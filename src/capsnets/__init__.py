@@ -9,17 +9,20 @@ if TYPE_CHECKING:
     from capsnets.deploy.predict import predict
     from capsnets.deploy.weights import load
     from capsnets.explaining import explain
+    from capsnets.explaining.saliency import saliency
     from capsnets.models import create_model, list_models
     from capsnets.models.tools.capsulize import capsulize
     from capsnets.models.tools.routing import trace_routing
     from capsnets.models.tools.summary import summary
     from capsnets.studies import study
+    from capsnets.studies.comparison import compare
     from capsnets.training.evaluation import evaluate
     from capsnets.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
     "capsulize",
+    "compare",
     "create_model",
     "evaluate",
     "explain",
@@ -29,6 +32,7 @@ __all__ = [
     "nn",
     "ops",
     "predict",
+    "saliency",
     "study",
     "summary",
     "trace_routing",
@@ -37,6 +41,7 @@ __all__ = [
 
 _MODULE_OF = {
     "capsulize": "models.tools.capsulize",
+    "compare": "studies.comparison",
     "create_model": "models",
     "evaluate": "training.evaluation",
     "explain": "explaining",
@@ -44,6 +49,7 @@ _MODULE_OF = {
     "list_models": "models",
     "load": "deploy.weights",
     "predict": "deploy.predict",
+    "saliency": "explaining.saliency",
     "study": "studies",
     "summary": "models.tools.summary",
     "trace_routing": "models.tools.routing",

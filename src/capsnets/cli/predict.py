@@ -27,9 +27,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="A new or empty folder for masks and overlays. By default a new one, predictions; "
         "but a detector with --json or --csv draws only if this is given.",
     )
-    add_flag(parser, "min_score", type=float, help="Of a detector's boxes. Unless set, 0.25.")
+    add_flag(parser, "min_score", type=float, help="Of a detector's boxes. By default its own threshold.")
     add_flag(parser, "nms_iou", type=float, help="The most IoU that two boxes of a class may have. Unless set, 0.6.")
     parser.add_argument("--tile", type=int, help="Segment or detect in tiles of this many pixels a side.")
+    parser.add_argument(
+        "--embeddings", action="store_true", help="With --json or --csv, a classifier's embeddings too."
+    )
+    add_flag(parser, "probability_maps", action="store_true", help="Write a segmenter's probabilities too.")
 
 
 def run(
@@ -37,6 +41,8 @@ def run(
 ) -> None:
     if json and csv:
         raise ValueError("Ask for --json or for --csv, not both.")
+    if options["embeddings"] and not (json or csv):
+        raise ValueError("--embeddings needs --json or --csv.")
     predictor = capsnets.load(run, device, model=model)
     task = predictor.task
     if out is None and "out" in task.predict_options and (task.results_need_files or not (json or csv)):
@@ -61,7 +67,14 @@ def run(
 
 
 def _print_csv(path: str, header: Sequence[str], rows: list[tuple[Any, ...]], with_header: bool) -> None:
+    from capsnets.tasks.predictions import EMBEDDING_PREFIX, PROBABILITY_PREFIX
+
     if with_header:
         print(csv_line(["path", *header]), end="")
+    are_exact = [title.startswith((PROBABILITY_PREFIX, EMBEDDING_PREFIX)) for title in header]
     for row in rows:
-        print(csv_line([path, *(round(cell, 4) if isinstance(cell, float) else cell for cell in row)]), end="")
+        cells = (
+            round(cell, 4) if isinstance(cell, float) and not is_exact else cell
+            for cell, is_exact in zip(row, are_exact, strict=True)
+        )
+        print(csv_line([path, *cells]), end="")

@@ -1,6 +1,8 @@
 """Measuring a trained model."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ from capsnets.deploy.predictor import Predictor
 from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
 from capsnets.settings import DataSettings, check_settings
+from capsnets.tasks.predictions import with_identities, write_predictions
+from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.config_file import move_images_to_data
 from capsnets.training.storage.folder import CONFIG_FILE, read_config
@@ -44,9 +48,11 @@ def evaluate(
     group_column: str | None = None,
     skip_bad: bool = False,
     include_trained: bool = False,
+    groups: Any = None,
+    predictions: str | os.PathLike[str] | None = None,
     model: ModelSource | None = None,
 ) -> dict[str, Any]:
-    """Metrics, overall and per class, in the form that `metrics.json` gives each split.
+    """Metrics, overall and per class and with intervals, in the form that `metrics.json` gives each split.
 
     Args:
         run: a run folder or a weights file.
@@ -57,17 +63,33 @@ def evaluate(
         label_column: as `train` takes it, like `ignore_label`, `images`, `masks`, `group_column` and `skip_bad`; by
             default as in training.
         include_trained: count every image of the split's files.
+        groups: as `train` takes them. A run does not store them, so give them again for intervals by whole groups.
+        predictions: a new CSV file to write, in the form of a run's `test_predictions.csv`.
         model: your own network, as `load` takes it.
     """
     check_choice("evaluate", "split", split, (None, *SPLITS))
+    path = None if predictions is None else Path(predictions).expanduser()
+    if path and path.exists():
+        raise FileExistsError(f"{path} exists already. Give a new file for the predictions.")
     data = move_images_to_data({"data": data, "images": images, "masks": masks})["data"]
     predictor = weights.load(run, device, model=model)
     given: dict[str, Any] = {"label_column": label_column, "ignore_label": ignore_label, "group_column": group_column}
     given |= {"masks": masks and os.fspath(masks), "skip_bad": skip_bad or None}
     options = {name: value for name, value in given.items() if value is not None}
     check_settings(options)
-    chosen = open_split(run, predictor, data, split, include_trained, **options)
-    return evaluate_split(predictor, chosen, Cluster(torch.device("cpu")))
+    chosen = open_split(run, predictor, data, split, include_trained, groups, **options)
+    batches = evaluate_batches(predictor, chosen, Cluster(torch.device("cpu")))
+    if path:
+        section = predictor.task.report(report_inputs(predictor, chosen, batches))
+        if section is None:
+            raise ValueError(f"The task {predictor.task.name} has no table of predictions to write.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_predictions(path, with_identities(section.table, chosen))
+    return predictor.task.measure(batches, predictor.classes, chosen.groups())
+
+
+def report_inputs(predictor: Predictor, split: Split, batches: list[Any]) -> ReportInputs:
+    return ReportInputs(split, batches, predictor.classes, predictor.preprocessing.image_format, predictor.predict)
 
 
 def open_split(
@@ -76,13 +98,14 @@ def open_split(
     data: Any = None,
     split: str | None = None,
     include_trained: bool = False,
+    groups: Any = None,
     **options: Any,
 ) -> Split:
     """The images that `evaluate` measures `run` on, read as its `predictor` takes them.
 
     `options` are `DataSettings`.
     """
-    trained = read_config(weights.find_weights(run).parent)
+    trained = read_config(weights.find_weights(run, any_fold=True).parent)
     record = predictor.record
     if data is None and not isinstance(trained.get("data"), str):
         raise FileNotFoundError(f"There is no {CONFIG_FILE} beside the weights to name their data. Give the data.")
@@ -90,18 +113,19 @@ def open_split(
     options = {name: trained[name] for name in inherited if trained.get(name) is not None} | options
     if isinstance(record, format_1.Format1Record):
         options |= format_1.DATA_SETTINGS
-    source = open_source(trained["data"] if data is None else data, predictor.task.reader, DataSettings(**options))
+    settings = DataSettings(**options)
+    source = open_source(trained["data"] if data is None else data, predictor.task.reader, settings, groups)
     is_training_data = source.location == trained.get("data") and source.location != IN_PYTHON
     is_annotated = any(records.annotations for records in source.splits.values())
     notes = list(source.notes) if data is not None and is_annotated else []  # such as how new masks were read
 
     if isinstance(record, format_1.Format1Record) and not include_trained:
         (files, rows), row_notes = format_1.choose_part(source, split, record, is_training_data)
-        source, whole = _decode(source, files, predictor)
+        source, whole = decode_split(source, files, predictor)
     else:
         as_given, source = source, with_test_split(source)
         files = choose_files(source, split)
-        source, whole = _decode(source, files, predictor)
+        source, whole = decode_split(source, files, predictor)
         has_validated_images = (
             isinstance(record, TrainingRecord) and np.isin(record.validated, whole.fingerprints).any()
         )
@@ -110,7 +134,7 @@ def open_split(
         asks_for_renamed_split = split in as_given.splits and split not in source.splits
         if asks_for_renamed_split and (include_trained or not has_validated_images):
             files = "validation"
-            source, whole = _decode(as_given, files, predictor)
+            source, whole = decode_split(as_given, files, predictor)
         rows = np.arange(len(whole))
         row_notes = []
         if isinstance(record, TrainingRecord) and not include_trained:
@@ -121,7 +145,7 @@ def open_split(
     return whole.select(torch.from_numpy(rows[whole.fingerprints[rows] != UNREADABLE]))
 
 
-def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
+def decode_split(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:
     image_format = predictor.preprocessing.image_format
     count = len(source.splits[files].labels)
     holds = image_format.bytes_of(count) <= _HELD_BYTES
@@ -129,7 +153,8 @@ def _decode(source: Source, files: str, predictor: Predictor) -> tuple[Source, S
 
 
 def evaluate_split(predictor: Predictor, split: Split, cluster: Cluster) -> dict[str, Any]:
-    """The task's metrics."""
+    """Those of the task's metrics that are needed after each epoch."""
+    predictor = replace(predictor, task=predictor.task.replace(brief=True))
     return predictor.task.compute_metrics(evaluate_batches(predictor, split, cluster), predictor.classes)
 
 

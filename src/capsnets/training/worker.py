@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,14 +10,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from capsnets.data.splits import Split
 from capsnets.deploy import weights
 from capsnets.deploy.predictor import Predictor
-from capsnets.models import ModelInfo
 from capsnets.models.parts.timm_backbone import timm_backbones
 from capsnets.ops.cpu.host import HAS_BFLOAT16
 from capsnets.settings.duration import to_seconds
-from capsnets.tasks.report import ReportInputs
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine.loop import Loop
 from capsnets.training.engine.objective import Objective, make_class_weights
@@ -24,9 +22,9 @@ from capsnets.training.engine.probing import start_as_probe
 from capsnets.training.engine.progress import TrainingProgress
 from capsnets.training.engine.time_limit import TimeLimit
 from capsnets.training.engine.trainer import Trainer
-from capsnets.training.evaluation import evaluate_batches, evaluate_split
+from capsnets.training.evaluation import evaluate_batches, evaluate_split, report_inputs
 from capsnets.training.setup.overview import overview
-from capsnets.training.setup.preparation import Preparation, prepare
+from capsnets.training.setup.preparation import Preparation, prepare, settings_to_store
 from capsnets.training.setup.request import LossFunction, Request
 from capsnets.training.setup.teacher import frozen_teacher
 from capsnets.training.storage.checkpoint import CHECKPOINT_FILE, Checkpoint
@@ -53,18 +51,16 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
     prepared = prepare(request, saved, cluster, say)
     if out and request.resuming and (out / METRICS_FILE).exists():  # now that its data is known to be the same
         return out
-    config, source, splits, predictor, checkpoint, _, info, needs_probe = prepared
+    config, source, splits, predictor, checkpoint, _, _, needs_probe, _ = prepared
     teacher = None if request.teacher is None else frozen_teacher(request.teacher, predictor, cluster.device)
     objective = _make_objective(prepared, cluster, request.loss_function, teacher)
     limit = None
     if config.time_limit is not None:
         limit = TimeLimit(to_seconds(config.time_limit), started, may_lengthen="epochs" not in request.given)
 
-    # These depend on the data or the machine, so they are stored as they were given: the config may be used elsewhere.
-    as_given = {"flip": request.given.get("flip"), "background": request.given.get("background"), "devices": None}
     if limit and limit.may_lengthen:
-        as_given["epochs"] = checkpoint.settings["epochs"] = None
-    claim = claim_folder(config.to_dict() | as_given, source.name, request.resuming)
+        checkpoint.settings["epochs"] = None
+    claim = claim_folder(settings_to_store(request, config), source.name, request.resuming)
     with ExitStack() as stack:
         folder = cluster.on_first(partial(stack.enter_context, claim))
         if source.bad.skipped:
@@ -93,7 +89,7 @@ def train_in_process(request: Request, progress: bool, started: float, cluster: 
             Trainer(loop, predictor, checkpoint, folder).fit(splits.validation, display, needs_probe)
             if limit and loop.steps_done == loop.total_steps and loop.timeline.share_done < _NEARLY_DONE:
                 display.say("The run's time ended before its schedule did. Give it a longer time limit.")
-        _test_and_report(folder, info, splits.test, checkpoint, cluster)
+        _test_and_report(folder, prepared, cluster)
     return folder
 
 
@@ -138,15 +134,22 @@ def _write_skipped(folder: Path, skipped: dict[str, str]) -> None:
     write_atomically(folder / SKIPPED_FILE, "".join(lines).encode())
 
 
-def _test_and_report(
-    folder: Path, info: ModelInfo, test: Split | None, checkpoint: Checkpoint, cluster: Cluster
-) -> None:
-    chosen = weights.load(folder, str(cluster.device), model=info)
+def _test_and_report(folder: Path, prepared: Preparation, cluster: Cluster) -> None:
+    """Calibrate the chosen epoch on the validation split, and measure it on both splits."""
+    checkpoint, validation, test = prepared.checkpoint, prepared.splits.validation, prepared.splits.test
+    chosen = weights.load(folder, str(cluster.device), model=prepared.info)
     metrics, tested = checkpoint.best | {"test": None}, None
+    if validation is not None:
+        batches = evaluate_batches(chosen, validation, cluster)
+        task = prepared.predictor.task  # that of the weights is calibrated already if the run stopped here before
+        if calibration := task.calibrate(batches, chosen.classes, prepared.config):
+            chosen = replace(chosen, task=task.replace(calibration=calibration))
+            cluster.on_first(partial(weights.save, chosen, folder / weights.WEIGHTS_FILE))
+        metrics["validation"] = chosen.task.measure(batches, chosen.classes, validation.groups())
     if test is not None:
         batches = evaluate_batches(chosen, test, cluster)
-        metrics["test"] = chosen.task.compute_metrics(batches, chosen.classes)
-        tested = ReportInputs(test, batches, chosen.classes, chosen.preprocessing.image_format, chosen.predict)
+        metrics["test"] = chosen.task.measure(batches, chosen.classes, test.groups())
+        tested = report_inputs(chosen, test, batches)
     cluster.on_first(partial(write_report, folder, checkpoint, metrics, chosen, tested))
     # Last, since it marks the run as finished.
     cluster.on_first(partial(write_atomically, folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode()))

@@ -1,15 +1,16 @@
 """What a person looks at after a run: one self-contained page, and a table of the test images."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
 
 from capsnets.deploy.predictor import Predictor
+from capsnets.tasks.predictions import with_identities, write_predictions
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.utils.files import write_atomically
 from capsnets.utils.html import figure_url, render
-from capsnets.utils.text import csv_line
 
 REPORT_FILE, PREDICTIONS_FILE = "report.html", "test_predictions.csv"
 
@@ -27,9 +28,8 @@ def write_report(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the names in full
         section = None if tested is None else task.report(tested)
-    if section:
-        content = "".join(map(csv_line, section.table)).encode("utf-8-sig", "backslashreplace")
-        write_atomically(folder / PREDICTIONS_FILE, content)
+    if section and tested:
+        write_predictions(folder / PREDICTIONS_FILE, with_identities(section.table, tested.split))
     template, packages = "run.html", ["capsnets.tasks"]
     if section and task.package:
         template, packages = "report.html", [task.package, *packages]
@@ -40,18 +40,26 @@ def write_report(
         task=task,
         metrics=metrics,
         history=checkpoint.history,
-        curves=_curves(checkpoint.history, metrics["epoch"], list(task.metrics.values())),
+        curves=_curves(from_probe(checkpoint, list(task.metrics)), metrics["epoch"], list(task.metrics.values())),
         classes=predictor.classes,
         **(section.values if section else {}),
     )
     write_atomically(folder / REPORT_FILE, page.encode())
 
 
+def from_probe(checkpoint: Checkpoint, keys: list[str]) -> list[EpochRecord]:
+    """The history, after epoch 0 if the run started as a linear probe."""
+    if not (probe := checkpoint.probe):
+        return checkpoint.history
+    return [EpochRecord(0, math.nan, probe["loss"], probe[keys[0]], probe[keys[1]], 0.0), *checkpoint.history]
+
+
 def _curves(history: list[EpochRecord], chosen_epoch: int, titles: list[str]) -> str:
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure = Figure((9, 3), layout="constrained")
+    figure = Figure((9, 3))
+    figure.subplots_adjust(0.07, 0.16, 0.99, 0.9, 0.24)  # a layout engine would draw it twice
     epochs = [record.epoch for record in history]
     panels = {
         "Loss": {"training": "train_loss", "validation": "validation_loss"},
