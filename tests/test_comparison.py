@@ -17,7 +17,7 @@ from capsnets.studies.comparison.paired import Scores, holm, paired_differences,
 from capsnets.studies.tables import Table, to_latex
 from capsnets.tasks import get_task
 from tests.files import stripes, write_class_folders
-from tests.training.test_folds import IMAGES, NOISY_LABELS, PATIENTS, linear, read_rows
+from tests.training.test_folds import IMAGES, NOISY_LABELS, linear, read_rows
 
 TASK = get_task("classification")
 
@@ -31,7 +31,9 @@ def scores_of(margins, labels):
 @settings(max_examples=30)
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_without_groups_the_exact_test_is_mcnemars(lost, won):
-    assert sign_flip_test(np.repeat([-1, 0, 1], [lost, 5, won])) == pytest.approx(stats.binomtest(won, won + lost).pvalue)
+    assert sign_flip_test(np.repeat([-1, 0, 1], [lost, 5, won])) == pytest.approx(
+        stats.binomtest(won, won + lost).pvalue
+    )
 
 
 @settings(max_examples=20)
@@ -63,7 +65,6 @@ def test_the_test_of_two_aucs_agrees_with_delongs():
 @pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_equal_models_seldom_differ_though_patients_and_seeds_do(seeds):
-    """Taking these images as independent, or one seed for its model, would find a difference in a third of the cases."""
     generator, patients = np.random.default_rng(0), np.arange(120) // 10
     labels, keys, found = np.arange(120) % 2, ["accuracy", "auc"], []
 
@@ -91,6 +92,7 @@ def test_runs_are_paired_by_their_pixels_and_their_groups_are_remembered(capsys)
     won, lost = len(right[1] - right[0]), len(right[0] - right[1])
     baseline, score, *_ = capsnets.compare([weak, strong]).scores
     assert (baseline.value, score.value) == tuple(run.metrics["test"]["accuracy"] for run in (weak, strong))
+    assert score.interval == strong.metrics["test"]["intervals"]["accuracy"]
     assert (score.test, score.p) == ("mcnemar", pytest.approx(stats.binomtest(won, won + lost).pvalue))
     assert score.difference_interval[0] < score.difference == pytest.approx(score.value - baseline.value)
 
@@ -116,7 +118,10 @@ def test_runs_are_paired_by_their_pixels_and_their_groups_are_remembered(capsys)
 
 def test_runs_on_other_images_under_the_same_names_are_refused(run, tiny):
     data = {"train": stripes(30), "test": stripes(30, seed=2)}
-    np.savez("other.npz", **{f"{split}_{kind}": data[split][index] for split in data for index, kind in enumerate(("images", "labels"))})
+    np.savez(
+        "other.npz",
+        **{f"{split}_{kind}": data[split][index] for split in data for index, kind in enumerate(("images", "labels"))},
+    )
     other = capsnets.train(**tiny | {"data": "other.npz", "epochs": 1})
     assert [row["image"] for row in read_rows(other)] == [row["image"] for row in read_rows(run)]
     with pytest.raises(ValueError, match="not tested on the same images: of their 30 and 30, 0 have the same pixels"):

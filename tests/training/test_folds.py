@@ -2,7 +2,6 @@
 
 import copy
 import csv
-import json
 import shutil
 import statistics
 from pathlib import Path
@@ -24,7 +23,8 @@ from capsnets.training import cross_validation
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.setup.preparation import prepare
 from capsnets.training.setup.request import make_request
-from tests.files import class_mask, shapes, stripes, write_class_folders, write_masks, write_text, write_voc
+from tests.files import class_mask, shapes, stripes, write_class_folders, write_text
+from tests.forms import SMALL
 
 IMAGES, LABELS = stripes(90)
 NOISY_LABELS = np.where(np.arange(90) % 7 == 0, (LABELS + 1) % 3, LABELS)
@@ -43,7 +43,9 @@ def read_rows(run):
 
 def folds_of(**settings):
     """Each fold's splits, without any training."""
-    data = prepare(make_request(**{"model": linear, "fold": 1} | settings), None, Cluster(torch.device("cpu"))).fold_data
+    data = prepare(
+        make_request(**{"model": linear, "fold": 1} | settings), None, Cluster(torch.device("cpu"))
+    ).fold_data
     return [data.splits_of(fold + 1) for fold in range(settings["folds"])]
 
 
@@ -51,7 +53,9 @@ def folds_of(**settings):
 def crossed(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("patients")
     rows = write_class_folders(folder / "data", IMAGES, np.zeros(90, int), ["scans"])
-    lines = [f"{name},{label},P{patient}\n" for (name, _), label, patient in zip(rows, NOISY_LABELS, PATIENTS, strict=True)]
+    lines = [
+        f"{name},{label},P{patient}\n" for (name, _), label, patient in zip(rows, NOISY_LABELS, PATIENTS, strict=True)
+    ]
     write_text(folder / "data/labels.csv", "".join(["image,label,patient\n", *lines]))
     return capsnets.train(**tiny | {"data": folder / "data", "epochs": 2}, folds=3, out=folder / "run")
 
@@ -74,7 +78,9 @@ def test_folds_keep_units_whole_and_do_not_depend_on_the_order(seed, folds, size
 
 def test_grouped_folds_are_as_even_as_scikit_learns():
     def unevenness(folds, labels):
-        return sum(np.bincount(folds[labels == label], minlength=5).std() / (labels == label).sum() for label in range(4))
+        return sum(
+            np.bincount(folds[labels == label], minlength=5).std() / (labels == label).sum() for label in range(4)
+        )
 
     ours = theirs = 0
     for generator in map(np.random.default_rng, range(5)):
@@ -97,7 +103,8 @@ def test_every_image_is_tested_once_by_a_model_that_has_not_seen_its_patient(cro
         trained, validated = ({*PATIENTS[np.isin(PRINTS, seen)]} for seen in (record.trained, record.validated))
         tested = {int(row["group"][1:]) for row in own}
         assert sorted([*trained, *validated, *tested]) == list(range(18))
-        assert validated and len(tested) == 6
+        assert validated
+        assert len(tested) == 6
         for row, alone in zip(own, read_rows(fold), strict=True):
             assert (row["image"], row["predicted"]) == (alone["image"], alone["predicted"])
             assert float(row["probability_0"]) == pytest.approx(float(alone["probability_0"]))
@@ -116,7 +123,9 @@ def test_the_results_are_those_of_the_predictions_file(crossed):
     by_fold = [fold.metrics["test"]["auc"] for fold in crossed.folds]
     assert (metrics["mean"]["auc"], metrics["std"]["auc"]) == (statistics.mean(by_fold), statistics.stdev(by_fold))
     page = (crossed.folder / "report.html").read_text()
-    assert "18 groups by patient" in page and f"± {metrics['std']['auc']:.1%}" in page and "Confusion matrix" in page
+    assert "18 groups by patient" in page
+    assert f"± {metrics['std']['auc']:.1%}" in page
+    assert f'<td class="interval">{low:.1%} to {high:.1%}</td>' in page
 
 
 @pytest.mark.slow
@@ -156,9 +165,10 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(crossed, monkeypatch):
         return train_in_process(request, *arguments)
 
     train_in_process = cross_validation.train_in_process
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cross_validation, "train_in_process", stopping)
+    monkeypatch.setattr(cross_validation, "train_in_process", stopping)
+    with pytest.raises(KeyboardInterrupt):
         capsnets.train(config=crossed.folder / "config.yaml", out="again", progress=False)
+    monkeypatch.setattr(cross_validation, "train_in_process", train_in_process)
     with pytest.raises(FileNotFoundError, match="not finished"):
         capsnets.load("again")
     shutil.copytree(crossed.config.data, "changed")
@@ -208,6 +218,11 @@ def test_copies_stay_in_one_fold():
         assert sum(len({*split.fingerprints}) for split in fold.splits) == 90
 
 
+def test_the_folds_validate_on_different_images():
+    validated = [fold.validation.fingerprints for fold in folds_of(data=(IMAGES, LABELS), folds=5)]
+    assert len(np.unique(np.concatenate(validated))) > 2 * len(validated[0])
+
+
 def test_pooled_masks_stay_with_their_images():
     scenes = [(image, class_mask(image, boxes)) for image, boxes in shapes(12)]
     parts = {"train": scenes[:6], "validation": scenes[6:10], "test": scenes[10:]}
@@ -215,7 +230,8 @@ def test_pooled_masks_stay_with_their_images():
     tests = [fold.test for fold in folds_of(data=data, model="unet", folds=2)]
     assert sorted(row for test in tests for row in test.rows.tolist()) == list(range(10))
     for row, (image, mask) in enumerate(scenes[:10]):
-        assert (tests[0].originals[row] == image).all() and (tests[0].annotations[row] == mask).all()
+        assert (tests[0].originals[row] == image).all()
+        assert (tests[0].annotations[row] == mask).all()
 
 
 @pytest.mark.parametrize(
@@ -246,6 +262,31 @@ def test_the_average_is_of_the_probabilities(name):
 
     averaged = task.ensembling([{}] * 3).average(outputs)
     torch.testing.assert_close(scores(averaged), torch.stack(list(map(scores, outputs))).mean(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["multilabel", "segmentation", "detection"])
+def test_other_tasks_are_cross_validated_averaged_and_compared(task):
+    scenes = list(shapes(16))
+    targets = {
+        "multilabel": [[name for name, *_ in boxes] for _, boxes in scenes],
+        "segmentation": [class_mask(image, boxes) for image, boxes in scenes],
+        "detection": [
+            {"boxes": [box[1:] for box in boxes], "labels": [box[0] for box in boxes]} for _, boxes in scenes
+        ],
+    }[task]
+    images = [image for image, _ in scenes]
+    parts = {"train": slice(8), "validation": slice(8, 12), "test": slice(12, 16)}
+    data = {split: (images[part], targets[part]) for split, part in parts.items()}
+    model = {"multilabel": linear, "segmentation": "unet", "detection": "yolo"}[task]
+    options = {} if model is linear else SMALL[model]
+    run = capsnets.train(task=task, model=model, options=options, data=data, folds=2, epochs=1, progress=False)
+    assert [row["fold"] for row in read_rows(run)] == ["1"] * 6 + ["2"] * 6 + ["test"] * 4
+    assert capsnets.evaluate(run, data) == run.metrics["test"]
+    shutil.copytree(run, "copy")
+    scores = capsnets.compare([run, "copy"], data=data, models=[model] * 2).scores[1::2]
+    assert {(score.difference, score.p) for score in scores} == {(0, 1)}
+    assert [score.value for score in scores] == pytest.approx([run.metrics["out_of_fold"][s.metric] for s in scores])
 
 
 def test_pooled_images_are_tagged_at_their_own_folds_thresholds():

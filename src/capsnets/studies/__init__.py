@@ -83,10 +83,9 @@ def study(
     if dry_run:
         return []
     tables: list[Table] = module.tables(rows)
-    write_tables(folder, str(module.__doc__), protocol, rows, tables)
-    if module is compare:  # afterwards, so that the scores are there even if the runs cannot be paired
+    if module is compare:
         tables += compare.paired_tables(rows, folder, device)
-        write_tables(folder, str(module.__doc__), protocol, rows, tables)
+    write_tables(folder, str(module.__doc__), protocol, rows, tables)
     return tables
 
 

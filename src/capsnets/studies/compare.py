@@ -81,10 +81,14 @@ def paired_tables(rows: list[Row], folder: Path, device: str) -> list[Table]:
         return []
     order = [model for (model,) in grouped(rows, "model")]
     finished.sort(key=lambda row: order.index(row["model"]))
-    comparison = compare(
-        [folder / row["run"] for row in finished],
-        names=[row["model"] for row in finished],
-        models=[split_model(row["model"])[0] for row in finished],
-        device=device,
-    )
+    names = [row["model"] for row in finished]
+    try:
+        comparison = compare(
+            [folder / row["run"] for row in finished],
+            names=names,
+            models=[split_model(name)[0] for name in names],
+            device=device,
+        )
+    except (ValueError, OSError) as error:  # the scores stand without it
+        return [Table("Paired comparison", ["model"], [], note=f"There is none. {error}")]
     return [comparison.to_table()]

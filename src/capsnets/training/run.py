@@ -65,7 +65,14 @@ class Run(weights.RunFolder):
     ) -> list[Any]:
         """See `Predictor.predict`."""
         return self.predictor.predict(
-            images, out=out, min_score=min_score, nms_iou=nms_iou, tile=tile, embeddings=embeddings, probability_maps=probability_maps, on_error=on_error,
+            images,
+            out=out,
+            min_score=min_score,
+            nms_iou=nms_iou,
+            tile=tile,
+            embeddings=embeddings,
+            probability_maps=probability_maps,
+            on_error=on_error,
         )
 
 

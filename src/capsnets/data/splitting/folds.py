@@ -32,10 +32,11 @@ def divide_into_folds(
     _check_counts(source, records.labels[tested], units[tested], folds, classes, is_unseen.all())
     fold_of = np.full(len(rows), _NO_FOLD)
     fold_of[is_unseen] = assign_folds(records.labels[tested], units[tested], fingerprints[tested], folds)
-    # With a test split in the source, only the validation split is drawn. One `draw` would give all folds nearly the same.
+    # With a test split in the source, only the validation split is drawn. Each fold has a draw of its own.
     with_test = source._replace(splits={"train": records, "test": records})
     return [
-        divide_training_rows(with_test, holdout, earlier, rows[fold_of != fold], draw=fold) | {"test": rows[fold_of == fold]}
+        divide_training_rows(with_test, holdout, earlier, rows[fold_of != fold], draw=fold + 1)
+        | {"test": rows[fold_of == fold]}
         for fold in range(folds)
     ]
 

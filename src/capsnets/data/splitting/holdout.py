@@ -14,6 +14,7 @@ from capsnets.data.splitting.training_record import TrainingRecord
 
 _NOTHING_SEEN = TrainingRecord()
 _EVALUATED_SPLITS = ("test", "validation")
+_SHUFFLE = 0x13C6EF372FE  # It is even, so the keys get an odd factor, which permutes them as it overflows.
 
 
 class Part(NamedTuple):
@@ -84,7 +85,11 @@ def divide(source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SE
 
 
 def divide_training_rows(
-    source: Source, holdout: float, earlier: TrainingRecord = _NOTHING_SEEN, rows: np.ndarray | None = None, draw: int = 0
+    source: Source,
+    holdout: float,
+    earlier: TrainingRecord = _NOTHING_SEEN,
+    rows: np.ndarray | None = None,
+    draw: int = 0,
 ) -> dict[str, np.ndarray]:
     """Return the training files' `rows`, by default all, for "train" and for each split that the files lack.
 
@@ -99,7 +104,7 @@ def divide_training_rows(
     all_fingerprints = fingerprints_of(train)
     all_units = find_units(train._replace(fingerprints=all_fingerprints))
     _, units, sizes = np.unique(all_units[rows], return_inverse=True, return_counts=True)
-    keys = min_by_unit(all_fingerprints[rows] * (2 * draw + 1), units)  # An odd factor permutes them, as it overflows.
+    keys = min_by_unit(all_fingerprints[rows], units) * (1 + draw * _SHUFFLE)
     strata = min_by_unit(rank_by_rarity(train.labels[rows]), units)  # A unit counts for its rarest class.
     order = np.lexsort((keys, strata))
     by_stratum = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)

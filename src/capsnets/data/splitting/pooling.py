@@ -56,7 +56,9 @@ def with_validation_pooled(source: Source) -> Source:
         marks = [part.with_classes(classes).marks for part in (train.annotations, validation.annotations)]
         pooled = Tags(np.concatenate(marks), classes, train.annotations.origin).records(images)
     elif train.annotations and validation.annotations:
-        annotations = _join_annotations(*(part.with_classes(classes) for part in (train.annotations, validation.annotations)))
+        annotations = _join_annotations(
+            *(part.with_classes(classes) for part in (train.annotations, validation.annotations))
+        )
         pooled = Records(images, np.concatenate([train.labels, validation.labels]), annotations=annotations)
     else:
         pooled = Records(images, np.concatenate([index_labels(source, split, classes) for split in _POOLED]), classes)

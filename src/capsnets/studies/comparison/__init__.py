@@ -13,10 +13,9 @@ from capsnets.deploy.ensemble import find_folds
 from capsnets.models import ModelSource
 from capsnets.ops.checks import check_choice
 from capsnets.settings import check_settings
-from capsnets.studies.comparison.paired import Scores, holm, paired_differences
+from capsnets.studies.comparison.paired import holm, paired_differences
 from capsnets.studies.comparison.results import Comparison, Score
-from capsnets.studies.comparison.tested import measure_run, shared_groups
-from capsnets.tasks.intervals import confidence_intervals
+from capsnets.studies.comparison.tested import Tested, measure_run, shared_groups
 
 
 def compare(
@@ -61,7 +60,7 @@ def compare(
     groups = shared_groups(tested)
     by_name = defaultdict(list)
     for name, run in zip(names, tested, strict=True):
-        by_name[name].append(run.scores)
+        by_name[name].append(run)
     titles = tested[0].task.metrics
     return Comparison(_score_all(by_name, groups, list(titles)), dict(titles), split, len(groups), len(set(groups)))
 
@@ -83,14 +82,13 @@ def _choose_split(runs: Sequence[str | os.PathLike[str]], split: str | None) -> 
     return split or ("test" if plain else "out_of_fold")
 
 
-def _score_all(by_name: Mapping[str, list[Scores]], groups: np.ndarray, keys: list[str]) -> list[Score]:
+def _score_all(by_name: Mapping[str, list[Tested]], groups: np.ndarray, keys: list[str]) -> list[Score]:
     baseline, *others = by_name
-    differences = {name: paired_differences(by_name[baseline], by_name[name], groups, keys) for name in others}
+    results = {name: [run.scores for run in runs] for name, runs in by_name.items()}
+    differences = {name: paired_differences(results[baseline], results[name], groups, keys) for name in others}
     everything = np.arange(len(groups))
-    values = {name: [run.statistic.compute(everything) for run in runs] for name, runs in by_name.items()}
-    intervals = {
-        name: confidence_intervals(runs[0].statistic, groups) if len(runs) == 1 else {} for name, runs in by_name.items()
-    }
+    values = {name: [run.statistic.compute(everything) for run in runs] for name, runs in results.items()}
+    intervals = {name: runs[0].intervals(groups) if len(runs) == 1 else {} for name, runs in by_name.items()}
 
     def score(key: str, name: str) -> Score:
         seeds = [metrics[key] or 0.0 for metrics in values[name]]

@@ -1,7 +1,7 @@
 """Measuring runs again on their test images, and pairing those by their pixels."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,8 @@ class Tested(NamedTuple):
     groups: list[np.ndarray]
     """Each image's group, as the data has them and as the run recorded them."""
     scores: Scores
+    intervals: Callable[[np.ndarray], dict[str, list[float]]]
+    """From the images' groups to the intervals of its own metrics."""
 
 
 def measure_run(
@@ -71,7 +73,11 @@ def measure_run(
     )
     scores = Scores(ordered, {key: values[order] for key, values in task.hits(batches).items()})
     groups = [split.groups()[order], _recorded_groups(run, split.fingerprints[order])]
-    return Tested(os.fspath(run), task, classes, split.fingerprints[order], targets[order], groups, scores)
+
+    def intervals(shared: np.ndarray) -> dict[str, list[float]]:
+        return task.compute_intervals(batches, classes, shared[order.argsort()])
+
+    return Tested(os.fspath(run), task, classes, split.fingerprints[order], targets[order], groups, scores, intervals)
 
 
 def _open_pool(run: str | os.PathLike[str], members: list[Predictor], data: Any, options: dict[str, Any]) -> Split:

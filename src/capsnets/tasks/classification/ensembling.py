@@ -27,5 +27,8 @@ class ClassifierEnsembling(SoftmaxEnsembling):
     def pool(self, batches: Sequence[list[Any]]) -> Pooled:
         pairs = zip(batches, self.temperatures, strict=True)
         return super().pool(
-            [[(logits.double() / temperature, labels) for logits, labels in of_model] for of_model, temperature in pairs]
+            [
+                [(logits.double() / temperature, labels) for logits, labels in of_model]
+                for of_model, temperature in pairs
+            ]
         )

@@ -9,12 +9,11 @@ from capsnets.data.files.listing import OUTPUT_MARK
 from capsnets.data.splits import Split
 from capsnets.deploy.ensemble import fold_folder
 from capsnets.tasks import Task
-from capsnets.tasks.intervals import number_groups
 from capsnets.tasks.predictions import with_identities, write_predictions
 from capsnets.tasks.report import ReportInputs
 from capsnets.training.storage.checkpoint import Checkpoint, EpochRecord
 from capsnets.training.storage.folder import read_config
-from capsnets.training.storage.report import PREDICTIONS_FILE, REPORT_FILE
+from capsnets.training.storage.report import PREDICTIONS_FILE, REPORT_FILE, from_probe
 from capsnets.utils.files import write_atomically
 from capsnets.utils.html import figure_url, render
 
@@ -39,7 +38,8 @@ def write_folds_report(folder: Path, metrics: dict[str, Any], tested: list[tuple
             tables.append(_with_folds(sections[1].table, split, ["test"] * len(split)))
         write_predictions(folder / PREDICTIONS_FILE, _one_after_another(tables))
 
-    histories = [Checkpoint.load(fold_folder(folder, fold + 1)).history for fold in range(len(metrics["folds"]))]
+    checkpoints = (Checkpoint.load(fold_folder(folder, fold + 1)) for fold in range(len(metrics["folds"])))
+    histories = [from_probe(checkpoint, list(task.metrics)) for checkpoint in checkpoints]
     packages = [task.package] if section and task.package else []
     page = render(
         "folds.html",
@@ -50,9 +50,8 @@ def write_folds_report(folder: Path, metrics: dict[str, Any], tested: list[tuple
         results=metrics,
         has_test=len(tested) > 1,
         group_columns=list(pooled.split.group_columns),
-        group_count=number_groups(pooled.split.groups()).max() + 1,
         metrics={"test": metrics["out_of_fold"]},
-        curves=_curves(histories, [fold["epoch"] for fold in metrics["folds"]], next(iter(task.metrics.values()))),
+        curves=_curves(histories, next(iter(task.metrics.values()))),
         classes=pooled.classes,
         **(section.values if section else {}),
     )
@@ -73,18 +72,17 @@ def _one_after_another(tables: list[Iterator[Sequence[Any]]]) -> Iterator[Sequen
             yield [cells.get(title, "") for title in titles]
 
 
-def _curves(histories: list[list[EpochRecord]], chosen_epochs: list[int], title: str) -> str:
+def _curves(histories: list[list[EpochRecord]], title: str) -> str:
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     figure = Figure((9, 2.8), layout="constrained")
     panels = {"Training loss": "train_loss", "Validation loss": "validation_loss", f"Validation {title}": "first_score"}
     for axes, (name, field) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        for fold, (history, chosen) in enumerate(zip(histories, chosen_epochs, strict=True), 1):
+        for fold, history in enumerate(histories, 1):
             epochs = [record.epoch for record in history]
             values = [getattr(record, field) for record in history]
-            marked = [index for index, epoch in enumerate(epochs) if epoch == chosen or len(epochs) == 1]
-            axes.plot(epochs, values, "o-", markevery=marked, markersize=4, linewidth=1, label=f"fold {fold}")
+            axes.plot(epochs, values, ".-", linewidth=1, label=f"fold {fold}")
         axes.set(title=name, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
