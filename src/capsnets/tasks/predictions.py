@@ -1,12 +1,13 @@
 """The predictions file, which has a row for each image that was measured."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsnets.data.files.tables import row_readers
+from capsnets.data.files.tables import HEADER_ROWS, row_readers
 from capsnets.data.splits import Split
 from capsnets.utils.files import write_atomically
 from capsnets.utils.text import csv_line, from_csv_cell
@@ -37,8 +38,10 @@ def probability_titles(classes: Iterable[str]) -> list[str]:
 
 def probability_cells(probabilities: np.ndarray) -> list[float]:
     """One image's, from `[classes]`. They are exact, unless they are so many that six digits save much space."""
-    cells = probabilities.tolist()
-    return cells if len(cells) <= _MAX_EXACT_CLASSES else [float(f"{cell:.6g}") for cell in cells]
+    if len(probabilities) <= _MAX_EXACT_CLASSES:
+        return probabilities.tolist()
+    scales = 10 ** (5 - np.floor(np.log10(probabilities.clip(min=1e-300))))
+    return ((probabilities * scales).round() / scales).tolist()
 
 
 def with_identities(table: Iterable[Sequence[Any]], split: Split) -> Iterator[Sequence[Any]]:
@@ -60,8 +63,7 @@ def read_predictions(path: Path) -> PredictionTable:
     """Read what `write_predictions` wrote, also after a spreadsheet has saved it again."""
     for read_rows in row_readers(path).values():
         rows = read_rows(None)
-        _, header = next(rows, (0, []))
-        if "image" in header:
+        if header := next((cells for _, cells in islice(rows, HEADER_ROWS) if "image" in cells), None):
             break
     else:
         raise ValueError(f"{path} is no predictions file, since it has no column named image.")
