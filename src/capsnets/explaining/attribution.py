@@ -44,10 +44,9 @@ def conductance(predictor: Predictor, image: Tensor, blank: Tensor, score: Score
     if not maps:
         return np.zeros((height, width), np.float32)
     weights = torch.stack([values.double().abs().sum() for values in maps]).pow(-2)
-    mean = sum(
-        weight * values.numel() / (height * width) * _resize(values[None], image)[0, 0]
-        for values, weight in zip(maps, (weights / weights.sum()).tolist(), strict=True)
-    )
+    mean = image.new_zeros(height, width)
+    for values, weight in zip(maps, (weights / weights.sum()).tolist(), strict=True):
+        mean += weight * values.numel() / mean.numel() * _resize(values[None], image)[0, 0]
     return cv2.GaussianBlur(mean.cpu().numpy(), (0, 0), _BLUR * min(height, width), borderType=cv2.BORDER_REFLECT)
 
 

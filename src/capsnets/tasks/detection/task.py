@@ -189,7 +189,7 @@ class Detection(Task):
     def remarks(self, metrics: dict[str, Any]) -> list[str]:
         remarks = ["F1, and each class's precision and recall, are those of the boxes that score above the threshold."]
         if self.calibration:
-            return [*remarks, "It was chosen for the best F1 on the validation split, whose F1 is therefore too high."]
+            return [*remarks, "It was chosen for the best F1 on the validation split."]
         return [*remarks, "No validation split chose it."]
 
     def to_json(self, result: Detections) -> dict[str, Any]:

@@ -32,7 +32,11 @@ class BatchOverlaps(NamedTuple):
 def join_batches(batches: Sequence[BatchOverlaps]) -> BatchOverlaps:
     overlaps, distances, losses, temperature_losses, first_classes = zip(*batches, strict=True)
     return BatchOverlaps(
-        np.concatenate(overlaps), np.concatenate(distances), sum(losses), sum(temperature_losses), first_classes[0]
+        np.concatenate(overlaps),
+        np.concatenate(distances),
+        sum(losses),
+        np.sum(temperature_losses, 0),
+        first_classes[0],
     )
 
 
