@@ -46,7 +46,7 @@ def trial(case: Case, generator: np.random.Generator) -> list[bool]:
         batches = [(torch.from_numpy(np.stack([0 * margins, margins], 1)), torch.from_numpy(labels))]
         statistic = TASK.statistic(batches, ("no", "yes"))
         assert statistic is not None
-        return Scores(statistic, TASK.hits(batches))
+        return Scores(statistic, TASK.hits(batches), TASK.counting_metrics)
 
     def model(confidence: float) -> list[Scores]:
         luck = generator.normal(size=case.images)[groups] * (case.group_size > 1)

@@ -25,7 +25,7 @@ TASK = get_task("classification")
 def scores_of(margins, labels):
     """Those of a classifier of two classes."""
     batches = [(torch.from_numpy(np.stack([0 * margins, margins], 1)), torch.from_numpy(labels))]
-    return Scores(TASK.statistic(batches, ("no", "yes")), TASK.hits(batches))
+    return Scores(TASK.statistic(batches, ("no", "yes")), TASK.hits(batches), TASK.counting_metrics)
 
 
 @settings(max_examples=30)
@@ -46,6 +46,16 @@ def test_with_groups_it_is_the_permutation_test_of_their_signs(gains):
 def test_holms_method_steps_down():
     assert holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])
     assert holm([0.7, 0.6]) == [1, 1]
+
+
+@pytest.mark.parametrize("won", [4, 5, 6, 7])
+def test_with_few_discordant_images_the_intervals_agree_with_the_exact_test(won):
+    labels = np.arange(60) % 2
+    baseline, model = (
+        [scores_of((2.0 * labels - 1) * np.where(np.arange(60) < wrong, -1, 1), labels)] for wrong in (10, 10 - won)
+    )
+    for difference in paired_differences(baseline, model, np.full(60, ""), ["accuracy", "balanced_accuracy"]).values():
+        assert (difference.interval[0] > 0) == (difference.p < 0.05) == (stats.binomtest(won, won).pvalue < 0.05)
 
 
 def test_the_test_of_two_aucs_agrees_with_delongs():

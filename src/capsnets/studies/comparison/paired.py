@@ -1,7 +1,7 @@
 """Paired tests of the difference between two models' scores on the same images, which may come in groups."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ class Scores(NamedTuple):
     statistic: Statistic
     hits: Mapping[str, np.ndarray]
     """For each metric that is the share of the images that are right, which those are: bool `[images]`."""
+    counting_metrics: Collection[str]
+    """As the task has them."""
 
 
 class Difference(NamedTuple):
@@ -57,9 +59,12 @@ def paired_differences(
     differences = {}
     for key, estimate in jackknife(Statistic(differences_on, max_parts=statistic.max_parts), groups).items():
         if (weights := statistic.weights.get(key)) is not None:
-            # Two models may agree on a few images by luck, so the standard error is at least one image's weight.
-            weight = float(np.square(weights / weights.sum()).sum())
-            estimate = estimate._replace(variance=max(estimate.variance, weight**2))
+            # Two models may differ on few images by luck. A count gets the variance of one more that favours each,
+            # as in Bonett's and Price's interval, and any other metric at least that of one.
+            of_one_image = float(np.square(weights / weights.sum()).sum()) ** 2
+            is_count = key in baseline[0].counting_metrics
+            variance = estimate.variance + 2 * of_one_image if is_count else max(estimate.variance, of_one_image)
+            estimate = estimate._replace(variance=variance)
         difference = _students_test(estimate, [side[keys.index(key)] for side in values])
         if len(baseline) == len(model) == 1 and key in baseline[0].hits:
             gains = np.bincount(numbers, model[0].hits[key].astype(int) - baseline[0].hits[key])

@@ -97,5 +97,5 @@ def _score_cell(score: Score) -> str:
 def _difference_cells(score: Score) -> list[str]:
     if score.difference is None or score.difference_interval is None or score.adjusted_p is None:
         return ["", "", ""]
-    difference, low, high = (f"{100 * value:+z.1f}" for value in (score.difference, *score.difference_interval))
+    difference, low, high = (f"{100 * value:+.1f}" for value in (score.difference, *score.difference_interval))
     return [difference, f"{low} to {high}", "<0.001" if score.adjusted_p < 0.001 else f"{score.adjusted_p:.3f}"]

@@ -71,7 +71,7 @@ def measure_run(
         compute=lambda indices: statistic.compute(np.sort(order[indices])),
         weights={key: values[order] for key, values in statistic.weights.items()},
     )
-    scores = Scores(ordered, {key: values[order] for key, values in task.hits(batches).items()})
+    scores = Scores(ordered, {key: values[order] for key, values in task.hits(batches).items()}, task.counting_metrics)
     groups = [split.groups()[order], _recorded_groups(run, split.fingerprints[order])]
 
     def intervals(shared: np.ndarray) -> dict[str, list[float]]:
