@@ -219,7 +219,7 @@ def find_weights(run: str | os.PathLike[str], any_fold: bool = False) -> Path:
     """A run's weights file. A cross-validation has several, and is refused unless `any_fold` will do."""
     folds = find_folds(run)
     if folds and not any_fold:
-        raise ValueError(f"{os.fspath(run)} has a model for each fold, but this takes one. Give such as {folds[0]}.")
+        raise ValueError(f"{os.fspath(run)} has a model for each fold, but this takes one, such as {folds[0]}.")
     path = folds[0] if folds else Path(run).expanduser()
     shipped = {file.stem: file for file in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
     if not path.exists() and os.fspath(run) in shipped:

@@ -48,6 +48,7 @@ ClassWeights = Annotated[
     Rule("balanced, or a mapping from classes to numbers above 0", _are_class_weights),
 ]
 Duration = Annotated[str | float, Rule("a time such as 90s, 10m or 1h30m, or a number of seconds", is_duration)]
+Folds = Annotated[int, number_rule("a whole number of at least 2", PositiveInt, at_least=2)]
 HoldoutFraction = Annotated[float, number_rule("at least 0 and below 0.5", NonNegativeFloat, below=0.5)]
 IgnoreLabel = Annotated[int, Rule("a whole number, or -1 for none", _is_ignore_label)]
 ImageSize = Annotated[int | tuple[int, int], Rule("a side of at least 1, or [height, width]", _is_image_size)]
@@ -122,6 +123,10 @@ class DataSettings:
     holdout: HoldoutFraction = setting(
         0.1, "The fraction of the training images that makes a missing split. 0 keeps the last epoch."
     )
+    folds: Folds | None = setting(
+        None, "Cross-validate in this many stratified folds, which keep groups whole. A test split stays out of them."
+    )
+    fold: Count | None = setting(None, "With folds, train only this one, counted from 1, as an ordinary run.")
 
 
 @dataclass(frozen=True, kw_only=True)

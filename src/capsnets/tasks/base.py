@@ -111,6 +111,8 @@ class Task(ABC):
     """The keys and titles of two or more fractions, of which more is better. The first two are recorded each epoch."""
     other_metrics: ClassVar[dict[str, str]] = {}
     """The keys and titles of further metrics to show, which may be on any scale."""
+    counting_metrics: ClassVar[tuple[str, ...]] = ()
+    """Those of `metrics` that count right and wrong answers, so that a difference may rest on a few images."""
     class_metrics: ClassVar[dict[str, str]] = {}
     """The keys and titles of the entries in the metrics' `per_class`, if they have that."""
     losses: ClassVar[tuple[str, ...]]

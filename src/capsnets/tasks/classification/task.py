@@ -48,6 +48,7 @@ class Classification(ClassifierTask):
         "kappa": "kappa",
         "ece": "calibration error",
     }
+    counting_metrics = ("accuracy", "balanced_accuracy", "f1")
     class_metrics = {
         "auc": "AUC",
         "f1": "F1",
