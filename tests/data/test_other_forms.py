@@ -366,9 +366,8 @@ def test_predict_goes_on_past_a_bad_file(run, capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["predict", str(run.folder), "data", "--json"])
     printed = capsys.readouterr()
-    expected = [
-        result._asdict() for result in run.predict([path for path in sorted(DATA.iterdir()) if path.stem != "img3"])
-    ]
+    results = run.predict([path for path in sorted(DATA.iterdir()) if path.stem != "img3"])
+    expected = [result._asdict() | {"probabilities": result.probabilities} for result in results]
     assert [json.loads(line) for line in printed.out.splitlines()] == expected
     assert (stopped.value.code, "img3.png" in printed.err) == (1, True)
 
