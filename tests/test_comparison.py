@@ -17,7 +17,7 @@ from capsnets.studies.comparison.paired import Scores, holm, paired_differences,
 from capsnets.studies.tables import Table, to_latex
 from capsnets.tasks import get_task
 from tests.files import stripes, write_class_folders
-from tests.training.test_folds import IMAGES, NOISY_LABELS, PATIENTS, linear, read_rows
+from tests.training.test_folds import IMAGES, NOISY_LABELS, linear, read_rows
 
 TASK = get_task("classification")
 
@@ -25,13 +25,15 @@ TASK = get_task("classification")
 def scores_of(margins, labels):
     """Those of a classifier of two classes."""
     batches = [(torch.from_numpy(np.stack([0 * margins, margins], 1)), torch.from_numpy(labels))]
-    return Scores(TASK.statistic(batches, ("no", "yes")), TASK.hits(batches))
+    return Scores(TASK.statistic(batches, ("no", "yes")), TASK.hits(batches), TASK.counting_metrics)
 
 
 @settings(max_examples=30)
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_without_groups_the_exact_test_is_mcnemars(lost, won):
-    assert sign_flip_test(np.repeat([-1, 0, 1], [lost, 5, won])) == pytest.approx(stats.binomtest(won, won + lost).pvalue)
+    assert sign_flip_test(np.repeat([-1, 0, 1], [lost, 5, won])) == pytest.approx(
+        stats.binomtest(won, won + lost).pvalue
+    )
 
 
 @settings(max_examples=20)
@@ -44,6 +46,16 @@ def test_with_groups_it_is_the_permutation_test_of_their_signs(gains):
 def test_holms_method_steps_down():
     assert holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])
     assert holm([0.7, 0.6]) == [1, 1]
+
+
+@pytest.mark.parametrize("won", [4, 5, 6, 7])
+def test_with_few_discordant_images_the_intervals_agree_with_the_exact_test(won):
+    labels = np.arange(60) % 2
+    baseline, model = (
+        [scores_of((2.0 * labels - 1) * np.where(np.arange(60) < wrong, -1, 1), labels)] for wrong in (10, 10 - won)
+    )
+    for difference in paired_differences(baseline, model, np.full(60, ""), ["accuracy", "balanced_accuracy"]).values():
+        assert (difference.interval[0] > 0) == (difference.p < 0.05) == (stats.binomtest(won, won).pvalue < 0.05)
 
 
 def test_the_test_of_two_aucs_agrees_with_delongs():
@@ -63,7 +75,6 @@ def test_the_test_of_two_aucs_agrees_with_delongs():
 @pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_equal_models_seldom_differ_though_patients_and_seeds_do(seeds):
-    """Taking these images as independent, or one seed for its model, would find a difference in a third of the cases."""
     generator, patients = np.random.default_rng(0), np.arange(120) // 10
     labels, keys, found = np.arange(120) % 2, ["accuracy", "auc"], []
 
@@ -91,6 +102,7 @@ def test_runs_are_paired_by_their_pixels_and_their_groups_are_remembered(capsys)
     won, lost = len(right[1] - right[0]), len(right[0] - right[1])
     baseline, score, *_ = capsnets.compare([weak, strong]).scores
     assert (baseline.value, score.value) == tuple(run.metrics["test"]["accuracy"] for run in (weak, strong))
+    assert score.interval == strong.metrics["test"]["intervals"]["accuracy"]
     assert (score.test, score.p) == ("mcnemar", pytest.approx(stats.binomtest(won, won + lost).pvalue))
     assert score.difference_interval[0] < score.difference == pytest.approx(score.value - baseline.value)
 
@@ -116,7 +128,10 @@ def test_runs_are_paired_by_their_pixels_and_their_groups_are_remembered(capsys)
 
 def test_runs_on_other_images_under_the_same_names_are_refused(run, tiny):
     data = {"train": stripes(30), "test": stripes(30, seed=2)}
-    np.savez("other.npz", **{f"{split}_{kind}": data[split][index] for split in data for index, kind in enumerate(("images", "labels"))})
+    np.savez(
+        "other.npz",
+        **{f"{split}_{kind}": data[split][index] for split in data for index, kind in enumerate(("images", "labels"))},
+    )
     other = capsnets.train(**tiny | {"data": "other.npz", "epochs": 1})
     assert [row["image"] for row in read_rows(other)] == [row["image"] for row in read_rows(run)]
     with pytest.raises(ValueError, match="not tested on the same images: of their 30 and 30, 0 have the same pixels"):
