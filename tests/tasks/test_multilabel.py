@@ -40,7 +40,9 @@ def test_metrics_equal_scikit_learns_on_all_images_and_on_a_part(seed):
     predicted = probabilities >= [0.5, 0.3, 2.0, 0.7 + seed % 2, 0.5]
     part = np.flatnonzero(np.random.default_rng(seed).random(len(marks)) < 0.7)
     scores, truth, guessed = probabilities[part], marks[part], predicted[part]
-    precision, recall, f1, count = oracle.precision_recall_fscore_support(truth, guessed, zero_division=np.nan)
+    precision, recall, f1, count = oracle.precision_recall_fscore_support(
+        truth, guessed, average=None, zero_division=np.nan
+    )
     pairs = list(zip(truth.T, scores.T, strict=True))
     expected = {
         "auc": [oracle.roc_auc_score(*pair) if 0 < pair[0].mean() < 1 else np.nan for pair in pairs],
@@ -85,6 +87,7 @@ def test_intervals_count_groups_and_not_their_images():
     assert (widths(4, np.full(120, "")) < 0.7 * alone).all()
 
 
+@pytest.mark.slow
 def test_the_probe_is_a_logistic_regression_for_each_tag():
     marks = torch.rand(90, 3) < 0.3
     features = torch.randn(90, 6) + marks.repeat(1, 2)
@@ -103,6 +106,7 @@ def test_the_data_gives_the_task_unless_it_is_named(run):
     assert recipes_of(get_task("multilabel"), "pt_fastnet") is recipes_of(get_task("classification"), "pt_fastnet")
 
 
+@pytest.mark.slow
 def test_scores_that_sum_to_one_are_refused():
     options = {"backbone": "test_resnet", "router": "self_routing"}
     with pytest.raises(ValueError, match="sum to 1"):
