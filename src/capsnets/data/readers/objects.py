@@ -83,7 +83,7 @@ def _read_split(data: Any, name: str) -> Items:
         titles = tuple(map(str, columns)) if len(columns) > 1 else None
         # A pandas Series is indexed by label, so it becomes a list.
         images, targets = (list(part) if hasattr(part, "iloc") else part for part in data)
-        targets = array if len(columns) else targets
+        targets = array if len(columns) and array is not None else targets
         if len(images) != len(targets):
             raise ValueError(f"There are {len(images)} images but {len(targets)} labels in {name}.")
         if len(images) and isinstance(images[0], str | os.PathLike):

@@ -62,7 +62,7 @@ class TagScores:
             by_tag = self._scores(indices)[1]
             return {name: by_tag[key][tag] for tag, keys in enumerate(names) for key, name in keys.items()}
 
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
         for keys, marks, predicted in zip(names, self._marks.T, self._predicted.T, strict=True):
             rarer_kind = marks if 2 * marks.sum() <= len(marks) else ~marks
             weights |= {keys["auc"]: rarer_kind, keys["ap"]: marks, keys["f1"]: marks if marks.any() else predicted}

@@ -75,9 +75,9 @@ def curves_url(probabilities: np.ndarray, marks: np.ndarray, classes: Sequence[s
     for tag in shown:
         false_rates, recalls = roc_curve(probabilities[:, tag], marks[:, tag])
         lines += roc.plot(false_rates, recalls)
+        false_rates, recalls = false_rates[2::2], recalls[2::2]  # the corners at which a positive image is taken
         hits = recalls * counts[tag]
-        guessed = hits + false_rates * (len(marks) - counts[tag])
-        precision.plot(recalls[hits > 0], hits[hits > 0] / guessed[hits > 0], drawstyle="steps-pre")
+        precision.plot(recalls, hits / (hits + false_rates * (len(marks) - counts[tag])), drawstyle="steps-pre")
     names = (classes[tag] for tag in shown)
     titles = [printable(name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…") for name in names]
     for text in roc.legend(lines, titles, loc="lower right", frameon=False, fontsize="small").get_texts():

@@ -144,7 +144,7 @@ class Multilabel(ClassifierTask):
     def remarks(self, metrics: dict[str, Any]) -> list[str]:
         remarks = ["The AUC, mAP and F1 are means over the tags."]
         if self.calibration:
-            remarks.append("The thresholds were chosen on the validation split, whose F1 is therefore too high.")
+            remarks.append("The thresholds were chosen on the validation split.")
         else:
             remarks.append(f"Every threshold is {DEFAULT_THRESHOLD}, since no validation split chose them.")
         if undefined := [name for name, entry in metrics["per_class"].items() if entry["auc"] is None]:
