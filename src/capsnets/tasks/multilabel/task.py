@@ -48,6 +48,7 @@ class Multilabel(ClassifierTask):
     class_activation = "sigmoid"
     metrics = {"auc": "AUC", "map": "mAP", "f1": "F1"}
     other_metrics = {"micro_f1": "micro F1"}
+    counting_metrics = ("f1", "micro_f1")
     class_metrics = {
         "auc": "AUC",
         "ap": "AP",
