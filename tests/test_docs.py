@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from capsnets.cli import main
+from tests.data.tagged import write_tags
 from tests.files import stripes, write_masks, write_voc
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,7 @@ def test_examples_run(page, registries):
     Image.fromarray(image).save("new.jpg")
     write_masks(Path("lesions"), 12)
     write_voc(Path("cells"), 12)
+    write_tags(Path("scenes"), 40)
     names = {}
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":

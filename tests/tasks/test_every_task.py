@@ -10,11 +10,13 @@ import capsnets
 from capsnets.cli import main
 from capsnets.settings import SETTINGS, declaration_of
 from capsnets.tasks import get_task, list_tasks, register_task
+from tests.data.tagged import write_tags
 from tests.files import stripes, write_class_folders, write_masks, write_voc
 from tests.forms import SMALL
 
 SAMPLE_DATA = {
     "labels": lambda folder: write_class_folders(folder, *stripes(60)),
+    "tags": lambda folder: write_tags(folder, 40),
     "masks": lambda folder: write_masks(folder, 12),
     "boxes": lambda folder: write_voc(folder, 12),
 }

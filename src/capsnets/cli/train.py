@@ -9,7 +9,7 @@ import capsnets
 from capsnets.cli.arguments import add_flag
 from capsnets.cli.output import headline, print_metrics, print_table
 from capsnets.settings import GROUPS, declaration_of
-from capsnets.utils.text import printable
+from capsnets.utils.text import percent, printable
 
 if TYPE_CHECKING:
     from capsnets.training.run import Run
@@ -62,7 +62,7 @@ def _print_run(finished: "Run") -> None:
     titles = finished.predictor.task.metrics
     if test:
         print_metrics(test, finished.predictor.task)
-    chosen = f"epoch {epoch}" + (f", validation {validation[next(iter(titles))]:.2%}" if validation else "")
+    chosen = f"epoch {epoch}" + (f", validation {percent(validation[next(iter(titles))])}" if validation else "")
     print(f"Test {headline(test, titles)} ({chosen})." if test else f"Nothing was held out to test on ({chosen}).")
 
 

@@ -109,7 +109,8 @@ class Classifier(Network):
         return TrainOutput(self(images)) if self.decoder is None else TrainOutput(*self.reconstruct(images, labels))
 
     def forward_for_loss(self, images: Tensor, targets: Tensor) -> Any:
-        return self(images) if self.decoder is None else self.reconstruct(images, targets)
+        labels = targets if targets.ndim == 1 else None  # tags name no one capsule
+        return self(images) if self.decoder is None else self.reconstruct(images, labels)
 
     def forward_all(self, images: Tensor) -> tuple[Tensor, ...]:
         return (self(images),) if self.decoder is None else self.reconstruct(images)
