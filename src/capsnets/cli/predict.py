@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="A new or empty folder for masks and overlays. By default a new one, predictions; "
         "but a detector with --json or --csv draws only if this is given.",
     )
-    add_flag(parser, "min_score", type=float, help="Of a detector's boxes. Unless set, 0.25.")
+    add_flag(parser, "min_score", type=float, help="Of a detector's boxes. By default its own threshold.")
     add_flag(parser, "nms_iou", type=float, help="The most IoU that two boxes of a class may have. Unless set, 0.6.")
     parser.add_argument("--tile", type=int, help="Segment or detect in tiles of this many pixels a side.")
     parser.add_argument(

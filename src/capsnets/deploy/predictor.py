@@ -67,7 +67,7 @@ class Predictor:
                 `[H, W, channels]` and a tensor `[channels, H, W]`, or either is a batch with four axes; on the scale
                 of the training images. Each is converted, and resized or cut into tiles, as those were.
             out: a new or empty folder for the masks, and for pictures of the masks or boxes over their images.
-            min_score: of the boxes that a detector gives; 0.25 unless set.
+            min_score: of the boxes that a detector gives; by default the threshold that its validation chose.
             nms_iou: a detector drops each box whose IoU with a better one of its class is above this; 0.6 unless set.
             tile: segment or detect in overlapping tiles whose longer side is this many of the image's pixels. A model
                 that was trained on patches always works in tiles, by default of their size, and resizes none.

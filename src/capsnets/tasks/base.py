@@ -130,6 +130,8 @@ class Task(ABC):
     """Whether a result printed as JSON or CSV is incomplete without the pictures of `draw`."""
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
     """Of an exported model."""
+    class_activation: ClassVar[str | None] = None
+    """How logits `[batch, classes, ...]` become probabilities, "softmax" or "sigmoid". Saliency maps need it."""
     ensembling: ClassVar[type[Ensembling]] = Ensembling
     """How the models of a cross-validation are averaged, and their results pooled."""
 

@@ -40,6 +40,7 @@ from capsnets.tasks.report import ReportInputs, ReportSection
 class Classification(ClassifierTask):
     name = "classification"
     reader = ClassificationReader()
+    class_activation = "softmax"
     metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "auc": "AUC", "f1": "F1"}
     other_metrics = {
         "sensitivity": "sensitivity",
