@@ -89,7 +89,8 @@ def relative_errors(
     with ExitStack() as stack:
         stack.enter_context(ops.use_kernels(kernels, gpu=kernels))
         if kernels and case.pt_way:
-            stack.enter_context(mock.patch("capsnets.ops.pt.gpu.choose_way", return_value=case.pt_way))
+            stack.enter_context(mock.patch("capsnets.ops.pt.gpu.WAYS", [case.pt_way]))
+            stack.enter_context(mock.patch.dict("capsnets.ops.gpu.launching._fastest", clear=True))
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         actual = _run(layer.to(device), inputs.to(device))
     for name, expected in exact.items():

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import capsnets
 from capsnets.deploy.devices import choose_device
-from capsnets.ops import products, use_kernels
+from capsnets.ops import products
 from capsnets.ops.pooling import mean_by_products
 from capsnets.training.optim.muon import Muon
 from capsnets.training.optim.soap import Soap
@@ -44,7 +44,7 @@ def is_outer_product(operator, *operands):
 def test_no_product_on_a_gpu_needs_a_compiler(gpu, name, options):
     model = capsnets.create_model(name, 3, 1, 32, **SMALL[name] | options).to(gpu)
     stacks = [{"params": [weight for weight in model.parameters() if weight.ndim > 2], "stacked": True}]
-    with use_kernels(gpu=False), Calls(is_outer_product) as calls:
+    with Calls(is_outer_product) as calls:
         for batch, training in ((2, True), (1, False)):
             model.train(training)(torch.randn(batch, 1, 32, 32, device=gpu)).sum().backward()
         Muon(stacks, 0.1, 0.9, 0.0).step()

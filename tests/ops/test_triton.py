@@ -30,7 +30,7 @@ def test_kernels_agree_with_the_definition(gpu, name, dtype, programs, monkeypat
     assert {part: error for part, error in errors.items() if not error < TOLERANCES[dtype]} == {}
 
 
-def test_they_run_by_default_where_gradients_are_taken(gpu):
+def test_they_run_only_when_asked_for(gpu):
     layers = torch.nn.Sequential(
         nn.PTLinear(3, 2, 4, 2), nn.CapsuleBatchNorm(4), nn.DynamicLinear(4, 2, 3, 2), nn.MixLinear(3, 2, 4, 4)
     ).to(gpu)
@@ -40,14 +40,9 @@ def test_they_run_by_default_where_gradients_are_taken(gpu):
             layers(torch.randn(2, 3, 2, device=gpu))
         return {event.key.removeprefix("capsnets::") for event in profile.key_averages() if "capsnets::" in event.key}
 
-    kernels = {"predict_and_tune", "moments", "normalize", "vote_pass", "mix"}
-    assert operators() == kernels
-    with ops.use_kernels(gpu=False):
-        assert operators() == set()
-    with torch.no_grad():
-        assert operators() == set()
-        with ops.use_kernels(gpu=True):
-            assert operators() == kernels
+    assert operators() == set()
+    with ops.use_kernels(gpu=True):
+        assert operators() == {"predict_and_tune", "moments", "normalize", "vote_pass", "mix"}
 
 
 def test_operators_follow_torch_library_rules_in_half_precision(gpu):

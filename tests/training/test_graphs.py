@@ -10,11 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import capsnets
 from benchmarks import gpu_agreement, routing
-from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.engine import graphs
-from capsnets.training.setup.preparation import prepare
-from capsnets.training.setup.request import make_request
-from capsnets.training.worker import make_loop
 from tests.agreement import assert_near
 
 gpu_timing = pytest.importorskip("benchmarks.gpu_timing", reason="needs Triton")
@@ -88,31 +84,3 @@ def test_the_parts_of_gpu_check_run(gpu, recordings, monkeypatch):
         gpu_timing.time_step("pt_resnet110", contender, 2, gpu, depth=4, widths=widths)
         first, *_, last = (timed[-1]().item() for _ in range(3))
         assert last < first, f"what is timed for {contender} is no training step"
-
-
-def own_loss(outputs, targets):
-    return torch.nn.functional.cross_entropy(outputs, targets)
-
-
-def own_model(problem):
-    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LazyLinear(problem.num_classes))
-
-
-@pytest.mark.parametrize(
-    ("settings", "records"),
-    [
-        ({}, True),
-        ({"gpu_kernels": False}, False),
-        ({"optimizer": "soap"}, False),
-        ({"loss": own_loss}, False),
-        ({"model": own_model}, False),
-        ({"model": own_model, "gpu_kernels": True}, True),
-        ({"model": "capsule_head", "options": {"backbone": "test_convnext"}, "pretrained": False}, False),
-    ],
-)
-@pytest.mark.slow
-def test_by_default_only_the_librarys_own_code_is_recorded(stripes_folder, settings, records):
-    request = make_request(**{"data": stripes_folder, "model": "pt_small", "device": "cpu"} | settings)
-    cluster = Cluster(torch.device("cpu"))
-    loop = make_loop(prepare(request, None, cluster), cluster, request.loss_function)
-    assert graphs.should_record(loop.objective) is records

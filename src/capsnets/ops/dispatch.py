@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
@@ -18,8 +18,7 @@ GPU_TYPE = "cuda"
 MAX_UNROLLED = 128  # beyond this, compiling takes many seconds
 _GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _kernels_enabled = True
-_gpu_kernels_enabled: bool | None = None
-_HAS_TRITON = find_spec("triton") is not None
+_gpu_kernels_enabled = False
 _can_build = {"cpu": True, "gpu": True}
 
 
@@ -28,17 +27,16 @@ class BuildError(RuntimeError):
 
 
 @contextmanager
-def use_kernels(enabled: bool = True, *, gpu: bool | None = None) -> Iterator[None]:
+def use_kernels(enabled: bool = True, *, gpu: bool = False) -> Iterator[None]:
     """Switch the kernels on or off, for the whole process, while the block runs.
 
     Args:
         enabled: whether to use the kernels where they apply. Otherwise every primitive runs its PyTorch definition,
             as it also does while a `FlopCounterMode` is active.
-        gpu: whether to use the Triton kernels. By default they run on NVIDIA's GPUs if Triton is installed, unless
-            gradients are off or `torch.compile` is at work.
+        gpu: also use the Triton kernels, which have not yet been run on a real GPU.
     """
     global _kernels_enabled, _gpu_kernels_enabled
-    if gpu and not _HAS_TRITON:
+    if gpu and find_spec("triton") is None:
         raise ValueError("The GPU kernels need Triton, which comes with torch's CUDA builds for Linux.")
     previous = _kernels_enabled, _gpu_kernels_enabled
     _kernels_enabled = enabled
@@ -47,11 +45,6 @@ def use_kernels(enabled: bool = True, *, gpu: bool | None = None) -> Iterator[No
         yield
     finally:
         _kernels_enabled, _gpu_kernels_enabled = previous
-
-
-def use_gpu_kernels(enabled: bool) -> AbstractContextManager[None]:
-    """`use_kernels(gpu=enabled)`, which leaves all kernels off if they are so already."""
-    return use_kernels(_kernels_enabled, gpu=enabled)
 
 
 @contextmanager
@@ -115,20 +108,13 @@ def can_use_kernel(first: Tensor, *others: Tensor | None, unrolled: int = 0, fit
         return False
     if is_on_gpu(first):
         supported = all(t.device == first.device and t.dtype in _GPU_DTYPES and t.numel() > 0 for t in tensors)
-        return _wants_triton() and fits_gpu and supported and _can_build["gpu"]
+        return _gpu_kernels_enabled and fits_gpu and supported and _can_build["gpu"]
     for tensor in tensors:
         if not tensor.is_cpu or tensor.dtype != torch.float32 or tensor.numel() == 0:
             return False
     if torch.compiler.is_compiling():  # a compiled graph cannot retry, but the compiler does run an import
         import capsnets.ops.cpu.trial  # noqa: F401
     return _can_build["cpu"] and not torch.is_autocast_enabled("cpu")
-
-
-def _wants_triton() -> bool:
-    if _gpu_kernels_enabled is not None:
-        return _gpu_kernels_enabled
-    # A few predictions would not repay the compiling, and torch's compiler fuses the definitions itself.
-    return _HAS_TRITON and torch.version.hip is None and torch.is_grad_enabled() and not torch.compiler.is_compiling()
 
 
 def is_transformed(*operands: Tensor) -> bool:

@@ -254,10 +254,9 @@ class RuntimeSettings:
         '"auto" is bfloat16 on GPUs that have it, and for the default capsule_head on such CPUs.',
         may_change_on_resume=True,
     )
-    gpu_kernels: bool | None = setting(
-        None,
-        "Whether a GPU uses the Triton kernels and replays its steps as a CUDA graph. By default it does, but records "
-        "no graph of your own code or of a timm backbone.",
+    gpu_kernels: bool = setting(
+        False,
+        "Use the Triton kernels and a CUDA graph, which have not yet been run on a GPU.",
         may_change_on_resume=True,
     )
     cache_gib: NonNegative = setting(

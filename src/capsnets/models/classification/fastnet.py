@@ -77,44 +77,37 @@ class ScaledSum(nn.Module):
         return _LOGIT_SCALE * poses.sum(2)
 
 
-class _Residual(nn.Sequential):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs + super().forward(inputs)
-
-
-def _stage(factory: LayerFactory, source: Width, target: Width, residual: bool) -> nn.Sequential:
-    entry = factory.conv(source, target, 3), Halve(), factory.norm(target, _ACTIVATION)
-    layers = [conv_norm_act(factory, target, target, 3, activation=_ACTIVATION) for _ in range(1 + residual)]
-    return nn.Sequential(*entry, _Residual(*layers) if residual else layers[0])
-
-
-def _features(
-    factory: LayerFactory, problem: Problem, stem: Width, widths: list[Width], residual: bool
-) -> nn.Sequential:
-    stages = [_stage(factory, source, target, residual) for source, target in pairwise([stem, *widths])]
+def _features(factory: LayerFactory, problem: Problem, stem: Width, widths: list[Width]) -> nn.Sequential:
+    stages = [
+        nn.Sequential(
+            factory.conv(source, target, 3),
+            Halve(),
+            factory.norm(target, _ACTIVATION),
+            conv_norm_act(factory, target, target, 3, activation=_ACTIVATION),
+        )
+        for source, target in pairwise([stem, *widths])
+    ]
     stride = 2 if min(problem.image_size) > _SMALL_SIDE else 1
     return nn.Sequential(Whiten(problem.in_channels, stride), factory.entry(stem.dim), *stages)
 
 
 @register("classification", test_options=[{"widths": [[4, 4], [6, 2]]}])
-def pt_fastnet(
-    problem: Problem, widths: CapsuleWidths = ((32, 2), (128, 2), (128, 2)), residual: bool = False
-) -> Classifier:
+def pt_fastnet(problem: Problem, widths: CapsuleWidths = ((32, 2), (128, 2), (128, 2))) -> Classifier:
     """A shallow and wide PT network that trains fast."""
     factory = PTLayers(init="identity")
     stage_widths = capsule_widths(problem.model_name, widths)
-    features = _features(factory, problem, Width(4 * problem.in_channels, 2), stage_widths, residual)
+    features = _features(factory, problem, Width(4 * problem.in_channels, 2), stage_widths)
     last = stage_widths[-1]
     head = nn.Sequential(GlobalMax(), PTLinear(*last, problem.num_classes, last.dim))
     return Classifier(problem, features, head, ScaledSum(), min_size=2)
 
 
 @register("classification", test_options=[{"widths": [8, 12]}])
-def fastnet(problem: Problem, widths: Sequence[int] = (64, 256, 256), residual: bool = False) -> Classifier:
+def fastnet(problem: Problem, widths: Sequence[int] = (64, 256, 256)) -> Classifier:
     """The CNN twin of pt_fastnet."""
     factory = CNNLayers()
     stage_widths = channel_widths(problem.model_name, "widths", widths)
-    features = _features(factory, problem, Width(8 * problem.in_channels), stage_widths, residual)
+    features = _features(factory, problem, Width(8 * problem.in_channels), stage_widths)
     for layer in features.modules():
         if isinstance(layer, nn.Conv2d):
             layer.reset_parameters()

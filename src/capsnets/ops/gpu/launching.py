@@ -1,7 +1,8 @@
 """Sizing and starting Triton kernels."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
 import torch
 import triton
@@ -9,8 +10,11 @@ from torch import Tensor
 
 from capsnets.ops.dispatch import building
 
+Result = TypeVar("Result")
 PROGRAMS = 1024
 """Enough to fill any GPU several times over. Each leaves partial sums, so more would only cost memory."""
+
+_fastest: dict[Hashable, str] = {}
 
 
 def padded(size: int, least: int = 1) -> int:
@@ -43,3 +47,14 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: Any, *
 
 def new_floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
+
+
+def run_fastest(device: torch.device, key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
+    """Run whichever of `ways` was quickest when `key` was first seen, as cuDNN's benchmark mode does."""
+    if (device, key) not in _fastest:
+        if len(ways) == 1 or device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+            return next(iter(ways.values()))()
+        with torch.cuda.device(device):
+            torch.cuda.synchronize()  # they are timed on another stream, in a graph, as the step will run them
+            _fastest[device, key] = min(ways, key=lambda name: triton.testing.do_bench_cudagraph(ways[name], rep=2))
+    return ways[_fastest[device, key]]()

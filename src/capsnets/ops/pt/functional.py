@@ -6,10 +6,9 @@ from torch import Tensor
 
 from capsnets.ops.checks import Pair, Size, as_pair, check_capsule_map, check_capsule_set, check_shape
 from capsnets.ops.dispatch import can_use_kernel, is_on_gpu, retry_without_kernels
-from capsnets.ops.layout import from_scalars, from_storage_order, to_scalars, to_storage_order
+from capsnets.ops.layout import from_scalars, from_storage_order, to_storage_order
 from capsnets.ops.precision import autocast
 from capsnets.ops.pt import definition, operator, spectral
-from capsnets.ops.pt.folding import is_dense_faster
 from capsnets.ops.taps import Window, check_fit
 
 # The CPU kernels reorder the weights on each call, so the definition is faster for few outputs and many weights.
@@ -79,7 +78,7 @@ def pt_conv2d(
     if prediction_bias is not None:
         stored, matrices = absorb_bias(to_storage_order(capsules), matrices, prediction_bias)
         capsules = from_storage_order(stored)
-    if matrices.shape[1] == 1 or _folds_in_plain_torch(capsules, matrices, tuning_weight):
+    if matrices.shape[1] == 1:
         outputs = _dense_convolution(capsules, matrices, tuning_weight, stride, padding, dilation)
     else:
         outputs = _predict_and_tune(capsules, matrices, tuning_weight, stride, padding, dilation)
@@ -164,14 +163,8 @@ def _dense_convolution(
     capsules: Tensor, matrices: Tensor, tuning: Tensor, stride: Size, padding: Size, dilation: Size
 ) -> Tensor:
     """For poses of size 1, prediction only scales, so the dense weight is no larger than the tuning weight."""
-    filters = definition.dense_weight(matrices, tuning).flatten(2, 3).flatten(0, 1).unsqueeze(0)
-    scalars = capsules if capsules.shape[2] == 1 else to_scalars(capsules)
-    return from_scalars(tune(scalars, filters, stride, padding, dilation), len(tuning))
-
-
-def _folds_in_plain_torch(capsules: Tensor, matrices: Tensor, tuning: Tensor) -> bool:
-    """Whether a GPU without the kernels, which fold the weights themselves, gains from the dense form."""
-    return is_on_gpu(capsules) and is_dense_faster(matrices, tuning) and not can_use_kernel(capsules, matrices, tuning)
+    filters = definition.dense_weight(matrices, tuning).reshape(1, -1, *tuning.shape[2:])
+    return from_scalars(tune(capsules, filters, stride, padding, dilation), len(tuning))
 
 
 def absorb_bias(stored: Tensor, matrices: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,36 +1,35 @@
-"""A PT layer on a GPU, in one of three ways. Shapes are as in `definition.py`.
+"""A PT layer on a GPU, in whichever of three ways is fastest for its shapes. Shapes are as in `definition.py`.
 
 - "fused": one Triton pass per pixel, then a grouped channels-last convolution.
 - "grouped": the same, with an einsum for the prediction.
 - "dense": one convolution with `dense_weight`, which is `in_dim` times the arithmetic but fills the tensor cores.
 
-Each keeps only the layer's input for backward.
+Each keeps only the layer's input, so backward chooses for itself.
 """
+
+from collections.abc import Hashable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from capsnets.ops.batch_norm import gpu as norm_gpu
 from capsnets.ops.batch_norm.gpu import Norm, stored
-from capsnets.ops.gpu.launching import padded
+from capsnets.ops.gpu.launching import padded, run_fastest
 from capsnets.ops.layout import from_storage_order
 from capsnets.ops.pt import dense_gpu, pixels_gpu
-from capsnets.ops.pt.folding import is_dense_faster
 
-
-def choose_way(prediction: Tensor | None, tuning: Tensor) -> str:
-    if prediction is None:
-        return "grouped"
-    if is_dense_faster(prediction, tuning):
-        return "dense"
-    return "fused" if padded(prediction.shape[1]) * padded(prediction.shape[2]) <= pixels_gpu.MAX_MATRIX else "grouped"
+WAYS = ("fused", "grouped", "dense")
 
 
 def predict_and_tune(
     capsules: Tensor, prediction: Tensor | None, tuning: Tensor, *geometry: list[int], norm: Norm | None = None
 ) -> Tensor:
     """`geometry` is the stride, the padding and the dilation. With a `norm`, the layer's input is its ReLU."""
-    return _Layer(capsules, prediction, tuning, geometry, norm).forward()
+    layer = _Layer(capsules, prediction, tuning, geometry, norm)
+    return run_fastest(
+        capsules.device, ("forward", layer.key), {way: partial(layer.forward, way) for way in layer.ways}
+    )
 
 
 def predict_and_tune_backward(
@@ -56,7 +55,9 @@ def differentiate(
     batch_moments: bool,
 ) -> tuple[Tensor, ...]:
     """The gradients of the input, of the norm's weight and bias if there is one, and of both PT weights."""
-    return _Layer(capsules, prediction, tuning, geometry, norm).backward(stored(output_grad), batch_moments)
+    layer = _Layer(capsules, prediction, tuning, geometry, norm)
+    ways = {way: partial(layer.backward, way, stored(output_grad), batch_moments) for way in layer.ways}
+    return run_fastest(capsules.device, ("backward", layer.key), ways)
 
 
 class _Layer:
@@ -75,16 +76,28 @@ class _Layer:
         self.tuning = tuning
         self.geometry = geometry
         self.norm = norm
-        self.way = choose_way(prediction, tuning)
+        self.key: Hashable = (
+            capsules.dtype,
+            capsules.shape,
+            tuning.shape,
+            str(geometry),
+            prediction is None,
+            norm is None,
+        )
+        fits = (
+            prediction is not None
+            and padded(prediction.shape[1]) * padded(prediction.shape[2]) <= pixels_gpu.MAX_MATRIX
+        )
+        small = prediction is not None and prediction.shape[1] <= 16 and prediction.shape[1] * tuning.numel() <= 2**24
+        self.ways = [way for way in WAYS if {"fused": fits, "dense": small}.get(way, True)] or ["grouped"]
 
-    def forward(self) -> Tensor:
-        _, inputs, filters, groups = self._convolution()
+    def forward(self, way: str) -> Tensor:
+        _, inputs, filters, groups = self._convolution(way)
         planes = torch.conv2d(_as_planes(inputs), filters, None, *self.geometry, groups)  # type: ignore[call-overload]
         return from_storage_order(_from_planes(planes, len(self.tuning)))
 
-    def backward(self, output_grad: Tensor, batch_moments: bool) -> tuple[Tensor, ...]:
-        poses, inputs, filters, groups = self._convolution()
-        way = self.way
+    def backward(self, way: str, output_grad: Tensor, batch_moments: bool) -> tuple[Tensor, ...]:
+        poses, inputs, filters, groups = self._convolution(way)
         prediction = self.prediction
         tuning = self.tuning
         planes_grad, filters_grad, _ = torch.ops.aten.convolution_backward(
@@ -117,9 +130,8 @@ class _Layer:
             _stored_like(tuning, tuning_grad),
         )
 
-    def _convolution(self) -> tuple[Tensor, Tensor, Tensor, int]:
+    def _convolution(self, way: str) -> tuple[Tensor, Tensor, Tensor, int]:
         """What is predicted from; then the convolution's input, filters and groups."""
-        way = self.way
         poses = self.values
         prediction = self.prediction
         filters = self.tuning.flatten(0, 1)

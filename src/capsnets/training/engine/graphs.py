@@ -7,29 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from capsnets.models import model_info
-from capsnets.models.parts.timm_backbone import timm_backbones
-from capsnets.training.engine.objective import Objective
-from capsnets.utils.imports import is_user_code
-
 WARM_UP_STEPS = 3
-
-
-def should_record(objective: Objective) -> bool:
-    """Whether a run on one GPU replays its steps.
-
-    Unless it is asked to, it does so only with the library's own code. A recording would freeze whatever other code
-    decides in Python, such as a random choice or a count of steps.
-    """
-    config = objective.config
-    if config.optimizer == "soap":  # its steps are not all alike
-        return False
-    if config.gpu_kernels is not None:
-        return config.gpu_kernels
-    is_own_model = not is_user_code(config.model) and model_info(config.model).is_builtin
-    is_own_task = type(objective.task).__module__.startswith("capsnets.")
-    is_own_loss = is_own_task and objective.loss_function is None and objective.teacher is None
-    return torch.version.hip is None and is_own_model and is_own_loss and not any(timm_backbones(objective.model))
 
 
 class GraphedStep:

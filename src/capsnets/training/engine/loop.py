@@ -12,11 +12,11 @@ from torch import Tensor
 from capsnets.data.augment import draw_color_jitter, draw_warps, erase, jitter_colors
 from capsnets.data.splits import Split
 from capsnets.deploy.weights import checksum_of
-from capsnets.ops import dispatch
+from capsnets.ops import dispatch, use_kernels
 from capsnets.settings import AugmentationSettings
 from capsnets.training.distributed.cluster import Cluster
 from capsnets.training.distributed.sync_norms import synchronize_norms
-from capsnets.training.engine.graphs import GraphedStep, should_record
+from capsnets.training.engine.graphs import GraphedStep
 from capsnets.training.engine.norms import BatchNorms
 from capsnets.training.engine.objective import Objective
 from capsnets.training.engine.time_limit import TimeLimit
@@ -54,7 +54,7 @@ class Loop:
         self._next_replan = 0
 
         is_one_gpu = cluster.size == 1 and cluster.device.type == dispatch.GPU_TYPE
-        uses_graph = is_one_gpu and should_record(objective)
+        uses_graph = config.gpu_kernels and is_one_gpu and config.optimizer != "soap"  # SOAP's steps are not all alike
         self._update = (
             GraphedStep(self._train_on_batch, lambda: self.norms.are_warmed_up) if uses_graph else self._train_on_batch
         )
@@ -221,7 +221,7 @@ class Loop:
 
     def _train_on_batch(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         """The part of a step that a CUDA graph can record."""
-        with nullcontext() if self.config.gpu_kernels is None else dispatch.use_gpu_kernels(self.config.gpu_kernels):
+        with use_kernels(gpu=True) if self.config.gpu_kernels else nullcontext():
             loss = self.objective(images, targets, progress) / self.batch_size
         (loss * self.cluster.size).backward()  # DDP takes the mean of the processes' gradients
         self.optimizers.step()
