@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+import capsnets
 from capsnets.data import named
 from capsnets.data.derived import digits
 from tests.data.loading import open_source
@@ -88,8 +89,10 @@ def test_affnist_trains_on_moved_digits_and_tests_on_the_published_ones(tmp_path
 
 def test_other_matlab_files_beside_images_are_passed_over():
     write_idx(Path(), "train", np.zeros((2, 4, 4), "u1"), np.arange(2, dtype="u1"))
-    savemat("test.mat", {"other": np.zeros(3)})
-    Path("training.mat").write_text("no MATLAB file")
+    for folder in map(Path, "ab"):
+        folder.mkdir()
+        savemat(folder / "test.mat", {"other": np.zeros(3)})
+        (folder / "training.mat").write_text("no MATLAB file")
     assert list(open_source(".").splits) == ["train"]
 
 
@@ -119,3 +122,17 @@ def test_affine_mnist_is_made_from_mnists_own_splits():
     splits = open_source("affine-mnist").splits
     assert (splits["train"].images.shape, splits["test"].images.shape) == ((20, 40, 40, 1), (10, 40, 40, 1))
     assert set(splits["train"].images.sum((1, 2, 3))) == {9 * 28 * 28}
+
+
+@pytest.mark.slow
+def test_multi_mnist_trains_as_tags_by_its_name():
+    Path("downloads/mnist").mkdir(parents=True)
+    for stem in ("train", "t10k"):
+        write_idx(
+            Path("downloads/mnist"),
+            stem,
+            RANDOM(len(stem)).randint(99, size=(60, 28, 28)).astype("u1"),
+            np.arange(60, dtype="u1") % 10,
+        )
+    run = capsnets.train(data="multi-mnist", model="fastnet", options={"widths": [4]}, epochs=1, progress=False)
+    assert (run.config.task, run.predictor.classes) == ("multilabel", named.DIGITS)

@@ -34,6 +34,8 @@ class NamedData(NamedTuple):
     """The CRC-32 of each split's labels, which identifies a local copy."""
     class_outline: tuple[int, tuple[str, ...]] | None = None
     """The number of classes and the first few, which identify a local copy that names them."""
+    has_tags: bool = False
+    """Whether an image has several labels."""
 
 
 def _from_hub(repository: str, folder: Path) -> None:
@@ -127,7 +129,7 @@ NAMED_DATA = (
     NamedData("smallnorb-elevation", partial(_derive, "smallnorb", "write_novel_elevations"), False, TOYS),
     NamedData("affnist", _download_affnist, False, DIGITS),
     NamedData("affine-mnist", partial(_derive, "mnist", "write_affine_mnist"), False, DIGITS),
-    NamedData("multi-mnist", partial(_derive, "mnist", "write_multi_mnist"), False, DIGITS),
+    NamedData("multi-mnist", partial(_derive, "mnist", "write_multi_mnist"), False, DIGITS, has_tags=True),
 )
 
 

@@ -95,7 +95,9 @@ class DataSettings:
         may_change_on_resume=True,
     )
     label_column: str | None = setting(
-        None, "The table's column with the labels, where that is not obvious.", task_specific=True
+        None,
+        "The table's column with the labels, where that is not obvious; for tags, also several as a,b.",
+        task_specific=True,
     )
     group_column: str | None = setting(
         None,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import triton
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from capsnets.ops.dispatch import building
 
-Result = TypeVar("Result")
 PROGRAMS = 1024
 """Enough to fill any GPU several times over. Each leaves partial sums, so more would only cost memory."""
 
@@ -49,7 +48,7 @@ def new_floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
 
 
-def run_fastest(device: torch.device, key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
+def run_fastest[Result](device: torch.device, key: Hashable, ways: Mapping[str, Callable[[], Result]]) -> Result:
     """Run whichever of `ways` was quickest when `key` was first seen, as cuDNN's benchmark mode does."""
     if (device, key) not in _fastest:
         if len(ways) == 1 or device.type != "cuda" or torch.cuda.is_current_stream_capturing():

@@ -36,12 +36,12 @@ def read_affnist_folder(folder: Path, settings: DataSettings | None = None) -> d
         digits = content["affNISTdata"][0, 0]
         return digits["image"].T.reshape(-1, _AFFNIST_SIDE, _AFFNIST_SIDE, 1), digits["label_int"].ravel()
 
-    paths = {split: path for split, path in _find(folder, _AFFNIST_FILES).items() if _holds_affnist(path)}
+    paths = _find(folder, _AFFNIST_FILES, _holds_affnist)
     return {split: _read(path, "affNIST", extract) for split, path in paths.items()}
 
 
-def _find(folder: Path, splits: dict[str, str]) -> dict[str, Path]:
-    paths = find_files(folder, splits.__contains__)
+def _find(folder: Path, splits: dict[str, str], belongs: Callable[[Path], bool] = Path.is_file) -> dict[str, Path]:
+    paths = list(filter(belongs, find_files(folder, splits.__contains__)))
     require_one_data_set(paths)
     return {splits[path.name.lower()]: path for path in paths}
 

@@ -20,7 +20,7 @@ from capsnets.settings import DataSettings
 
 _NAME = re.compile(r"smallnorb-.*-(?P<split>training|testing)-(?P<kind>dat|cat|info)\.mat(\.gz)?")
 _SPLITS = {"training": "train", "testing": "test"}
-_DTYPES = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
+_DTYPES: dict[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
 _MIN_STORED_AXES, _MAX_AXES = 3, 4  # the header has three sizes even for fewer axes
 
 

@@ -17,6 +17,7 @@ from capsnets.data.layouts.sheet import Sheet
 from capsnets.data.layouts.table_columns import find_columns
 from capsnets.data.layouts.tag_cells import as_marks, judge_cells, split_cell
 from capsnets.data.layouts.tag_columns import find_tag_columns, read_marks
+from capsnets.data.named import find_named
 from capsnets.data.readers.classification.label_table import read_label_sheets
 from capsnets.data.readers.classification.npz import find_archive, read_arrays
 from capsnets.data.readers.classification.parquet import find_shards, read_label_cells
@@ -45,6 +46,8 @@ def has_tags(data: Any, settings: DataSettings) -> bool:
             guess = _guess_values([sample_targets(part) for part in _splits_of(data)])
         elif data != IN_PYTHON and os.fspath(data) and Path(data).expanduser().exists():
             guess = _guess_path(Path(data).expanduser(), settings)
+        elif named := find_named(os.fspath(data)):
+            guess = _Guess(named.has_tags)
     if guess.unclear_cell is not None:
         raise ValueError(
             f"{data if is_path else 'The data'} has labels such as {guess.unclear_cell!r}, which may be one class or "

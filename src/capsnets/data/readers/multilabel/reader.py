@@ -5,6 +5,7 @@ from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.tables import is_table_name
+from capsnets.data.named import NamedData, find_named
 from capsnets.data.readers.classification.npz import checked_images, find_archive, read_arrays, read_names
 from capsnets.data.readers.classification.parquet import find_shards, read_groups, read_shards
 from capsnets.data.readers.multilabel.table import read_tag_tables
@@ -40,6 +41,10 @@ class MultilabelReader(Reader):
             values = [items.target(row) for row in range(len(items.images))] if items.array is None else items.array
             splits[split] = TagValues(items.images, values, items.classes, items.name)
         return Contents(records_of(splits), [])
+
+    def find_named(self, name: str) -> NamedData:
+        named = find_named(name)
+        return named if named and named.has_tags else super().find_named(name)
 
     def apply_settings(self, contents: Contents, settings: DataSettings) -> Contents:
         return Contents(contents.splits, [*contents.notes, describe_tags(contents.splits.values())])
