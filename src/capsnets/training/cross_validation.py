@@ -55,7 +55,7 @@ def cross_validate(request: Request, progress: bool, cluster: Cluster) -> Path:
     if request.chooses_model:  # the folds are given the model, and so do not say why
         say(next(note for note in first.notes if note.startswith("Chose ")))
 
-    settings = settings_to_store(request, first.config) | {"fold": None}
+    settings: dict[str, Any] = settings_to_store(request, first.config) | {"fold": None}
     request = replace(request, info=first.info, chooses_model=False, fold_data=first.fold_data)
     with ExitStack() as stack:
         folder = cluster.on_first(
@@ -137,7 +137,7 @@ def _pool_and_report(folder: Path, folds: list[Path], request: Request, cluster:
 
 def _mean_and_deviation(tests: list[dict[str, Any]], keys: list[str]) -> dict[str, Any]:
     """Over the folds, of each metric that all of them have. The deviation is the sample's."""
-    values = {key: [test.get(key) for test in tests] for key in keys}
+    values: dict[str, list[Any]] = {key: [test.get(key) for test in tests] for key in keys}
     return {
         name: {key: None if None in column else summarize(column) for key, column in values.items()}
         for name, summarize in (("mean", statistics.mean), ("std", statistics.stdev))

@@ -76,7 +76,7 @@ def _check_counts(
     count, where = len(np.unique(units)), source.location
     if count >= folds and classes:
         present, counts = np.unique(np.unique(np.stack([labels, units]), axis=1)[0], return_counts=True)
-        count, where = counts.min(), f"The class {classes[present[counts.argmin()]]!r} of {where}"
+        count, where = int(counts.min()), f"The class {classes[present[counts.argmin()]]!r} of {where}"
         advice = f", or merge or remove that class{advice}"
     if count < folds:
         first = f"Use at most {count} folds" if count > 1 else "Add more"

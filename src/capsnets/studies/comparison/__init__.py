@@ -71,7 +71,7 @@ def _default_names(runs: Sequence[str | os.PathLike[str]]) -> list[str]:
     if len(set(paths)) < len(paths):
         raise ValueError("A run is given twice.")
     names = [path.name for path in paths]
-    return names if len(set(names)) == len(names) else list(map(os.fspath, runs))
+    return names if len(set(names)) == len(names) else [os.fspath(run) for run in runs]
 
 
 def _choose_split(runs: Sequence[str | os.PathLike[str]], split: str | None) -> str:
