@@ -172,3 +172,16 @@ def test_a_study_compares_cross_validated_models_out_of_fold():
     for alone, beside in zip(scores.rows, paired.rows, strict=False):
         assert float(beside[2].split()[0]) == pytest.approx(float(alone[1]), abs=0.06)
     assert all("McNemar" in Path(f"studies/compare/results.{kind}").read_text() for kind in ("md", "tex", "html"))
+
+
+@pytest.mark.slow
+def test_the_spread_of_seeds_widens_their_interval():
+    data = IMAGES, NOISY_LABELS
+    runs = [
+        capsnets.train(data=data, model=linear, epochs=1, holdout=0.3, seed=seed, progress=False) for seed in range(3)
+    ]
+    scores = capsnets.compare(runs, names=["a", "a", "b"], data=data).scores
+    score = next(score for score in scores if score.metric == "auc")
+    low, high = np.mean([run.metrics["test"]["intervals"]["auc"] for run in runs[:2]], axis=0)
+    assert score.std > 0
+    assert score.interval[0] < low < score.value < high <= score.interval[1]

@@ -295,3 +295,39 @@ def test_pooled_images_are_tagged_at_their_own_folds_thresholds():
     batches = [[(2 * torch.where(marks, level + 0.1, level - 0.1).logit(), marks)] for level in (0.2, 0.8)]
     pooled = task.ensembling(calibrations).pool(batches)
     assert task.replace(calibration=pooled.calibration).compute_metrics(pooled.batches, ("a", "b"))["f1"] == 1
+
+
+def write_donors(folder, images=IMAGES):
+    """Their groups are in a column whose name does not give it away."""
+    rows = write_class_folders(Path(folder), images, np.zeros(90, int), ["scans"])
+    lines = [f"{name},{label},D{donor}\n" for (name, _), label, donor in zip(rows, LABELS, PATIENTS, strict=True)]
+    write_text(Path(folder, "labels.csv"), "".join(["image,label,donor\n", *lines]))
+    return {"data": folder, "model": linear, "epochs": 1, "progress": False}
+
+
+@pytest.mark.slow
+def test_groups_that_a_run_parted_never_pass_for_whole():
+    settings = write_donors("data")
+    grouped, leaky = (capsnets.train(**settings, folds=2, group_column=column) for column in ("donor", None))
+    with pytest.raises(ValueError, match="has images of one group in several folds"):
+        capsnets.compare([grouped, leaky])
+    with pytest.raises(ValueError, match="in a group that the model has seen"):
+        capsnets.evaluate(capsnets.train(**settings), group_column="donor")
+
+
+@pytest.mark.slow
+def test_other_data_is_grouped_by_the_runs_column_if_it_has_that():
+    run = capsnets.train(**write_donors("data"), group_column="donor")
+    write_donors("other", 255 - IMAGES)
+    assert capsnets.evaluate(run, "other")["groups"] == 18
+    assert capsnets.evaluate(run, (255 - IMAGES, LABELS))["groups"] == 90
+
+
+@pytest.mark.slow
+def test_evaluating_a_fold_counts_that_folds_own_splits():
+    parts = {"train": slice(48), "val": slice(48, 72), "test": slice(72, None)}
+    kinds = {"images": IMAGES, "labels": LABELS}
+    np.savez("data.npz", **{f"{split}_{kind}": kinds[kind][rows] for split, rows in parts.items() for kind in kinds})
+    fold = capsnets.train(data="data.npz", model=linear, folds=2, epochs=1, progress=False).folds[0]
+    for split in ("validation", "test"):
+        assert capsnets.evaluate(fold, split=split) == fold.metrics[split]

@@ -16,6 +16,10 @@ from capsnets.data.splitting.groups import with_given_groups, with_groups_of_fil
 from capsnets.settings import DataSettings
 
 
+class NoGroupColumnError(ValueError):
+    """The data lacks the column of groups that was named."""
+
+
 class Source(NamedTuple):
     """A data set whose images and targets have been found, but whose images may not have been decoded yet."""
 
@@ -104,7 +108,7 @@ def _describe_groups(location: str, splits: dict[str, Records], group_column: st
         and column_key(group_column) != "none"
         and not any(is_group_column(column, group_column) for column in columns)
     ):
-        raise ValueError(
+        raise NoGroupColumnError(
             f"No table of {location} has a column {group_column!r} of groups beside its images and labels."
         )
     if not columns:

@@ -17,6 +17,7 @@ REFUSED_ARGUMENTS = ("run",)
 _SHORT_MODELS = ("pt_small", "pt_capsnet", "resnet110:{depth: 20}", "mixcaps_simple", "efficient_capsnet")
 _PAPER_TABLE = "pt-3"
 _MEMORY_BATCH = 8
+_TEST, _OUT_OF_FOLD = "test", "out-of-fold"
 
 
 def cells(arguments: StudyArguments) -> list[Cell]:
@@ -46,16 +47,20 @@ def cells(arguments: StudyArguments) -> list[Cell]:
 def _measure(run: Run) -> list[Row]:
     predictor = (run.folds or [run])[0].predictor
     macs = summary(predictor.model, batch_size=2).total.paper_macs
-    metrics = run.metrics["out_of_fold" if run.folds else "test"]
+    metrics, kind = (run.metrics["out_of_fold"], _OUT_OF_FOLD) if run.folds else (run.metrics["test"], _TEST)
     scores = {title: metrics[name] for name, title in predictor.task.metrics.items()}
     costs = {"MACs": macs, "peak MB": peak_megabytes(copy_model(predictor.model), _MEMORY_BATCH)}
     return [
-        training_columns(run) | costs | {f"test {title}": score for title, score in scores.items() if score is not None}
+        training_columns(run)
+        | costs
+        | {f"{kind} {title}": score for title, score in scores.items() if score is not None}
     ]
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    scores = list(dict.fromkeys(column for row in rows for column in row if column.startswith("test ")))
+    columns = dict.fromkeys(column for row in rows for column in row)
+    kind = _OUT_OF_FOLD if any(column.startswith(_OUT_OF_FOLD) for column in columns) else _TEST
+    scores = [column for column in columns if column.startswith(f"{kind} ")]
     lines = [
         [
             model_title(model, group),
@@ -66,11 +71,8 @@ def tables(rows: list[Row]) -> list[Table]:
         for (model,), group in grouped(rows, "model").items()
     ]
     costs = ["parameters", "MACs", "epochs", "seconds", f"peak MB at batch {_MEMORY_BATCH}"]
-    return [
-        Table(
-            "Test scores, %, and costs", ["model", *(column.removeprefix("test ") for column in scores), *costs], lines
-        )
-    ]
+    header = ["model", *(column.removeprefix(f"{kind} ") for column in scores), *costs]
+    return [Table(f"{kind.capitalize()} scores, %, and costs", header, lines)]
 
 
 def paired_tables(rows: list[Row], folder: Path, device: str) -> list[Table]:

@@ -2,17 +2,20 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from capsnets.data.layouts.column_names import column_key
 from capsnets.data.loading import find_targets, load_split
-from capsnets.data.source import IN_PYTHON, Source, open_source
+from capsnets.data.source import IN_PYTHON, NoGroupColumnError, Source, open_source
 from capsnets.data.splits import SPLITS, Split
 from capsnets.data.splitting import format_1
 from capsnets.data.splitting.holdout import with_test_split
+from capsnets.data.splitting.pooling import with_validation_pooled
 from capsnets.data.splitting.samples import UNREADABLE
 from capsnets.data.splitting.selection import choose_files, choose_rows
 from capsnets.data.splitting.training_record import TrainingRecord
@@ -114,10 +117,14 @@ def open_split(
     if isinstance(record, format_1.Format1Record):
         options |= format_1.DATA_SETTINGS
     settings = DataSettings(**options)
-    source = open_source(trained["data"] if data is None else data, predictor.task.reader, settings, groups)
+    if data is None:
+        source, notes = open_source(trained["data"], predictor.task.reader, settings, groups), []
+    else:
+        source, notes = _open_other_data(data, predictor, settings, groups, trained.get("group_column"))
     is_training_data = source.location == trained.get("data") and source.location != IN_PYTHON
-    is_annotated = any(records.annotations for records in source.splits.values())
-    notes = list(source.notes) if data is not None and is_annotated else []  # such as how new masks were read
+    if trained.get("fold") and is_training_data:  # a fold draws all of its splits from one pool
+        source = with_validation_pooled(with_test_split(source))
+        source = source._replace(splits={"train": source.splits["train"]})
 
     if isinstance(record, format_1.Format1Record) and not include_trained:
         (files, rows), row_notes = format_1.choose_part(source, split, record, is_training_data)
@@ -143,6 +150,23 @@ def open_split(
     for note in notes:
         make_console(True).print(printable(note))
     return whole.select(torch.from_numpy(rows[whole.fingerprints[rows] != UNREADABLE]))
+
+
+def _open_other_data(
+    data: Any, predictor: Predictor, settings: DataSettings, groups: Any, trained_column: str | None
+) -> tuple[Source, list[str]]:
+    """Open it with the run's column of groups if it has that, and say what the user should know about it."""
+    open_with = partial(open_source, data, predictor.task.reader, groups=groups)
+    notes = []
+    source = None
+    if trained_column and column_key(trained_column) != "none" and not settings.group_column and groups is None:
+        try:
+            source = open_with(replace(settings, group_column=trained_column))
+        except NoGroupColumnError:
+            notes.append(f"This data has no column {trained_column!r}, so the run's groups do not apply to it.")
+    source = source or open_with(settings)
+    is_annotated = any(records.annotations for records in source.splits.values())
+    return source, [*notes, *source.notes] if is_annotated else notes  # such as how new masks were read
 
 
 def decode_split(source: Source, files: str, predictor: Predictor) -> tuple[Source, Split]:

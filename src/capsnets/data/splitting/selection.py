@@ -64,7 +64,18 @@ def _recorded_rows(
         f"This is the model's training data, so only its {split} split counts. "
         f"To measure the {new:,} images that are new or changed, give them alone."
     )
-    return np.flatnonzero(is_recorded), [note] if new else []
+    notes = [note] if new else []
+    # Groups that the run did not know of may join its held-out images to those that it has seen.
+    is_seen = np.isin(fingerprints, record.trained if split == "validation" else record.seen)
+    is_leaked = with_their_units(is_seen, find_units(source.splits["train"])) & is_recorded
+    if is_leaked.sum() == is_recorded.sum():
+        raise ValueError(
+            f"Every {split} image of {source.location} is in a group that the model has seen in training. "
+            "Train again with these groups."
+        )
+    if is_leaked.any():
+        notes.append(f"Left out {is_leaked.sum():,} {split} images whose group the model has seen in training.")
+    return np.flatnonzero(is_recorded & ~is_leaked), notes
 
 
 def _unseen_rows(source: Source, files: str, seen: np.ndarray) -> tuple[np.ndarray, list[str]]:

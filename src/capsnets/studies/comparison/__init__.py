@@ -1,5 +1,6 @@
 """Comparing trained runs on the same test images."""
 
+import math
 import os
 import statistics
 from collections import defaultdict
@@ -16,6 +17,7 @@ from capsnets.settings import check_settings
 from capsnets.studies.comparison.paired import holm, paired_differences
 from capsnets.studies.comparison.results import Comparison, Score
 from capsnets.studies.comparison.tested import Tested, measure_run, shared_groups
+from capsnets.tasks.intervals import student_quantile
 
 
 def compare(
@@ -88,7 +90,7 @@ def _score_all(by_name: Mapping[str, list[Tested]], groups: np.ndarray, keys: li
     differences = {name: paired_differences(results[baseline], results[name], groups, keys) for name in others}
     everything = np.arange(len(groups))
     values = {name: [run.statistic.compute(everything) for run in runs] for name, runs in results.items()}
-    intervals = {name: runs[0].intervals(groups) if len(runs) == 1 else {} for name, runs in by_name.items()}
+    intervals = {name: _mean_intervals(runs, values[name], groups) for name, runs in by_name.items()}
 
     def score(key: str, name: str) -> Score:
         seeds = [metrics[key] or 0.0 for metrics in values[name]]
@@ -108,3 +110,23 @@ def _score_all(by_name: Mapping[str, list[Tested]], groups: np.ndarray, keys: li
                 )
             )
     return scores
+
+
+def _mean_intervals(
+    runs: list[Tested], values: list[Mapping[str, float | None]], groups: np.ndarray
+) -> dict[str, list[float]]:
+    """The seeds' mean interval, with each side widened by the uncertainty of their mean (Zou and Donner, 2008)."""
+    by_seed = [run.intervals(groups) for run in runs]
+    if len(runs) == 1:
+        return by_seed[0]
+    intervals = {}
+    for key in (key for key in runs[0].task.metrics if all(key in found for found in by_seed)):
+        scores = [metrics[key] or 0.0 for metrics in values]
+        mean = statistics.fmean(scores)
+        of_seeds = student_quantile(len(runs)) * statistics.stdev(scores) / math.sqrt(len(runs))
+        low, high = np.mean([found[key] for found in by_seed], axis=0)
+        intervals[key] = [
+            max(0.0, mean - math.hypot(mean - low, of_seeds)),
+            min(1.0, mean + math.hypot(high - mean, of_seeds)),
+        ]
+    return intervals

@@ -21,7 +21,7 @@ class Score(NamedTuple):
     value: float
     """With several runs of one name, their mean."""
     interval: list[float] | None
-    """At 95%, for a single run."""
+    """At 95%. That of several runs allows for their spread too."""
     std: float | None
     """The sample standard deviation of several runs."""
     difference: float | None = None
@@ -90,7 +90,7 @@ class Comparison(NamedTuple):
 def _score_cell(score: Score) -> str:
     value = f"{100 * score.value:.1f}"
     if score.std is not None:
-        return f"{value} ± {100 * score.std:.1f}"
+        value += f" ± {100 * score.std:.1f}"
     return f"{value} ({' to '.join(f'{100 * bound:.1f}' for bound in score.interval)})" if score.interval else value
 
 

@@ -41,6 +41,8 @@ class Tested(NamedTuple):
     """Each image's label, or a hash of its tags, its mask or its boxes."""
     groups: list[np.ndarray]
     """Each image's group, as the data has them and as the run recorded them."""
+    folds: np.ndarray
+    """The fold in which each image was tested; all 0 unless it was out of fold."""
     scores: Scores
     intervals: Callable[[np.ndarray], dict[str, list[float]]]
     """From the images' groups to the intervals of its own metrics."""
@@ -58,10 +60,12 @@ def measure_run(
         members = weights.load_folds(run, device, model=model)
         task, splits, batches = evaluate_out_of_fold(members, _open_pool(run, members, data, options), cluster)
         split, classes = join_splits(splits), members[0].classes
+        folds = np.repeat(np.arange(len(splits)), [len(part) for part in splits])
     else:
         predictor = weights.load(run, device, model=model)
         split = open_split(run, predictor, data, **options)
         task, classes, batches = predictor.task, predictor.classes, evaluate_batches(predictor, split, cluster)
+        folds = np.zeros(len(split), np.int64)
     statistic = task.statistic(batches, classes)
     if statistic is None:
         raise ValueError(f"Runs for {task.name} cannot be compared, since that task defines no `statistic`.")
@@ -77,7 +81,17 @@ def measure_run(
     def intervals(shared: np.ndarray) -> dict[str, list[float]]:
         return task.compute_intervals(batches, classes, shared[order.argsort()])
 
-    return Tested(os.fspath(run), task, classes, split.fingerprints[order], targets[order], groups, scores, intervals)
+    return Tested(
+        os.fspath(run),
+        task,
+        classes,
+        split.fingerprints[order],
+        targets[order],
+        groups,
+        folds[order],
+        scores,
+        intervals,
+    )
 
 
 def _open_pool(run: str | os.PathLike[str], members: list[Predictor], data: Any, options: dict[str, Any]) -> Split:
@@ -126,4 +140,10 @@ def shared_groups(runs: Sequence[Tested]) -> np.ndarray:
     units = find_units(Records((), first.targets, groups=columns, fingerprints=first.fingerprints))
     if not units.any():
         raise ValueError("A comparison takes two or more groups of test images, but these are all in one.")
+    for run in runs:
+        if len(np.unique(np.stack([units, run.folds]), axis=1)[0]) > len(np.unique(units)):
+            raise ValueError(
+                f"{run.path} has images of one group in several folds, which inflates its scores. "
+                "Train it again with the groups of the comparison."
+            )
     return units.astype(str)
