@@ -106,7 +106,6 @@ def test_plain_tags_are_recognized_and_read(table, form):
         lambda marks: quoted(str(np.flatnonzero(marks).tolist())),
         lambda marks: quoted(str(marks.astype(int).tolist())),
         lambda marks: str(marks.astype(float)),
-        lambda marks: " ".join(map(str, marks.astype(int))),
     ],
 )
 def test_numbered_tags(table, cell):
@@ -167,6 +166,13 @@ def test_class_names_are_not_taken_for_tags(classes):
         ["cat", "dog"] * 30 + ["cat|dog"],
         ["cat", "dog", "cat and dog"] * 20,
         ["1;2", "2;3", "1;3"] * 20,
+        ["I", "II", "III", "IV", "I/II", "II/III", "III/IV"] * 9,
+        ["none", "mild", "moderate", "severe", "none/mild", "mild/moderate", "moderate/severe"] * 9,
+        ["yellow", "green", "blue", "red", "yellow green", "blue green", "yellow red", "very pale blue"] * 9,
+        ["0/0", "0/1", "1/1"] * 20,
+        ["0|0", "0|1", "1|1"] * 20,
+        ["0|0", "0|1", "1|1", "."] * 20,
+        ["0,0", "0,1", "1,0", "1,1"] * 20,
     ],
 )
 def test_labels_that_could_be_either_name_the_flag(labels):
@@ -181,6 +187,106 @@ def test_random_tags_never_pass_for_classes(seed, count, separator):
     marks = random.random((300, count)) < random.uniform(0.8, 2.5) / count
     cells = [separator.join(names) for names in names_of(marks, [f"tag{index}" for index in range(count)])]
     assert judge_cells(cells) == ("tags", (separator[0],))
+
+
+def test_vectors_without_brackets_need_the_task(table):
+    table("image,target", lambda marks: " ".join(map(str, marks.astype(int))), MARKS)
+    with pytest.raises(ValueError, match="--task multilabel"):
+        is_tags("set")
+    assert read("set") == (NUMBERS, MARKS.tolist())
+
+
+def test_pairs_are_plain_in_a_column_of_tags(table):
+    pairs = MARKS[~MARKS.all(1)]
+    table("image,tags", joined("/"), names_of(pairs))
+    assert is_tags("set")
+    assert read("set") == (TAGS, pairs.tolist())
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"),
+    [
+        (["clear primary", "clear primary water", "agriculture clear primary", "haze primary", "cloudy"], " "),
+        *(
+            ([f"sea{mark}sunset", f"desert{mark}tree", f"city{mark}night", "city"], mark)
+            for mark in ("/", " ", " and ")
+        ),
+        (["sea,sunset", "sea,mountain", "desert,sunset", "desert,tree", "city"], ","),
+    ],
+)
+def test_a_column_of_tags_never_gives_a_class_for_each_mix(table, cells, separator):
+    table("image,tags", quoted, cells)
+    pq.write_table(pa.table({"image": list(map(encode, IMAGES[: len(cells)])), "tags": cells}), "train.parquet")
+    for data in ("set", "train.parquet"):
+        with pytest.raises(ValueError, match="--task multilabel"):
+            is_tags(data)
+        classes, marks = read(data)
+        assert names_of(marks, classes) == [sorted(cell.split(separator)) for cell in cells]
+
+
+@pytest.mark.parametrize("cells", [["sea/sunset", "desert/tree", "city"], ["Pleural Effusion", "Edema", "No Finding"]])
+def test_whole_cells_are_not_trained_on_as_tags_unasked(table, cells):
+    table("image,tags", quoted, cells)
+    for data in ("set", (IMAGES[:3], cells)):
+        source = open_source(data, task="multilabel")
+        with pytest.raises(ValueError, match=r"Join tags with '\|'.*--task classification"):
+            find_classes(source)
+        assert source.splits["train"].annotations.with_classes(tuple(cells)).marks.tolist() == np.eye(3).tolist()
+    table("image,tags", lambda cell: f"{cell}|", cells)
+    assert find_classes(open_source("set", task="multilabel")) == tuple(sorted(cells))
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("Yes", "no"), ("x", ""), ("1", "-1"), ("present", "absent")])
+def test_rows_of_absent_tags_are_refused(table, yes, no):
+    def rows(names):
+        return [f"{tag},{yes if tag in names else no}" for tag in TAGS]
+
+    table("image,label,present", rows)
+    with pytest.raises(ValueError, match=r"column 'present' .* both yes and no .*--task multilabel"):
+        read("set")
+    table("ImageID,Source,LabelName,Confidence", lambda names: [f"verification,{row}" for row in rows(names)])
+    with pytest.raises(ValueError, match="column 'Confidence'"):
+        read("set", "LabelName")
+
+
+def test_rows_may_have_facts_about_their_image(table):
+    table("image,label,smoker", lambda names: [f"{name},{len(names) % 2}" for name in names or [""]])
+    assert read("set") == (TAGS, MARKS.tolist())
+
+
+@pytest.mark.parametrize("flag", ["is_test", "is_train", "Test", "in validation set", "holdout"])
+def test_split_flags_are_never_tags(table, flag):
+    table(f"{MULTI_HOT},{flag}", lambda names: f"{columns()(names)},{len(names) % 2}")
+    for attempt in (is_tags, read, lambda data: read(data, "bright,level")):
+        with pytest.raises(ValueError, match=f"column '{flag}' .* mark a split.*--task multilabel.*column `split`"):
+            attempt("set")
+    table(f"{MULTI_HOT},{flag},split", lambda names: f"{columns()(names)},{len(names) % 2},train")
+    assert read("set") == (TAGS, MARKS.tolist())
+
+
+@pytest.mark.parametrize(
+    "titles",
+    ["rater1,rater2,rater3", "Reader A,Reader B,Reader C", "annotator_1_ok,annotator_2_ok,sharp", "bus,car,train"],
+)
+def test_marks_that_may_be_no_tags_need_the_task(table, titles):
+    table(f"image,{titles}", columns())
+    with pytest.raises(ValueError, match=r"The columns? '.*--task multilabel"):
+        is_tags("set")
+    assert read("set") == (tuple(titles.split(",")), MARKS.tolist())
+
+
+def test_a_table_of_pixels_has_no_tags():
+    def write(labels):
+        rows = [["label", *(f"pixel{n}" for n in range(16))], *([label, *"1" * 16] for label in labels)]
+        Path("train.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+
+    write(["a", "b", "a|b"] * 4)
+    for data, attempt in itertools.product(("train.csv", "."), (is_tags, read)):
+        with pytest.raises(ValueError, match="A table of pixels gives each image one class, which is --task classif"):
+            attempt(data)
+    assert find_classes(open_source("train.csv")) == ("a", "a|b", "b")
+    write(["a", "b"] * 4)
+    assert not is_tags("train.csv")
 
 
 def test_rows_of_several_raters_are_no_tags(table):

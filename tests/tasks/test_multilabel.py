@@ -121,6 +121,16 @@ def trained(tiny, tmp_path_factory):
 
 
 @pytest.mark.slow
+def test_the_labels_decide_the_task_of_a_run_that_starts_from_tags(trained):
+    images, marks = tagged(40, seed=1)
+    assert make_request(weights=trained.folder, data=(images, marks)).task.name == "multilabel"
+    labels = marks[:, 0].astype(int)
+    assert make_request(weights=trained.folder, data=(images, labels), task="multilabel").task.name == "multilabel"
+    run = capsnets.train(weights=trained, data=(images, labels), epochs=1, progress=False)
+    assert run.config.task == capsnets.load(run.folder).task.name == "classification"
+
+
+@pytest.mark.slow
 def test_a_run_learns_and_its_predictions_file_gives_its_metrics(trained):
     test = trained.metrics["test"]
     assert test["auc"] > 0.9

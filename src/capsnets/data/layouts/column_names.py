@@ -1,6 +1,7 @@
 """Telling from its name whether a column holds labels, images, groups or pixels."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -25,6 +26,14 @@ _PARQUET_IMAGE_COLUMNS = ("image", "img")
 _TAG_COLUMN = re.compile(r"tags|classes|categories|targets|diagnoses|finding(s|labels)|attribute(s|ids)|genres")
 _FILE_COLUMN = re.compile(r"(image|img|file|photo)(s|id|name|path|file)?|path")
 _GROUP_COLUMN = re.compile(r"(patient|subject|participant|lesion|case|video)s?(u?id|no|nr|num|number|name|code|key)?")
+_SPLIT_FLAG = re.compile(
+    r"(is|in|isin|for|used?(for|in)?|split|set)?"
+    r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?|h[eo]ldout|fold\d+)(set|split|data|flag|image)?\??"
+)
+_RATER = re.compile(
+    r"(rater|reader|annotator|observer|reviewer|expert|grader|labell?er|coder|judge|worker|vote|voter|assessor|examiner"
+    r"|doctor|physician|clinician|[a-z]+ologist)[.#]?(\d+|[a-z]$)"
+)
 _PIXEL_COLUMN = re.compile(r"(pixel|px)\d+|\d+x\d+")
 _MIN_PIXELS = 16
 
@@ -49,6 +58,22 @@ def is_label_column(name: str) -> bool:
 def is_tag_column(name: str) -> bool:
     """Whether the name shows that a column lists tags. A label column may do so too."""
     return bool(_TAG_COLUMN.fullmatch(column_key(name)))
+
+
+def is_split_flag(name: str) -> bool:
+    """Whether a column of yes and no with this name marks a split, as `is_test` does. `train` may be a vehicle."""
+    key = column_key(name)
+    return key != "train" and bool(_SPLIT_FLAG.fullmatch(key))
+
+
+def rater_columns(names: Iterable[str]) -> list[str]:
+    """Return names that differ only in the number or letter of a rater, such as `reader1` and `reader2`."""
+    alike = defaultdict(list)
+    for name in names:
+        pattern, count = _RATER.subn(r"\1", column_key(name))
+        if count:
+            alike[pattern].append(name)
+    return next((group for group in alike.values() if len(group) > 1), [])
 
 
 def is_file_column(name: str) -> bool:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from capsnets.data.files.listing import Listing, list_files
+from capsnets.data.files.listing import Listing, find_files, list_files
 from capsnets.data.files.names import name_key
 from capsnets.data.files.tables import first_rows, is_table_name
 from capsnets.data.layouts.column_names import is_label_column, is_pixel_header
@@ -45,6 +45,13 @@ def has_label_table(folder: Path, listing: Listing) -> bool:
 def is_pixel_table(path: Path) -> bool:
     """Whether the table holds the images themselves, with a column for each pixel."""
     return any(map(is_pixel_header, first_rows(path)))
+
+
+def find_pixel_tables(path: Path) -> list[Path]:
+    """Return the tables of pixels in a folder, or `path` itself if it is one."""
+    if path.is_dir():
+        return list(filter(is_pixel_table, find_files(path, is_table_name)))
+    return [path] if is_table_name(path.name) and is_pixel_table(path) else []
 
 
 def split_of_labeled_image(name: str, label: str) -> str | None:

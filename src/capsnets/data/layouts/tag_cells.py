@@ -68,47 +68,69 @@ def find_separators(cells: Iterable[str], must_split: bool) -> tuple[str, ...]:
     must_split = must_split and names == distinct
     found: list[str] = []
     for separator in _PUNCTUATION:
-        lists = [_split(name, [separator]) for name in names]
         if any(separator in name for name in names) and (
-            (must_split and not found) or _judge(lists, separator) == "tags"
+            (must_split and not found) or _judge(names, separator, expects_tags=True) == "tags"
         ):
             found.append(separator)
-            names = {name for parts in lists for name in parts}
+            names = {name for joined in names for name in _split(joined, [separator])}
     if must_split and not found:
-        verdicts = _verdicts(names, _ALSO_IN_NAMES)
-        found = [separator for separator in verdicts if verdicts[separator] != "classes"][:1]
+        return _find_separator_among_names(names)
     return tuple(found)
 
 
-def judge_cells(cells: Iterable[str]) -> tuple[Verdict, tuple[str, ...]]:
-    """Return what a column of labels holds, and what joins its tags if it may hold any."""
+def holds_separator(name: str) -> bool:
+    """Whether a name has anything that may join tags."""
+    return len(_split(name, SEPARATORS)) > 1
+
+
+def judge_cells(cells: Iterable[str], expects_tags: bool = False) -> tuple[Verdict, tuple[str, ...]]:
+    """Return what a column of labels holds, and what joins its tags if it may hold any.
+
+    Args:
+        expects_tags: the column has a name such as `tags`.
+    """
     distinct = set(cells) - {""}
-    if all(map(_DECIMAL_COMMA.fullmatch, distinct)):
+    if not expects_tags and all(map(_DECIMAL_COMMA.fullmatch, distinct)):
         return "classes", ()
     if len({len(entries) for entries in map(parse_list, distinct) if entries is not None} - {1}) > 1:
         return "tags", ()
-    verdicts = _verdicts(distinct, SEPARATORS)
+    verdicts = _verdicts(distinct, SEPARATORS, expects_tags)
     for verdict in ("tags", "unclear"):
         if separators := [separator for separator in verdicts if verdicts[separator] == verdict]:
             return verdict, (separators[0],)
     return "classes", ()
 
 
-def _verdicts(cells: Collection[str], separators: Sequence[str]) -> dict[str, Verdict]:
+def _find_separator_among_names(cells: Collection[str]) -> tuple[str, ...]:
+    """Return the separator that plainly joins tags, or else the only one that there is if it may join any."""
+    verdicts = _verdicts(cells, _ALSO_IN_NAMES, expects_tags=True)
+    if plain := [separator for separator in verdicts if verdicts[separator] == "tags"]:
+        return (plain[0],)
+    first = next(iter(verdicts), None)
+    if first is None or verdicts[first] == "classes":
+        return ()
+    return () if any(holds_separator(part) for cell in cells for part in _split(cell, [first])) else (first,)
+
+
+def _verdicts(cells: Collection[str], separators: Sequence[str], expects_tags: bool) -> dict[str, Verdict]:
     return {
-        separator: _judge([split_cell(cell, [separator]) for cell in cells], separator)
+        separator: _judge(cells, separator, expects_tags)
         for separator in separators
         if separator == "|" or any(separator in cell for cell in cells)  # Lists are judged as bars are.
     }
 
 
-def _judge(lists: list[list[str]], separator: str) -> Verdict:
+def _judge(texts: Collection[str], separator: str, expects_tags: bool) -> Verdict:
     """Judge the distinct cells of a column, as `separator` cuts them.
 
     Tags also stand alone, and turn up at any place in a cell. The parts of names such as "carcinoma, ductal" do not.
     """
+    lists = [split_cell(text, [separator]) for text in texts]
     if marks := as_marks(lists):
-        return "tags" if any(sum(row) > 1 for row in marks) else "classes"
+        if all(sum(row) < 2 for row in marks):
+            return "classes"
+        # Without brackets, these may be genotypes or the cells of a grid.
+        return "unclear" if None in map(parse_list, texts) else "tags"
     cells = {tuple(map(name_key, parts)) for parts in lists if parts}
     joined = [parts for parts in cells if len(parts) > 1]
     if not joined:
@@ -120,20 +142,25 @@ def _judge(lists: list[list[str]], separator: str) -> Verdict:
     moving_share = sum(len(seen) > 1 for seen in places.values()) / len(places)
     cells_per_part = len(cells) / len(places)
     lengths = set(map(len, cells))
-    standing_alone = sum(all((part,) in cells for part in parts) for parts in joined)
-    most_stand_alone = 2 * standing_alone > len(joined)
+    standing_alone = [parts for parts in joined if all((part,) in cells for part in parts)]
+    most_stand_alone = 2 * len(standing_alone) > len(joined)
+    is_any_shared = max(Counter(part for parts in cells for part in parts).values()) > 1
 
     if separator in _ALSO_IN_NAMES:
         mix_freely = moving_share >= 1 / 3 and cells_per_part >= 2
-        if (most_stand_alone and standing_alone >= 3) or (mix_freely and len(lengths) >= 3):
-            return "tags"
-        return "unclear" if most_stand_alone or mix_freely else "classes"
-    if most_stand_alone or (moving_share >= 1 / 3 and cells_per_part > 1 and len(lengths) > 1):
+        # A pair such as "I/II" or "yellow green" may be a class between two others.
+        is_more_than_pairs = expects_tags or any(len(parts) > 2 for parts in standing_alone)
+        are_mixes = most_stand_alone and len(standing_alone) >= 3 and is_more_than_pairs
+        are_tags = are_mixes or (mix_freely and len(lengths) >= 3)
+        may_be_tags = most_stand_alone or mix_freely or (expects_tags and is_any_shared)
+    else:
+        are_tags = most_stand_alone or (moving_share >= 1 / 3 and cells_per_part > 1 and len(lengths) > 1)
+        may_mix = (moving_share >= 0.1 or cells_per_part >= 2) if separator in _COMMAS else is_any_shared
+        may_be_tags = are_tags or may_mix or expects_tags
+    often_repeat = 4 * sum(len(set(parts)) < len(parts) for parts in joined) > len(joined)  # as in "1|1"
+    if are_tags and not often_repeat:
         return "tags"
-    if separator in _COMMAS:
-        return "unclear" if moving_share >= 0.1 or cells_per_part >= 2 else "classes"
-    is_any_shared = max(Counter(part for parts in cells for part in parts).values()) > 1
-    return "unclear" if is_any_shared else "classes"
+    return "unclear" if may_be_tags else "classes"
 
 
 def _split(text: str, separators: Sequence[str]) -> list[str]:

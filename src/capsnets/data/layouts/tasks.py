@@ -18,8 +18,10 @@ from capsnets.settings import DataSettings
 
 
 def refine_task(task: str, data: Any, settings: DataSettings) -> str:
-    """Return "multilabel" in place of "classification" for data with tags, and otherwise `task`."""
-    return "multilabel" if task == "classification" and has_tags(data, settings) else task
+    """Let the labels decide between "classification" and "multilabel". Any other `task` stays."""
+    if task not in ("classification", "multilabel"):
+        return task
+    return "multilabel" if has_tags(data, settings) else "classification"
 
 
 def find_task(data: Any, masks: str | None = None) -> str:

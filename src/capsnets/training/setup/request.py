@@ -97,8 +97,10 @@ def make_request(
     if info is None and "model" in given:
         info = model_info(given["model"])
     task = _choose_task(given, info, data)
-    if not names_task:
+    if not names_task and (info is None or info.task in (None, task.model_task)):  # unless the model has just one task
         task = get_task(refine_task(task.name, data, TrainConfig(**given)))
+        if "task" in given:  # that of the weights
+            given["task"] = task.name
     chooses_model = info is None
     info = task.bind_model(info or _default_model(task, has_backbone=bool(backbone)))
     given["model"] = info.name

@@ -43,6 +43,14 @@ def read_pixel_tables(
     return splits, notes
 
 
+def read_pixel_labels(path: Path, label_column: str | None, group_column: str | None) -> tuple[str, list[str]]:
+    """Return the name and the cells of a table's label column. Both are empty if it has none."""
+    header, rows = _header_and_rows(path)
+    if (column := _find_label_column(path, header, label_column, group_column)) is None:
+        return "", []
+    return header[column], [cells[column] for _, cells in rows if column < len(cells)]
+
+
 def _read_table(path: Path, label_column: str | None, group_column: str | None) -> dict[str, Records] | None:
     """Return the splits in one table, or `None` if it has no labels."""
     header, rows = _header_and_rows(path)
@@ -53,17 +61,10 @@ def _read_table(path: Path, label_column: str | None, group_column: str | None) 
             f"{path} has {len(columns):,} pixel columns, which make no square grey image, so their order is unclear. "
             "Reshape them, and give the arrays from Python or as a .npz file."
         )
-    others = sorted(set(range(len(header))) - set(columns))
-    group_columns = [column for column in others if is_group_column(header[column], group_column)]
-    candidates = [
-        column
-        for column in others
-        if column_key(header[column]) not in ("", "id", "split") and column not in group_columns
-    ]
-    if not candidates:
+    group_columns = [column for column in _other_columns(header) if is_group_column(header[column], group_column)]
+    if (label_index := _find_label_column(path, header, label_column, group_column)) is None:
         return None
-    label_index = choose_label_column(path, header, candidates, label_column)
-    split_index = next((column for column in others if column_key(header[column]) == "split"), None)
+    split_index = next((column for column, name in enumerate(header) if column_key(name) == "split"), None)
 
     images, label_cells, row_splits = [], [], []
     group_cells: dict[int, list[str]] = defaultdict(list)
@@ -90,6 +91,19 @@ def _read_table(path: Path, label_column: str | None, group_column: str | None) 
         split_groups = {title: names[in_split] for title, names in groups.items()}
         splits[split] = Records(pixels[in_split], labels[in_split], groups=split_groups)
     return splits
+
+
+def _other_columns(header: list[str]) -> list[int]:
+    return sorted(set(range(len(header))) - set(pixel_columns(header)))
+
+
+def _find_label_column(path: Path, header: list[str], label_column: str | None, group_column: str | None) -> int | None:
+    candidates = [
+        column
+        for column in _other_columns(header)
+        if column_key(header[column]) not in ("", "id", "split") and not is_group_column(header[column], group_column)
+    ]
+    return choose_label_column(path, header, candidates, label_column) if candidates else None
 
 
 def _header_and_rows(path: Path) -> tuple[list[str], Iterator[Row]]:

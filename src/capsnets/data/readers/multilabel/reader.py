@@ -5,9 +5,11 @@ from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
 from capsnets.data.files.tables import is_table_name
+from capsnets.data.layouts.label_tables import find_pixel_tables, is_pixel_table
 from capsnets.data.named import NamedData, find_named
 from capsnets.data.readers.classification.npz import checked_images, find_archive, read_arrays, read_names
 from capsnets.data.readers.classification.parquet import find_shards, read_groups, read_shards
+from capsnets.data.readers.multilabel.guess import NO_TAGS_IN_PIXEL_TABLES
 from capsnets.data.readers.multilabel.table import read_tag_tables
 from capsnets.data.readers.multilabel.tags import describe_tags
 from capsnets.data.readers.multilabel.values import TagValues, records_of
@@ -26,10 +28,13 @@ class MultilabelReader(Reader):
     def read_files(self, path: Path, settings: DataSettings, bad: BadFiles) -> Contents:
         if shards := find_shards(path):
             return Contents(_read_parquet(shards, settings), [])
-        if (path.is_dir() or is_table_name(path.name)) and (contents := read_tag_tables(path, settings, bad)).splits:
+        may_name_images = path.is_dir() or (is_table_name(path.name) and not is_pixel_table(path))
+        if may_name_images and (contents := read_tag_tables(path, settings, bad)).splits:
             return contents
         if archive := find_archive(path):
             return Contents(_read_npz(archive), [])
+        if tables := find_pixel_tables(path):
+            raise ValueError(f"{tables[0]} cannot be read with --task multilabel. {NO_TAGS_IN_PIXEL_TABLES}")
         raise FileNotFoundError(
             f"{path} holds no tags. It needs images and a table of their tags, parquet files, or one .npz file. "
             "Class folders give an image one label, which is --task classification."

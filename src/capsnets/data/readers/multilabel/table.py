@@ -14,7 +14,7 @@ from capsnets.data.layouts.image_finder import ImageFinder
 from capsnets.data.layouts.label_tables import find_label_tables, locate_images
 from capsnets.data.layouts.sheet import Sheet
 from capsnets.data.layouts.tag_cells import find_separators
-from capsnets.data.layouts.tag_columns import TagColumns, find_tag_columns, read_marks
+from capsnets.data.layouts.tag_columns import TagColumns, find_ignored_meaning, find_tag_columns, read_marks
 from capsnets.data.readers.classification.image_folder import check_tables_label_folder
 from capsnets.data.readers.classification.label_table import Entry, find_splits, locate_row, read_label_sheets
 from capsnets.data.readers.multilabel.tags import Tags
@@ -43,6 +43,9 @@ def read_tag_tables(path: Path, settings: DataSettings, bad: BadFiles) -> Conten
     if not sheets:
         return Contents({}, [])
     columns = [find_tag_columns(sheet, *given) for sheet in sheets]
+    for sheet, found in zip(sheets, columns, strict=True):
+        if problem := find_ignored_meaning(sheet, found.labels, found.split):
+            raise ValueError(problem)
     if len({found.are_marks for found in columns}) > 1:
         raise ValueError(f"{some_of(str(sheet.path) for sheet in sheets)} give their tags in different forms. Use one.")
     images = _read_rows(sheets, columns, finder, bad)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capsnets.data.annotations import Annotations, renumber, unknown_class
 from capsnets.data.files.names import clean_name, name_key
-from capsnets.data.layouts.tag_cells import SEPARATORS, as_marks, split_cell
+from capsnets.data.layouts.tag_cells import SEPARATORS, as_marks, holds_separator, parse_list, split_cell
 from capsnets.data.readers.classification.label_table import as_labels
 from capsnets.data.records import Images, Records
 from capsnets.utils.text import some_of
@@ -127,6 +127,23 @@ def rarest_tags(marks: np.ndarray) -> np.ndarray:
     rarest_first = marks.sum(0).argsort(kind="stable")
     with_none = np.column_stack([marks[:, rarest_first], np.ones(len(marks), bool)])
     return np.append(rarest_first, -1)[with_none.argmax(1)]
+
+
+def check_tags_are_separated(splits: Iterable[Records]) -> None:
+    """Refuse to train if no image has several tags, but whole cells that may join some were taken as one each.
+
+    Evaluation needs no such check, since the model's names show how to cut the cells.
+    """
+    tags = [records.annotations for records in splits if isinstance(records.annotations, Tags)]
+    cells = {cell: split.origin for split in tags for row in split.cells for cell in row}
+    if any("|" in cell for cell in cells) or any((split.marks.sum(1) > 1).any() for split in tags):
+        return
+    for cell, origin in cells.items():
+        if parse_list(cell) is None and holds_separator(cell):
+            raise ValueError(
+                f"No image of {origin} has several tags, unless cells such as {cell!r} join some. Join tags with '|', "
+                "or end a cell with '|' if each is one tag. For one class per image, give --task classification."
+            )
 
 
 def describe_tags(splits: Iterable[Records]) -> str:
