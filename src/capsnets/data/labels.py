@@ -6,7 +6,7 @@ from torch import Tensor
 
 from capsnets.data.annotations import find_class_indices
 from capsnets.data.files.names import name_key, plain_number
-from capsnets.data.readers.multilabel.tags import Tags
+from capsnets.data.readers.multilabel.tags import Tags, check_tags_are_separated
 from capsnets.data.records import Records
 from capsnets.data.source import Source
 from capsnets.utils.text import some_of
@@ -16,6 +16,7 @@ def find_classes(source: Source) -> tuple[str, ...]:
     """Return the classes that the files name, or else the training split's distinct labels, sorted."""
     train = source.splits["train"]
     if isinstance(train.annotations, Tags):
+        check_tags_are_separated(source.splits.values())
         classes, are_names = train.annotations.classes, True
     elif train.annotations:
         return train.annotations.classes

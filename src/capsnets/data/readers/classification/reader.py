@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from capsnets.data.files.bad_files import BadFiles
-from capsnets.data.files.listing import find_files
 from capsnets.data.files.tables import is_table_name
-from capsnets.data.layouts.label_tables import is_pixel_table
+from capsnets.data.layouts.label_tables import find_pixel_tables, is_pixel_table
 from capsnets.data.named import NAMED_DATA, NamedData, find_named, recognize
 from capsnets.data.readers.classification.image_folder import read_image_folder
 from capsnets.data.readers.classification.npz import find_archive, read_npz
@@ -39,7 +38,7 @@ class ClassificationReader(Reader):
         contents = Contents(*read_image_folder(path, *columns, bad))
         if contents.splits:
             return contents
-        if tables := list(filter(is_pixel_table, find_files(path, is_table_name))):
+        if tables := find_pixel_tables(path):
             return Contents(*read_pixel_tables(tables, *columns))
         if archive := find_archive(path):
             return Contents(read_npz(archive), [])
