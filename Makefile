@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NEWEST := build/newest
+NEWEST_PYTHON ?= 3.15
 WORKERS := --numprocesses auto --maxprocesses 4
 QUICK := -m "not slow and not network"
 
@@ -16,15 +17,15 @@ test: .venv/installed
 test-quick: .venv/installed
 	OMP_WAIT_POLICY=passive $(BIN)/pytest $(WORKERS) $(QUICK)
 
-# What a new user gets: the wheel, in a new environment, with the newest release of every dependency.
+# What a new user gets: the wheel, on the newest Python, with the newest release of every dependency.
+# .venv has the newest releases too, but its Python is the last for which ONNX Runtime is built.
 test-newest: .venv/installed
 	rm -rf $(NEWEST)
 	$(BIN)/uv build --quiet --out-dir $(NEWEST)/dist
-	$(BIN)/uv venv --quiet --python $(BIN)/python $(NEWEST)/env
-	$(BIN)/uv pip install --quiet --upgrade --python $(NEWEST)/env "$$(echo $(NEWEST)/dist/*.whl)[test]"
-	$(NEWEST)/env/bin/python -c "import torch; print('torch', torch.__version__)"
+	$(BIN)/uv venv --quiet --python $(NEWEST_PYTHON) $(NEWEST)/env
+	$(BIN)/uv pip install --quiet --upgrade --python $(NEWEST)/env $(NEWEST)/dist/*.whl hypothesis pytest
+	$(NEWEST)/env/bin/python -c "import sys, torch; print(sys.version, 'torch', torch.__version__)"
 	$(NEWEST)/env/bin/pytest tests/test_main_job.py
-	OMP_WAIT_POLICY=passive $(NEWEST)/env/bin/pytest $(WORKERS) $(QUICK)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
