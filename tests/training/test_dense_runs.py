@@ -160,8 +160,8 @@ def test_reports_and_the_evaluate_command(segmenter, detector, capsys):
         assert all(text in page for text in (heading, "Worst cases", "Best cases", "data:image/jpeg"))
         assert "<b>red" not in page
         main(["evaluate", str(run.folder)])
-        first, _, header, *_ = capsys.readouterr().out.splitlines()
-        assert (first.split()[0], header.split()[-1]) == (heading, column)
+        first, overall, by_class = (part.splitlines()[0] for part in capsys.readouterr().out.split("\n\n"))
+        assert (first.split()[0], overall.split()[-1], by_class.split()[-1]) == (heading, "interval", column)
 
 
 @pytest.mark.parametrize(("name", "recipe"), [pair for pair in RECIPES if pair[0] in DENSE_MODELS])

@@ -150,7 +150,8 @@ def test_a_module_may_say_what_its_scores_are(quick):
     module.score_kind = "probabilities"
     run = capsnets.train(**quick | {"epochs": 1}, model=module)
     probabilities = module.eval()(run.predictor.preprocessing.normalize(PIXELS))
-    assert [result.score for result in run.predict(IMAGES)] == pytest.approx(probabilities.amax(1).tolist(), 1e-4)
+    calibrated = (probabilities.log() / run.predictor.task.calibration["temperature"]).softmax(1)
+    assert [result.score for result in run.predict(IMAGES)] == pytest.approx(calibrated.amax(1).tolist(), 1e-4)
 
 
 def test_a_module_in_evaluation_mode_still_trains_its_norms(quick):

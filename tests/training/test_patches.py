@@ -101,7 +101,8 @@ def test_one_patch_has_the_models_own_loss_and_is_what_an_export_takes(patched, 
     extra = {"capsnets": ""}
     logits = torch.export.load("model.pt2", extra_files=extra).module()(torch.tensor(image).float()[None, None])
     assert json.loads(extra["capsnets"])["preprocessing"]["tiled"]
-    loss = F.cross_entropy(logits, torch.tensor(mask).long()[None]).item()
+    temperature = json.loads(extra["capsnets"])["calibration"]["temperature"]
+    loss = F.cross_entropy(logits * temperature, torch.tensor(mask).long()[None]).item()
     assert capsnets.evaluate(patched, ([image], [mask]))["loss"] == pytest.approx(loss, rel=1e-3)
 
 
