@@ -27,7 +27,7 @@ from capsnets.data.splitting.holdout import with_test_split
 from capsnets.ops.cpu.host import HAS_BFLOAT16
 from capsnets.settings import DataSettings
 from capsnets.tasks.classification.choice import BACKBONE
-from capsnets.tasks.classification.metrics import classification_metrics
+from capsnets.tasks.classification.metrics import label_metrics
 
 SIDE, BATCH_SIZE, EPOCHS, MIN_STEPS, RATE = 224, 32, 10, 200, 1e-3
 SCORES = ("accuracy", "balanced_accuracy")
@@ -73,6 +73,10 @@ def outputs(model: nn.Module, images: Images) -> Tensor:
     return torch.cat([forward(model.eval(), batch, v2.CenterCrop(SIDE)).cpu() for batch in batches])
 
 
+def score(model: nn.Module, images: Images, classes: tuple[str, ...]) -> dict:
+    return label_metrics(outputs(model, images).argmax(1).numpy(), images.labels.numpy(), classes)
+
+
 def create_backbone(classes: int, device: str) -> nn.Module:
     return timm.create_model(BACKBONE, True, num_classes=classes).to(device, memory_format=torch.channels_last)
 
@@ -97,7 +101,7 @@ def probe(path: str, seed: int, device: str) -> dict:
     )
     best = max(candidates, key=lambda fitted: fitted.score(validation, data.validation.labels))
     return {
-        name: classification_metrics(torch.from_numpy(best.predict_log_proba(features)), images.labels, data.classes)
+        name: label_metrics(best.predict(features), images.labels.numpy(), data.classes)
         for name, features, images in (("validation", validation, data.validation), ("test", test, data.test))
     }
 
@@ -120,13 +124,13 @@ def fine_tuning(path: str, seed: int, device: str) -> dict:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-        metrics = classification_metrics(outputs(model, data.validation), data.validation.labels, data.classes)
+        metrics = score(model, data.validation, data.classes)
         if metrics["accuracy"] >= best["accuracy"]:
             best, best_weights = metrics, {name: tensor.clone() for name, tensor in model.state_dict().items()}
     model.load_state_dict(best_weights)
     return {
         "validation": best,
-        "test": classification_metrics(outputs(model, data.test), data.test.labels, data.classes),
+        "test": score(model, data.test, data.classes),
     }
 
 
