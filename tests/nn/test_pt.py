@@ -109,7 +109,7 @@ def test_a_signal_survives_a_deep_stack_without_norms():
         (lambda: PTConv2d(0, 4, 4, 4), "at least 1 for in_capsules, but got 0"),
         (lambda: PTConv2d(4, 4, 4, 4, stride=0), "at least 1 for stride, but got 0"),
         (lambda: PTConv2d(4, 4, 4, 4, padding="same"), "whole numbers of at least 0 for padding"),
-        (lambda: PTLinear(4, 4, 4, 4, init="xavier"), "'unit', 'paper', 'fan_in', 'fan_out' for init"),
+        (lambda: PTLinear(4, 4, 4, 4, init="xavier"), "'unit', 'identity', 'paper', 'fan_in', 'fan_out' for init"),
         (lambda: PTConv2d(4, 4, 4, 4, 3, dilation=2)(torch.zeros(1, 4, 4, 4, 9)), "4x9 map .* at least 5x5"),
         (
             lambda: PTConv2d(4, 2, 4, 4)(torch.zeros(1, 8, 2, 5, 5)),
