@@ -194,7 +194,8 @@ def test_each_recipe_repeats_exactly_and_its_run_reloads(name, recipe, tiny):
 )
 @pytest.mark.slow
 def test_the_papers_losses_learn_and_a_decoder_learns_beside_them(name, decoder, loss, tiny):
-    options = SMALL[name] | {"decoder": decoder}
+    # On its small form's 8 filters, EM merges two classes in about a third of all runs, as rounding decides.
+    options = SMALL[name] | {"decoder": decoder} | ({"width": 32} if name == "em_capsnet" else {})
     run = capsnets.train(**tiny | {"model": name, "options": options, "loss": loss, "epochs": 24})
     assert run.metrics["validation"]["accuracy"] > 0.8
 
