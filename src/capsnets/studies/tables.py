@@ -91,7 +91,7 @@ def to_latex(table: Table) -> str:
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     lines = [
         r"\begin{table}",
-        r"\centering",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_in_latex(f'{table.title}. {table.note}'.strip())}}}",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
