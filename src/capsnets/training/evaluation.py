@@ -117,8 +117,9 @@ def open_split(
     if isinstance(record, format_1.Format1Record):
         options |= format_1.DATA_SETTINGS
     settings = DataSettings(**options)
+    notes: list[str] = []
     if data is None:
-        source, notes = open_source(trained["data"], predictor.task.reader, settings, groups), []
+        source = open_source(trained["data"], predictor.task.reader, settings, groups)
     else:
         source, notes = _open_other_data(data, predictor, settings, groups, trained.get("group_column"))
     is_training_data = source.location == trained.get("data") and source.location != IN_PYTHON
